@@ -4,7 +4,11 @@ Those folders stand for what users have on their disks. Never write them again: 
 opens, add a migration.
 """
 
+from dataclasses import replace
+from unittest import mock
+
 from dualprocess import studies
+from dualprocess.studies import _paper_design as design
 
 _LAB = {"vocab": 20, "layers": 1, "batch": 4, "quiet": True}
 _MODEL = {"width": 8, "feed_forward": 8, "engine": "plain"}
@@ -38,3 +42,20 @@ def probe(out):
     return studies.probe(
         studies.ProbeSettings(models="language/checkpoints/step-0", **own), out=out
     )
+
+
+def finetune(out):
+    """Stopped at step 2 of 4, before its control."""
+    sizes = {"steps": 4, "batch": 2, "length": 8, "evals": 1, "eval_size": 4, "examples": 10}
+    source = {"model": "language/checkpoints/step-0", "text": "text.txt"}
+    return studies.finetune(studies.FinetuneSettings(**source, **sizes, p=0.5, quiet=True), out=out)
+
+
+def paper(out):
+    """Stopped at step 4 of 8. The small scale's checkpoints take megabytes, so it is shrunk."""
+    base = design.SCALES["small"].base
+    sizes = {"vocab": 20, "layers": 1, "width": 8, "feed_forward": 8, "batch": 4, "steps": 8}
+    tiny = design.Scale(replace(base, shape=replace(base.shape, **sizes)), speed=2_000, evals=2)
+    with mock.patch.dict(design.SCALES, small=tiny):
+        settings = studies.PaperSettings(figures=1, engine="plain", quiet=True)
+        return studies.paper(settings, out=out)

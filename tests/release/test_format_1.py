@@ -50,3 +50,13 @@ def test_an_ended_folder_is_left_as_it_is(kind):
     before = Path(kind, "metrics.csv").read_bytes()
     getattr(folders, kind)(kind)
     assert Path(kind, "metrics.csv").read_bytes() == before
+
+
+@pytest.mark.parametrize("kind", ["synthetic", "paper", "language", "finetune"])
+def test_a_stopped_folder_ends_as_the_releases_unbroken_run_did(kind):
+    assert "unfinished" in Path(kind, "runs.csv").read_text()
+    getattr(folders, kind)(kind)
+    keys = ["run", "step", "metric"]
+    wanted = pd.read_csv(Path(__file__).parent / "unbroken" / f"{kind}.csv", index_col=keys)
+    found = pd.read_csv(Path(kind, "metrics.csv"), index_col=keys).loc[wanted.index]
+    assert found["value"].tolist() == pytest.approx(wanted["value"].tolist(), rel=1e-4)
