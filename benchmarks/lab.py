@@ -18,11 +18,11 @@ from itertools import product
 
 import torch
 
-from dualprocess._devices import resolve_device
-from dualprocess.synthetic._engines import has_bfloat16, make_engine
-from dualprocess.synthetic._grammar import ANSWER, LENGTH, table_size
-from dualprocess.synthetic._run import Run, Shape
-from dualprocess.synthetic._stack import Stack
+from dualprocess.common.devices import resolve_device
+from dualprocess.synthetic.config import Run, Shape
+from dualprocess.synthetic.engines import has_bfloat16, make_engine
+from dualprocess.synthetic.grammar import ANSWER, LENGTH, table_size
+from dualprocess.synthetic.stack import Stack
 
 
 def seconds(device, work):
@@ -54,7 +54,7 @@ def step_flops(shape):
 
 
 def stock_trainer(shape, device):
-    from dualprocess.synthetic._export import to_transformers
+    from dualprocess.synthetic.exporting import to_transformers
 
     stack = Stack([Run(shape=shape)], device)
     model = to_transformers(shape, stack.layout.views(stack.weights[0])).to(device).train()

@@ -17,18 +17,18 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from dualprocess._devices import resolve_device
-from dualprocess.cli._flags import parse
-from dualprocess.probing._data import prepare
-from dualprocess.probing._loading import fetch, load
-from dualprocess.probing._logistic import C
-from dualprocess.probing._measure import measure
-from dualprocess.probing._network import Unseen
-from dualprocess.probing._series import find_checkpoints
-from dualprocess.probing._settings import ProbeSettings
-from dualprocess.probing._strategy import Strategy
-from dualprocess.probing._task import Labelling
-from dualprocess.probing._texts import encode
+from dualprocess.cli.flags import parse
+from dualprocess.common.devices import resolve_device
+from dualprocess.models.encoding import encode
+from dualprocess.models.loading import fetch, load
+from dualprocess.models.network import Unseen
+from dualprocess.models.series import find_checkpoints
+from dualprocess.probing.config import ProbeSettings
+from dualprocess.probing.fitting.logistic import C
+from dualprocess.probing.measuring import measure
+from dualprocess.probing.preparing import prepare
+from dualprocess.probing.tasks.base import Labelling
+from dualprocess.probing.tasks.strategy import Strategy
 
 MODEL = "google-bert/bert-base-uncased"
 WORK = "--tasks strategy cpos fpos dep --sentences 400 --dev-sentences 100 --examples 100 --quiet"

@@ -24,4 +24,4 @@ def shared_data():
 @pytest.fixture
 def no_report(monkeypatch):
     """Spare a test of the lab the seconds that figures take."""
-    monkeypatch.setattr("dualprocess.studies._study.build", lambda folder: None)
+    monkeypatch.setattr("dualprocess.studies.reporting.build", lambda folder: None)

@@ -2,7 +2,7 @@ import pytest
 import torch
 from scipy import stats
 
-from dualprocess._random import bits, normal, stream_key, uniform
+from dualprocess.common.draws import bits, normal, stream_key, uniform
 
 KEY = stream_key(0, "test")
 

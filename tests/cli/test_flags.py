@@ -4,8 +4,8 @@ import sys
 import pytest
 
 from dualprocess.cli import main
-from dualprocess.cli._flags import parse
-from dualprocess.cli._main import _COMMANDS
+from dualprocess.cli.entry import _COMMANDS
+from dualprocess.cli.flags import parse
 from dualprocess.studies import DemoSettings, TrainSettings
 
 

@@ -9,11 +9,11 @@ import time
 
 import pytest
 
-from dualprocess._signals import held_signals, raise_on_sigterm
 from dualprocess.cli import main
+from dualprocess.common.signals import held_signals, raise_on_sigterm
 from dualprocess.results import load
-from dualprocess.results._reader import read_checkpoint
-from dualprocess.studies import _study
+from dualprocess.results.reader import read_checkpoint
+from dualprocess.studies.sweeps import running
 
 FLAGS = "train --vocab 60 --layers 1 --width 32 --batch 16 --lr 1e-3 --every None 7 --eval-size 20"
 STEPS = {"auto": 3000, "plain": 200}
@@ -33,7 +33,7 @@ def contents(folder):
 @pytest.fixture(scope="module", autouse=True)
 def no_report():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_study, "build", lambda folder: None)
+        patch.setattr(running, "build", lambda folder: None)
         yield
 
 

@@ -9,8 +9,8 @@ from typing import get_args
 import pytest
 
 from dualprocess.cli import main
-from dualprocess.corpora import _ewt
-from dualprocess.probing._settings import TaskName
+from dualprocess.corpora.treebanks import ewt
+from dualprocess.probing.config import TaskName
 from dualprocess.results import load
 from tests.corpora.loopback import serving
 from tests.corpora.samples import MESSY
@@ -58,7 +58,7 @@ def test_every_task_in_one_command(tmp_path, capsys):
 def test_the_default_corpus_a_config_file_and_a_messy_copy_agree(tmp_path, monkeypatch):
     text = (tmp_path / "toy.conllu").read_text()
     for split in ("train", "dev"):
-        monkeypatch.setitem(_ewt._SHA256, split, hashlib.sha256(text.encode()).hexdigest())
+        monkeypatch.setitem(ewt._SHA256, split, hashlib.sha256(text.encode()).hexdigest())
     with serving(lambda method, path: (200, {}, text.encode())) as url:
         monkeypatch.setenv("DUALPROCESS_EWT_URL", url)
         assert probe("gpt2 --examples 20") == 0

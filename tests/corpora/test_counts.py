@@ -6,8 +6,8 @@ import random
 import pytest
 
 from dualprocess import InputError
-from dualprocess.corpora import _counts
-from dualprocess.corpora._counts import count_words, read_counts
+from dualprocess.corpora import counts
+from dualprocess.corpora.counts import count_words, read_counts
 
 CLEAN = "token,count\nthe,1200\n7,30\ncount,5\nnever,0\n"
 
@@ -84,6 +84,6 @@ def test_words_and_marks_are_counted(tmp_path):
 
 @pytest.mark.parametrize("read", [read_counts, lambda path: count_words([path])])
 def test_the_limit(tmp_path, monkeypatch, read):
-    monkeypatch.setattr(_counts, "MAX_TOKENS", 3)
+    monkeypatch.setattr(counts, "MAX_TOKENS", 3)
     with pytest.raises(InputError, match="over 3 different tokens"):
         read(saved(tmp_path, CLEAN))

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from dualprocess import InputError
-from dualprocess.corpora._documents import read_documents, text_files
+from dualprocess.corpora.documents import read_documents, text_files
 from tests.corpora.samples import MESSY
 
 TEXTS = ["Café <b> [MASK]", '{"not": "json"} after all', "# 1  2", "naïve 🙂"]

@@ -6,11 +6,11 @@ import hashlib
 import pytest
 
 from dualprocess import InputError
-from dualprocess.corpora import _ewt
+from dualprocess.corpora.treebanks import ewt
 from tests.corpora.loopback import serving
 
 FILES = {"/en_ewt-ud-train.conllu": b"training text", "/en_ewt-ud-dev.conllu": b"dev text"}
-REAL_SUMS = dict(_ewt._SHA256)
+REAL_SUMS = dict(ewt._SHA256)
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def mirror(tmp_path, monkeypatch):
         return (200, {}, files[path]) if path in files else (404, {}, b"")
 
     for split, content in zip(("train", "dev"), FILES.values(), strict=True):
-        monkeypatch.setitem(_ewt._SHA256, split, hashlib.sha256(content).hexdigest())
+        monkeypatch.setitem(ewt._SHA256, split, hashlib.sha256(content).hexdigest())
     monkeypatch.setenv("DUALPROCESS_CACHE", str(tmp_path))
     with serving(answer) as url:
         monkeypatch.setenv("DUALPROCESS_EWT_URL", url)
@@ -32,12 +32,12 @@ def mirror(tmp_path, monkeypatch):
 
 def test_it_is_fetched_once_and_again_if_damaged(mirror):
     _, asked = mirror
-    train, dev = _ewt.fetch_ewt()
+    train, dev = ewt.fetch_ewt()
     assert [train.read_bytes(), dev.read_bytes()] == list(FILES.values())
-    assert _ewt.fetch_ewt() == (train, dev)
+    assert ewt.fetch_ewt() == (train, dev)
     assert asked == list(FILES)
     dev.write_bytes(b"dev")
-    assert _ewt.fetch_ewt()[1].read_bytes() == b"dev text"
+    assert ewt.fetch_ewt()[1].read_bytes() == b"dev text"
 
 
 @pytest.mark.parametrize(("served", "cause"), [(b"a login page", "SHA256"), (None, "answered 404")])
@@ -47,7 +47,7 @@ def test_a_wrong_download_is_not_kept(mirror, tmp_path, served, cause):
     if served:
         files["/en_ewt-ud-train.conllu"] = served
     with pytest.raises(InputError, match=cause):
-        _ewt.fetch_ewt()
+        ewt.fetch_ewt()
     assert not [path for path in tmp_path.rglob("*") if path.is_file()]
 
 
@@ -55,16 +55,16 @@ def test_offline_it_says_what_to_get_and_following_that_works(mirror, tmp_path, 
     with serving(None) as closed:
         monkeypatch.setenv("DUALPROCESS_EWT_URL", closed)
     with pytest.raises(InputError, match="cannot be reached") as caught:
-        _ewt.fetch_ewt()
+        ewt.fetch_ewt()
     folder = tmp_path / "ud-english-ewt-r2.16"
     assert str(folder) in str(caught.value)
     for path, content in FILES.items():
         assert closed + path in str(caught.value)
         (folder / path.lstrip("/")).write_bytes(content)
-    train, _ = _ewt.fetch_ewt()
+    train, _ = ewt.fetch_ewt()
     train.write_bytes(b"another release")
     with pytest.raises(InputError, match=r"train\.conllu has the wrong checksum"):
-        _ewt.fetch_ewt()
+        ewt.fetch_ewt()
     assert train.read_bytes() == b"another release"
 
 

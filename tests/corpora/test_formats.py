@@ -5,8 +5,8 @@ import gzip
 import conllu
 import pytest
 
-from dualprocess.corpora._read import read
-from dualprocess.corpora._sentence import Sentence
+from dualprocess.corpora.treebanks.formats import read
+from dualprocess.corpora.treebanks.sentence import Sentence
 from tests.corpora import samples
 
 

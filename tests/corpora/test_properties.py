@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from dualprocess import InputError
-from dualprocess.corpora._read import read
+from dualprocess.corpora.treebanks.formats import read
 from tests.corpora.samples import MESSY, SAMPLES
 
 WORDS = [

@@ -9,8 +9,8 @@ import torch
 from transformers import TrainingArguments
 
 from dualprocess import Forgetting, frequent_tokens, studies
-from dualprocess.cli._flags import parse
-from dualprocess.synthetic._run import Run
+from dualprocess.cli.flags import parse
+from dualprocess.synthetic.config import Run
 from tests.forgetting.models import tiny
 from tests.report.test_synthetic import folder_of
 

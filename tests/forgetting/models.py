@@ -5,7 +5,7 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from dualprocess import _random
+from dualprocess.common import draws
 
 VOCAB, WIDTH = 37, 8
 FAMILIES = ("bert", "roberta", "gpt2", "neox", "llama", "gemma", "t5")
@@ -89,8 +89,8 @@ def train(model, optimizers, steps, forgetting=None):
 
 def drawn(step, *, std=1.0, seed=0, stream="reset/0", shape=(VOCAB, WIDTH), padding=None):
     """The reference for a reset: the whole table in one draw."""
-    key = _random.stream_key(seed, stream)
-    values = std * _random.normal(key, step, torch.arange(shape[0]), shape[1])
+    key = draws.stream_key(seed, stream)
+    values = std * draws.normal(key, step, torch.arange(shape[0]), shape[1])
     if padding is not None:
         values[padding] = 0
     return values

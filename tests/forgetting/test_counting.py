@@ -8,7 +8,7 @@ import torch
 from torch.utils.data import DataLoader, TensorDataset
 
 from dualprocess import InputError, frequent_tokens
-from dualprocess.forgetting import _counting
+from dualprocess.forgetting import counting
 
 CORPUS = torch.tensor([[5, 5, 5, 2], [2, 9, 5, 7], [7, 7, 5, 3]])
 
@@ -16,7 +16,7 @@ CORPUS = torch.tensor([[5, 5, 5, 2], [2, 9, 5, 7], [7, 7, 5, 3]])
 def test_follows_a_counter(monkeypatch):
     rng = random.Random(0)
     for _ in range(100):
-        monkeypatch.setattr(_counting, "_TOKENS_AT_A_TIME", rng.choice([1, 7, 1000]))
+        monkeypatch.setattr(counting, "_TOKENS_AT_A_TIME", rng.choice([1, 7, 1000]))
         documents = [
             [int(rng.paretovariate(1)) % 50 for _ in range(rng.randrange(30))] for _ in range(9)
         ]

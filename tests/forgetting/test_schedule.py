@@ -3,7 +3,7 @@ import random
 import pytest
 
 from dualprocess import InputError
-from dualprocess._schedule import Schedule
+from dualprocess.common.schedule import Schedule
 
 
 def test_follows_its_definition():

@@ -10,4 +10,4 @@ def files(tmp_path_factory):
 
 @pytest.fixture
 def no_report(monkeypatch):
-    monkeypatch.setattr("dualprocess.studies._language.build", lambda folder: None)
+    monkeypatch.setattr("dualprocess.studies.reporting.build", lambda folder: None)

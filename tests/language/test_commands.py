@@ -7,7 +7,7 @@ import pytest
 
 from dualprocess import InputError
 from dualprocess.cli import main
-from dualprocess.report._language import findings
+from dualprocess.report.language.sections import findings
 from dualprocess.results import load
 from dualprocess.studies import FinetuneSettings, ProbeSettings, finetune, pretrain, probe
 from tests.language import toy
@@ -31,7 +31,7 @@ def test_from_text_to_a_probed_series_and_a_comparison(files, tmp_path, capsys, 
     assert "add the control" in page and "<b>$" not in page
     assert "=<b>$_x$/temporary" in capsys.readouterr().out
 
-    monkeypatch.setattr("dualprocess.studies._probe.build", lambda folder: None)
+    monkeypatch.setattr("dualprocess.studies.reporting.build", lambda folder: None)
     corpus = tiny.write_corpora(tmp_path / "corpus")[0]
     settings = ProbeSettings(models=temporary, train=corpus, tasks="cpos", quiet=True)
     assert probe(settings, out=tmp_path / "probe").runs["step"].tolist() == [0, 5, 8]

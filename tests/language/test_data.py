@@ -9,12 +9,12 @@ import pytest
 import torch
 
 from dualprocess import InputError
-from dualprocess.corpora._documents import Document
-from dualprocess.language import _tokenizers, _tokens
-from dualprocess.language._data import Data, shuffled
-from dualprocess.language._tokenizers import frame_of, subword_tokenizer, symbol_tokenizer
-from dualprocess.language._tokens import Texts, tokenise
-from dualprocess.results._writer import Store
+from dualprocess.corpora.documents import Document
+from dualprocess.language import token_store, vocabulary
+from dualprocess.language.batches import Sequences, shuffled
+from dualprocess.language.token_store import Texts, tokenise
+from dualprocess.language.vocabulary import frame_of, subword_tokenizer, symbol_tokenizer
+from dualprocess.results.writer import Store
 from tests.language import toy
 from tests.probing import tiny
 
@@ -44,7 +44,7 @@ def test_the_shuffle_is_a_permutation(count):
 
 @pytest.mark.parametrize("kind", tiny.TOKENIZERS)
 def test_the_file_holds_each_documents_tokens(files, tmp_path, monkeypatch, kind):
-    monkeypatch.setattr(_tokens, "_CHARACTERS_AT_A_TIME", 100)
+    monkeypatch.setattr(token_store, "_CHARACTERS_AT_A_TIME", 100)
     words = tiny.tokenizer(kind)
     stream = tokens_of(toy.settings(files), tmp_path, words).parts["train"]
     each = [[*words.encode(line, add_special_tokens=False), 2] for line in toy.lines()]
@@ -71,7 +71,7 @@ def test_symbols_are_taken_as_they_are(tmp_path):
 
 
 def test_too_many_symbols_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(_tokenizers, "_MOST_SYMBOLS", 3)
+    monkeypatch.setattr(vocabulary, "_MOST_SYMBOLS", 3)
     lines = [Document(tmp_path, 1, "a b c"), Document(tmp_path, 2, "a d")]
     with pytest.raises(InputError, match="line 2: over 3 different symbols"):
         symbol_tokenizer(lines, 9, causal=True)
@@ -88,7 +88,7 @@ def test_tokens_are_written_once_and_again_if_damaged(files, tmp_path, monkeypat
 
 
 def test_memory_does_not_grow_with_the_corpus(files, tmp_path, monkeypatch):
-    monkeypatch.setattr(_tokens, "_CHARACTERS_AT_A_TIME", 2_000)
+    monkeypatch.setattr(token_store, "_CHARACTERS_AT_A_TIME", 2_000)
     peaks = []
     for count in (10, 2_000, 20_000):  # The first takes in what is imported late.
         (text := tmp_path / f"{count}.txt").write_text("\n".join(toy.lines(count)))
@@ -106,7 +106,7 @@ def numbered(files, tmp_path):
 
     def make(causal, **changes):
         settings = toy.settings(files, text=tmp_path / "a.txt", batch=10, **changes)
-        return Data(tokens_of(settings, tmp_path, causal=causal), settings, causal=causal)
+        return Sequences(tokens_of(settings, tmp_path, causal=causal), settings, causal=causal)
 
     return make
 

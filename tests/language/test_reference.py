@@ -8,13 +8,13 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForMaskedLM, AutoTokenizer
 
 from dualprocess import Forgetting, ProbabilisticForgetting
-from dualprocess.forgetting._rows import swapped
-from dualprocess.forgetting._tables import Tables
-from dualprocess.language._data import Data
-from dualprocess.language._evaluation import Evaluator
-from dualprocess.language._predictions import mean_loss
-from dualprocess.language._training import evaluation_steps
-from dualprocess.probing._network import Network
+from dualprocess.forgetting.tables.rows import swapped
+from dualprocess.forgetting.tables.targets import Tables
+from dualprocess.language.batches import Sequences
+from dualprocess.language.evaluation import Evaluator
+from dualprocess.language.loop import evaluation_steps
+from dualprocess.models.network import Network
+from dualprocess.models.predictions import mean_loss
 from dualprocess.studies import FinetuneSettings, finetune, pretrain
 from tests.language import toy
 from tests.language.test_data import tokens_of
@@ -56,7 +56,7 @@ def test_pretraining_follows_a_plain_loop(files, tmp_path, causal):
     settings = toy.settings(files, **own, every=3, reset_std=0.5, keep_top=2, seed=3)
     results = pretrain(settings, out=tmp_path / "out")
     auto = AutoModelForCausalLM if causal else AutoModelForMaskedLM
-    data = Data(tokens_of(settings, tmp_path, causal=causal), settings, causal=causal)
+    data = Sequences(tokens_of(settings, tmp_path, causal=causal), settings, causal=causal)
     model = auto.from_pretrained(tmp_path / "out/checkpoints/step-0")
     with pytest.warns(UserWarning, match="is pretrained"):
         plain_loop(model, data, settings, {"every": 3, "std": 0.5, "keep": range(7), "seed": 3})
@@ -83,7 +83,7 @@ def test_fine_tuning_and_its_control_follow_a_plain_loop(files, tmp_path):
     own = {"text": files / "text.txt", "warmup": 0.25, "lr": 1e-3, "p": 0.5, "quiet": True}
     settings = FinetuneSettings(model=start, **toy.SMALL, **own)
     results = finetune(settings, out=tmp_path / "out")
-    data = Data(tokens_of(settings, tmp_path, tiny.tokenizer("pieces")), settings, causal=True)
+    data = Sequences(tokens_of(settings, tmp_path, tiny.tokenizer("pieces")), settings, causal=True)
     table, models = "model.embed_tokens.weight", {"model": 0.5, "model-control": 0}
     for name, p in models.items():
         swap = {"p": p, "std": "init", "keep": data.special}
@@ -116,7 +116,7 @@ def test_scoring_masked_positions_alone_gives_the_models_own_gradients(family):
 @pytest.mark.parametrize("family", ["bert", "llama"])
 def test_new_inputs_are_as_in_an_untied_model_with_a_new_input_table(files, tmp_path, family):
     settings, causal = toy.settings(files, family), family == "llama"
-    data = Data(tokens_of(settings, tmp_path, causal=causal), settings, causal=causal)
+    data = Sequences(tokens_of(settings, tmp_path, causal=causal), settings, causal=causal)
     own = {"vocab_size": len(data.tokenizer), "initializer_range": 0.3, "tie_word_embeddings": True}
     config = AutoConfig.for_model(**toy.CONFIG | own | {"model_type": family})
     model = (AutoModelForCausalLM if causal else AutoModelForMaskedLM).from_config(config)
@@ -138,7 +138,7 @@ def test_copying_is_scored_on_the_token_that_followed(files, tmp_path, monkeypat
 
     monkeypatch.setattr(Network, "next_logits", answer)
     settings = toy.settings(files, length=20)
-    data = Data(tokens_of(settings, tmp_path, causal=True), settings, causal=True)
+    data = Sequences(tokens_of(settings, tmp_path, causal=True), settings, causal=True)
     said = []
     model = tiny.model("llama")
     metrics = Evaluator(model, data, length=20, examples=20, say=said.append).measure(1.0)

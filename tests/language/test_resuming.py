@@ -9,9 +9,9 @@ import pytest
 import torch
 
 from dualprocess import InputError
-from dualprocess.language._training import Training
+from dualprocess.language.loop import LanguageLoop
 from dualprocess.results import load
-from dualprocess.studies import FinetuneSettings, _language, finetune, pretrain
+from dualprocess.studies import FinetuneSettings, finetune, language_models, pretrain
 from tests.forgetting import ranks
 from tests.language import toy
 from tests.probing import tiny
@@ -27,14 +27,14 @@ def contents(out):
 
 def stopping(patch, how, at, run=None):
     """Call `how` in step `at`, before its end is recorded."""
-    end = Training.on_step_end
+    end = LanguageLoop.on_step_end
 
     def stop(self, args, state, control, **kwargs):
         if state.global_step == at and run in (None, self._run.name):
             how()
         return end(self, args, state, control, **kwargs)
 
-    patch.setattr(Training, "on_step_end", stop)
+    patch.setattr(LanguageLoop, "on_step_end", stop)
 
 
 def interrupt():
@@ -103,7 +103,7 @@ def test_a_used_folder_keeps_to_its_text_and_settings(files, tmp_path, monkeypat
     settings = toy.settings(files, text=text)
     pretrain(settings, out=tmp_path / "out")
     before = contents(tmp_path / "out")
-    monkeypatch.setattr(Training, "carry_out", None)
+    monkeypatch.setattr(LanguageLoop, "carry_out", None)
     (tmp_path / "out/checkpoints/vanilla.safetensors").unlink()
     text.write_bytes("\r\n\r\n".join(toy.lines()).encode("utf-16"))
     pretrain(settings, out=tmp_path / "out")
@@ -158,5 +158,5 @@ def test_two_ranks_train_as_one_process_does(tmp_path):
 
 
 if __name__ == "__main__":
-    _language.build = lambda folder: None
+    language_models.build = lambda folder: None
     ranks.run_checks(CHECKS)

@@ -2,8 +2,8 @@ import tempfile
 
 import pytest
 
-from dualprocess.probing._texts import Text
-from dualprocess.probing._vectors import Vectors, Words
+from dualprocess.models.encoding import Text
+from dualprocess.probing.vectors import Vectors, Words
 from tests.probing import tiny
 
 

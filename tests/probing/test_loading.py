@@ -8,8 +8,8 @@ import torch
 import transformers
 
 from dualprocess import InputError
-from dualprocess.probing._loading import fetch, load
-from dualprocess.probing._series import find_checkpoints
+from dualprocess.models.loading import fetch, load
+from dualprocess.models.series import find_checkpoints
 from tests.probing import tiny
 
 

@@ -7,8 +7,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from dualprocess.probing import _logistic, _vectors
-from dualprocess.probing._logistic import fit_logistic
+from dualprocess.probing.fitting import logistic
+from dualprocess.probing.fitting.logistic import fit_logistic
 
 
 def problem(classes):
@@ -31,7 +31,7 @@ def reference(x, labels, c=0.01):
 
 @pytest.mark.parametrize("classes", [2, 7])
 def test_every_layer_agrees_with_scikit_learn(planted, monkeypatch, classes):
-    monkeypatch.setattr(_vectors, "_CHUNK_BYTES", 1)
+    monkeypatch.setattr("dualprocess.probing.vectors._CHUNK_BYTES", 1)
     x, labels = problem(classes)
     vectors = planted({("w",) * len(x): x})
     rows = np.random.default_rng(0).permutation(len(x))
@@ -55,6 +55,6 @@ def test_a_layer_that_knows_nothing_answers_the_majority(planted):
 
 
 def test_a_fit_that_is_cut_short_says_so(planted, monkeypatch):
-    monkeypatch.setattr(_logistic, "_MAX_PASSES", 1)
+    monkeypatch.setattr(logistic, "_MAX_PASSES", 1)
     x, labels = problem(7)
     assert not fit_logistic(planted({("w",) * len(x): x}), np.arange(len(x)), labels).converged

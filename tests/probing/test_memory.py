@@ -9,8 +9,8 @@ import pytest
 SCRIPT = """
 import random, sys, tempfile
 from pathlib import Path
-from dualprocess.corpora._sentence import Sentence
-from dualprocess.probing._tagging import tagging_task
+from dualprocess.corpora.treebanks.sentence import Sentence
+from dualprocess.probing.tasks.tagging import tagging_task
 from tests.probing import tiny
 
 network, draw = tiny.network(hidden_size=384, num_hidden_layers=1), random.Random(0)

@@ -3,7 +3,7 @@
 import pytest
 
 from dualprocess import InputError
-from dualprocess.probing._series import find_checkpoints, passed_over
+from dualprocess.models.series import find_checkpoints, passed_over
 
 
 @pytest.fixture

@@ -6,11 +6,11 @@ import pytest
 import torch
 
 from dualprocess import InputError
-from dualprocess.corpora._read import read
-from dualprocess.corpora._sentence import Sentence
-from dualprocess.probing._data import prepare
-from dualprocess.probing._settings import ProbeSettings
-from dualprocess.probing._strategy import word_lists
+from dualprocess.corpora.treebanks.formats import read
+from dualprocess.corpora.treebanks.sentence import Sentence
+from dualprocess.probing.config import ProbeSettings
+from dualprocess.probing.preparing import prepare
+from dualprocess.probing.tasks.strategy import word_lists
 from tests.probing import tiny
 
 TAGS = ("NOUN", "ADJ")

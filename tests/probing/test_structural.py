@@ -7,9 +7,9 @@ from scipy.sparse.csgraph import minimum_spanning_tree, shortest_path
 from scipy.stats import spearmanr
 
 from dualprocess import InputError
-from dualprocess.corpora._sentence import Sentence
-from dualprocess.probing import _tree_scores as trees
-from dualprocess.probing._structural import Structural
+from dualprocess.corpora.treebanks.sentence import Sentence
+from dualprocess.probing.fitting import tree_scores as trees
+from dualprocess.probing.tasks.structural import Structural
 from tests.probing import tiny
 
 

@@ -7,9 +7,9 @@ import pytest
 import torch
 
 from dualprocess import InputError
-from dualprocess.probing._settings import ProbeSettings
+from dualprocess.probing.config import ProbeSettings
 from dualprocess.results import load
-from dualprocess.studies import _probe, probe
+from dualprocess.studies import model_probes, probe
 from tests.probing import tiny
 from tests.probing.hub import local_hub
 
@@ -17,7 +17,7 @@ from tests.probing.hub import local_hub
 @pytest.fixture
 def run(corpora, tmp_path, monkeypatch):
     """Probe without drawing the report, which has tests of its own."""
-    monkeypatch.setattr(_probe, "build", lambda folder: None)
+    monkeypatch.setattr(model_probes, "build", lambda folder: None)
 
     def run(*models, out="out", **changes):
         options = {"train": corpora[0], "examples": 20, **changes}
@@ -40,7 +40,7 @@ def series(saved, tmp_path):
 
 def test_an_interrupted_series_resumes_to_the_same_results(run, series, tmp_path, monkeypatch):
     whole = run(series, out="whole")
-    measure, calls = _probe.measure, []
+    measure, calls = model_probes.measure, []
 
     def interrupted(*arguments, title, **options):
         calls.append(title)
@@ -48,7 +48,7 @@ def test_an_interrupted_series_resumes_to_the_same_results(run, series, tmp_path
             raise KeyboardInterrupt
         return measure(*arguments, **options)
 
-    monkeypatch.setattr(_probe, "measure", interrupted)
+    monkeypatch.setattr(model_probes, "measure", interrupted)
     with pytest.raises(KeyboardInterrupt):
         run(series)
     assert load(tmp_path / "out").runs["step"].tolist() == [0]
@@ -108,7 +108,7 @@ def test_multiberts_go_through_the_hub_client_past_gaps(run, saved, tmp_path, mo
     names = [f"google/multiberts-seed_{s}-step_{k}k" for s, k in ((0, 0), (0, 20), (1, 20))]
     folders = {(name, "main"): one for name, one in zip(names, [*saved[:2], pickled], strict=True)}
     choice = {"model_seeds": (0, 1), "model_steps": (0, 20_000)}
-    measure, on_disk = _probe.measure, []
+    measure, on_disk = model_probes.measure, []
 
     def watched(*arguments, **options):
         weights = ("model.safetensors", "pytorch_model.bin")
@@ -117,7 +117,7 @@ def test_multiberts_go_through_the_hub_client_past_gaps(run, saved, tmp_path, mo
         on_disk.append(sum(file.stat().st_size > 0 for file in files))
         return measure(*arguments, **options)
 
-    monkeypatch.setattr(_probe, "measure", watched)
+    monkeypatch.setattr(model_probes, "measure", watched)
     with local_hub(monkeypatch, folders, tmp_path / "cache") as downloads:
         with pytest.raises(InputError, match="--allow-pickle"):
             run("multiberts", **choice)

@@ -7,16 +7,16 @@ import pytest
 import torch
 
 from dualprocess import InputError
-from dualprocess.corpora._read import read
-from dualprocess.corpora._sentence import Sentence
-from dualprocess.probing._data import prepare
-from dualprocess.probing._generated import generated_task, single_token_words
-from dualprocess.probing._measure import pushdown
-from dualprocess.probing._network import Unseen
-from dualprocess.probing._settings import ProbeSettings
-from dualprocess.probing._syllogism import syllogism_scores
-from dualprocess.probing._tagging import entity_spans, tagging_task
-from dualprocess.probing._texts import MASK, encode
+from dualprocess.corpora.treebanks.formats import read
+from dualprocess.corpora.treebanks.sentence import Sentence
+from dualprocess.models.encoding import MASK, encode
+from dualprocess.models.network import Unseen
+from dualprocess.models.syllogism import syllogism_scores
+from dualprocess.probing.config import ProbeSettings
+from dualprocess.probing.measuring import pushdown
+from dualprocess.probing.preparing import prepare
+from dualprocess.probing.tasks.generated import generated_task, single_token_words
+from dualprocess.probing.tasks.tagging import entity_spans, tagging_task
 from tests.corpora.samples import TREES
 from tests.probing import tiny
 

@@ -9,10 +9,9 @@ import pytest
 import torch
 
 from dualprocess import InputError
-from dualprocess.probing import _vectors
-from dualprocess.probing._network import Network, Unseen
-from dualprocess.probing._texts import MASK, Text, encode
-from dualprocess.probing._vectors import ABSENT, NotFinite, Words
+from dualprocess.models.encoding import MASK, Text, encode
+from dualprocess.models.network import Network, Unseen
+from dualprocess.probing.vectors import _BATCH_TOKENS, ABSENT, NotFinite, Words
 from tests.probing import tiny
 
 SENTENCES = [
@@ -66,7 +65,7 @@ def slow_vectors(network, family, words):
 
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 def test_word_vectors_are_means_of_the_residual_stream(run_pass, monkeypatch, family):
-    monkeypatch.setitem(_vectors._BATCH_TOKENS, "cpu", 50)  # Several batches, some padded.
+    monkeypatch.setitem(_BATCH_TOKENS, "cpu", 50)  # Several batches, some padded.
     network = tiny.network(family)
     vectors = run_pass(network, map(whole, SENTENCES))
     assert vectors.layers == 3
@@ -161,7 +160,7 @@ def test_a_text_is_run_once_and_only_wanted_words_are_stored(run_pass, scratch_f
 
 
 def test_reading_in_chunks_takes_bounded_memory(planted, monkeypatch):
-    monkeypatch.setattr(_vectors, "_CHUNK_BYTES", 200 * 4 * 2 * 64)
+    monkeypatch.setattr("dualprocess.probing.vectors._CHUNK_BYTES", 200 * 4 * 2 * 64)
     rows = torch.randn(3_000, 2, 64)
     vectors = planted({("w",) * len(rows): rows})
     order = np.random.default_rng(0).permutation(len(rows))
@@ -171,7 +170,7 @@ def test_reading_in_chunks_takes_bounded_memory(planted, monkeypatch):
 
 
 def test_a_full_disk_is_foreseen_after_one_batch(run_pass, monkeypatch):
-    monkeypatch.setitem(_vectors._BATCH_TOKENS, "cpu", 1)
+    monkeypatch.setitem(_BATCH_TOKENS, "cpu", 1)
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=10))
     with pytest.raises(OSError, match="scratch space"):
         run_pass(tiny.network(), map(whole, SENTENCES))

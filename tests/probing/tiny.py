@@ -8,8 +8,8 @@ import tokenizers as tk
 import torch
 import transformers
 
-from dualprocess.probing._network import Network, Unseen
-from dualprocess.probing._vectors import Vectors, extract
+from dualprocess.models.network import Network, Unseen
+from dualprocess.probing.vectors import Vectors, extract
 
 CPU = torch.device("cpu")
 NOUNS = [start + end for start in "bcdfgh" for end in ("og", "at", "umplet")]

@@ -8,7 +8,7 @@ from dataclasses import replace
 from unittest import mock
 
 from dualprocess import studies
-from dualprocess.studies import _paper_design as design
+from dualprocess.studies.replication import design
 
 _LAB = {"vocab": 20, "layers": 1, "batch": 4, "quiet": True}
 _MODEL = {"width": 8, "feed_forward": 8, "engine": "plain"}

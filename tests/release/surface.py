@@ -12,7 +12,8 @@ from importlib import import_module
 from io import StringIO
 
 import dualprocess
-from dualprocess.cli._main import _COMMANDS, main
+from dualprocess.cli import main
+from dualprocess.cli.commands import COMMANDS
 
 
 def lines():
@@ -21,10 +22,15 @@ def lines():
 
 def _library():
     found = pkgutil.walk_packages(dualprocess.__path__, "dualprocess.")
-    for name in ["dualprocess", *(module.name for module in found if "._" not in module.name)]:
+    for name in ["dualprocess", *(module.name for module in found if _may_be_public(module))]:
         module = import_module(name)
         for public in getattr(module, "__all__", ()):
             yield from _described(f"{name}.{public}", getattr(module, public))
+
+
+def _may_be_public(module):
+    """The package's own packages, and the adapters. Those that are have an `__all__`."""
+    return (module.name.count(".") == 1 and module.ispkg) or ".integrations." in module.name
 
 
 def _described(name, thing):
@@ -49,7 +55,7 @@ def _described(name, thing):
 
 
 def _flags():
-    for command in _COMMANDS:
+    for command in COMMANDS:
         with redirect_stdout(StringIO()) as text, suppress(SystemExit):
             main([command, "--help"])
         for flag in set(re.findall(r"--[a-z][a-z0-9-]*", _flag_columns(text.getvalue()))):

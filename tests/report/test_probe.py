@@ -5,11 +5,11 @@ import html
 import pytest
 
 from dualprocess.report import build
-from dualprocess.report._probe import findings, sections, summary
-from dualprocess.report._probe_curves import GAINS, STRATEGY, curves
+from dualprocess.report.probe.curves import GAINS, STRATEGY, curves
+from dualprocess.report.probe.sections import findings, sections, summary
 from dualprocess.results import load
-from dualprocess.results._format import Metric
-from dualprocess.results._writer import ResultsWriter
+from dualprocess.results.folder_format import Metric
+from dualprocess.results.writer import ResultsWriter
 
 STEPS = (0, 10, 100, 10_000)
 LAYERS = range(4)

@@ -7,12 +7,13 @@ from html.parser import HTMLParser
 import pytest
 
 from dualprocess.cli import main
-from dualprocess.report import _synthetic_plots, _verdicts, build
-from dualprocess.report._runs import run_views
+from dualprocess.report import build
+from dualprocess.report.synthetic import findings, plots
+from dualprocess.report.views import run_views
 from dualprocess.results import load
-from dualprocess.results._format import Metric
-from dualprocess.results._writer import ResultsWriter
-from dualprocess.synthetic._run import Run, Shape
+from dualprocess.results.folder_format import Metric
+from dualprocess.results.writer import ResultsWriter
+from dualprocess.synthetic.config import Run, Shape
 
 NAMES = ("val", "unseen", "frequent_in_weights", "tail_in_context")
 HOSTILE = r"=<script>x</script> $\frac$"
@@ -51,13 +52,13 @@ def views(path, runs, **options):
     ],
 )
 def test_verdicts(tmp_path, values, strategy):
-    assert _verdicts.strategy(*views(tmp_path, {Run(): [values]})) == strategy
+    assert findings.strategy(*views(tmp_path, {Run(): [values]})) == strategy
 
 
 def test_a_lost_ability_and_an_unfinished_run_are_told(tmp_path):
     (run,) = views(tmp_path, {Run(): [(1, 0.95, 0, 1), (1, 0, 0, 1)]}, status="unfinished")
-    assert "after handling 95% at step 50" in _verdicts.behaviour(run)
-    assert "so far: step 100" in _verdicts.strategy(run)
+    assert "after handling 95% at step 50" in findings.behaviour(run)
+    assert "so far: step 100" in findings.strategy(run)
 
 
 @pytest.mark.parametrize(
@@ -69,18 +70,18 @@ def test_temporary_is_compared_with_its_own_control(tmp_path, dual, reading):
         Run(name="control", init_std=1.0): [(1, 1, 0.72, 1)],
         Run(name="temporary", every=10, until=50): [(1, 1, dual, 1)],
     }
-    note = _verdicts.control_notes(views(tmp_path, runs))[-1]
+    note = findings.control_notes(views(tmp_path, runs))[-1]
     assert "control 0.72" in note and reading in note
 
 
 def test_a_missing_control_is_pointed_out(tmp_path):
-    (note,) = _verdicts.control_notes(views(tmp_path, {Run(every=10): []}))
+    (note,) = findings.control_notes(views(tmp_path, {Run(every=10): []}))
     assert "train a control" in note
 
 
 def test_curves_mark_the_resets_and_label_their_axes(tmp_path):
     run = Run(every=20, until=70, shape=Shape(steps=100))
-    (axis,) = _synthetic_plots.curves(views(tmp_path, {run: [(1, 0.3, 0, 0)]}), ["unseen"]).axes
+    (axis,) = plots.curves(views(tmp_path, {run: [(1, 0.3, 0, 0)]}), ["unseen"]).axes
     assert [line[0, 0] for line in axis.collections[0].get_segments()] == [20, 40, 60]
     assert axis.lines[0].get_xydata().tolist() == [[50, 0.3], [100, 0.3]]
     assert axis.get_xlabel() == "Training step"

@@ -8,9 +8,9 @@ import pytest
 
 from dualprocess import InputError
 from dualprocess.results import load
-from dualprocess.results._format import Metric
-from dualprocess.results._reader import read_checkpoint
-from dualprocess.results._writer import ResultsWriter
+from dualprocess.results.folder_format import Metric
+from dualprocess.results.reader import read_checkpoint
+from dualprocess.results.writer import ResultsWriter
 
 
 def writer(path, kind="synthetic", **settings):

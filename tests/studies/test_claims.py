@@ -8,11 +8,12 @@ import pytest
 
 from dualprocess import InputError
 from dualprocess.results import Results
-from dualprocess.studies import _paper_figures, claims
-from dualprocess.studies._claims import CLAIMS
-from dualprocess.studies._evidence import Evidence, NotRun
-from dualprocess.studies._paper_design import SCALES, Arm, searched
-from dualprocess.studies._settings import FIGURES
+from dualprocess.studies import claims
+from dualprocess.studies.replication import figures
+from dualprocess.studies.replication.criteria import CLAIMS
+from dualprocess.studies.replication.design import SCALES, Arm, searched
+from dualprocess.studies.replication.evidence import Evidence, NotRun
+from dualprocess.studies.sweeps.config import FIGURES
 
 STEPS = [0, 100, 200, 1000]
 EVERY_CLAIM = pytest.mark.parametrize("claim", CLAIMS, ids=lambda claim: claim.statement)
@@ -59,7 +60,7 @@ def test_each_criterion_can_hold_and_can_fail(claim):
 @EVERY_CLAIM
 def test_the_figures_train_all_that_a_claim_reads(claim):
     claim.judge(world := World())
-    trained = {arm for number in FIGURES for arm in _paper_figures.arms(number, SCALES["full"])}
+    trained = {arm for number in FIGURES for arm in figures.arms(number, SCALES["full"])}
     assert {arm for arm, _ in world.read} <= trained
 
 

@@ -1,26 +1,27 @@
 import pytest
 
 from dualprocess.cli import main
-from dualprocess.report._paper_plots import draw
-from dualprocess.report._runs import run_views
+from dualprocess.report.paper.plots import draw
+from dualprocess.report.views import run_views
 from dualprocess.results import load
-from dualprocess.results._reader import read_note
-from dualprocess.studies import PaperSettings, _paper, _paper_design, claims, estimate, paper
-from dualprocess.studies._paper_design import Scale
-from dualprocess.synthetic import _training
-from dualprocess.synthetic._run import Run, Shape
+from dualprocess.results.reader import read_note
+from dualprocess.studies import PaperSettings, claims, estimate, paper
+from dualprocess.studies.replication import design, study
+from dualprocess.studies.replication.design import Scale
+from dualprocess.synthetic import loop
+from dualprocess.synthetic.config import Run, Shape
 
 TINY = Scale(Run(shape=Shape(vocab=200, layers=1, width=16, batch=4, steps=60), lr=3e-3), 1000, 2)
 
 
 @pytest.fixture
 def tiny(monkeypatch):
-    monkeypatch.setitem(_paper_design.SCALES, "small", TINY)
-    monkeypatch.setattr(_paper, "_EVAL_SIZE", 20)
+    monkeypatch.setitem(design.SCALES, "small", TINY)
+    monkeypatch.setattr(study, "_EVAL_SIZE", 20)
 
 
 def runs_of(**settings):
-    return _paper.paper_study(PaperSettings(**settings), "cpu").runs
+    return study.paper_study(PaperSettings(**settings), "cpu").runs
 
 
 @pytest.mark.parametrize(("scale", "seeds"), [("small", 1), ("full", 3)])
@@ -64,7 +65,7 @@ def test_figures_are_added_to_a_folder(tiny, tmp_path, capsys):
 
 
 def test_every_figure_and_claim(tiny, tmp_path, no_report, monkeypatch):
-    monkeypatch.setattr(_training, "embedding_maps", lambda grammar, table: {})
+    monkeypatch.setattr(loop, "embedding_maps", lambda grammar, table: {})
     results = paper(PaperSettings(quiet=True), out=tmp_path)
     assert "not run" not in set(claims(results)["verdict"])
     runs = {run.label: run for run in run_views([load(tmp_path)])}

@@ -13,14 +13,15 @@ import pytest
 import torch
 
 from dualprocess import InputError
-from dualprocess._errors import RunsFailed
 from dualprocess.cli import main
+from dualprocess.common.errors import RunsFailed
 from dualprocess.results import load
-from dualprocess.results._reader import read_checkpoint
-from dualprocess.results._writer import Store
-from dualprocess.studies import _jobs, _study, estimate, train
-from dualprocess.studies._grid import expand
-from dualprocess.synthetic._stack import Stack
+from dualprocess.results.reader import read_checkpoint
+from dualprocess.results.writer import Store
+from dualprocess.studies import estimate, train
+from dualprocess.studies.sweeps import jobs, running
+from dualprocess.studies.sweeps.grid import expand
+from dualprocess.synthetic.stack import Stack
 from tests.studies.test_train import TINY
 
 pytestmark = pytest.mark.usefixtures("no_report")
@@ -79,16 +80,16 @@ def test_bad_cluster_flags(tmp_path, capsys, monkeypatch, flags, cause):
 def test_local_jobs_take_the_gpus_in_turn(tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
     monkeypatch.setattr(torch, "get_num_threads", lambda: 8)
-    plan = _study.make_plan(GRID, "auto", evals=1, eval_size=1)
-    jobs = [_jobs._placed(_jobs._Job(i, [], plan, tmp_path, ""), 3, 2) for i in range(3)]
+    plan = running.make_plan(GRID, "auto", evals=1, eval_size=1)
+    jobs = [jobs._placed(jobs._Job(i, [], plan, tmp_path, ""), 3, 2) for i in range(3)]
     assert [job.plan.device for job in jobs] == ["cuda:0", "cuda:1", "cuda:0"]
     assert {(job.threads, job.visible_gpus) for job in jobs} == {(2, "4,6")}
 
 
 def test_a_job_of_an_earlier_command_writes_no_checkpoint(tmp_path):
-    plan = _study.make_plan(GRID, "cpu", evals=1, eval_size=1)
-    job = _jobs._Job(0, expand(GRID)[:1], plan, tmp_path, _jobs.take_over(Store(tmp_path)))
-    _jobs.take_over(Store(tmp_path))
+    plan = running.make_plan(GRID, "cpu", evals=1, eval_size=1)
+    job = jobs._Job(0, expand(GRID)[:1], plan, tmp_path, jobs.take_over(Store(tmp_path)))
+    jobs.take_over(Store(tmp_path))
     with pytest.raises(InputError, match="a later command has taken over"):
         job()
     assert not (tmp_path / "checkpoints").exists()
@@ -109,7 +110,7 @@ def test_a_slurm_job_ends_with_its_result_or_by_leaving_the_queue(
         n: SimpleNamespace(job_id=f"7_{n}", paths=SimpleNamespace(result_pickle=tmp_path / str(n)))
         for n in range(3)
     }
-    assert _jobs._ended_on_slurm(jobs, ask=ask) == ended
+    assert jobs._ended_on_slurm(jobs, ask=ask) == ended
 
 
 def test_jobs_survive_preemption_and_each_other(tmp_path):

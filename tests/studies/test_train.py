@@ -7,11 +7,12 @@ import torch
 from transformers import AutoModelForCausalLM, AutoModelForMaskedLM
 
 from dualprocess import InputError
-from dualprocess.studies import TrainSettings, _study, train
-from dualprocess.studies._grid import expand
-from dualprocess.synthetic import Task, _memory, export
-from dualprocess.synthetic._run import Run, Shape
-from dualprocess.synthetic._training import evaluation_steps
+from dualprocess.studies import TrainSettings, train
+from dualprocess.studies.sweeps import running
+from dualprocess.studies.sweeps.grid import expand
+from dualprocess.synthetic import Task, export, memory
+from dualprocess.synthetic.config import Run, Shape
+from dualprocess.synthetic.loop import evaluation_steps
 
 TINY = TrainSettings(
     vocab=60,
@@ -90,8 +91,8 @@ def test_a_diverged_run_is_marked_and_the_others_go_on(tmp_path, engine):
     runs = [Run(name="wild", shape=shape, lr=1e6), Run(name="calm", shape=shape, lr=3e-3)]
 
     def study(runs, out):
-        plan = _study.make_plan(replace(TINY, engine=engine), "cpu", evals=2, eval_size=40)
-        return _study.run_study(_study.Study(runs, plan, {}), TINY, tmp_path / out)
+        plan = running.make_plan(replace(TINY, engine=engine), "cpu", evals=2, eval_size=40)
+        return running.run_study(running.Study(runs, plan, {}), TINY, tmp_path / out)
 
     results = study(runs, "both")
     assert results.runs["status"].tolist() == ["diverged", "finished"]
@@ -134,6 +135,6 @@ def test_tables_and_checkpoints_stand_in_for_each_other(tmp_path, no_report):
 def test_the_stack_is_fitted_to_memory(monkeypatch):
     sizes = []
     for gigabytes in (1, 2, 1000):
-        monkeypatch.setattr(_memory, "free_memory", lambda _, size=gigabytes: size * 10**9)
-        sizes.append(_memory.stack_size(Shape(), torch.device("cuda"), 500))
+        monkeypatch.setattr(memory, "free_memory", lambda _, size=gigabytes: size * 10**9)
+        sizes.append(memory.stack_size(Shape(), torch.device("cuda"), 500))
     assert 1 <= sizes[0] < sizes[1] < sizes[2] == 96

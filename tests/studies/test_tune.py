@@ -7,16 +7,17 @@ from torch import nn
 
 from dualprocess import Forgetting, InputError, frequent_tokens
 from dualprocess.cli import main
-from dualprocess.results._format import Metric
-from dualprocess.results._reader import read_note
-from dualprocess.studies import TrainSettings, TuneSettings, _tune, train, tune
-from dualprocess.studies._playoff import affordable, play_off
-from dualprocess.studies._search import Search
-from dualprocess.studies._tune_space import candidates, vanilla_run
-from dualprocess.synthetic import _training
-from dualprocess.synthetic._record import Record
-from dualprocess.synthetic._run import Run
-from dualprocess.synthetic._stack import Stack
+from dualprocess.results.folder_format import Metric
+from dualprocess.results.reader import read_note
+from dualprocess.studies import TrainSettings, TuneSettings, train, tune
+from dualprocess.studies.tuning import study
+from dualprocess.studies.tuning.playoff import affordable, play_off
+from dualprocess.studies.tuning.search import Search
+from dualprocess.studies.tuning.space import candidates, vanilla_run
+from dualprocess.synthetic import loop
+from dualprocess.synthetic.checkpoint import Record
+from dualprocess.synthetic.config import Run
+from dualprocess.synthetic.stack import Stack
 from tests.studies.test_train import final
 
 MODEL = {"vocab": 60, "layers": 1, "batch": 16, "steps": 100, "lr": 3e-3, "dropout": 0.1}
@@ -26,13 +27,13 @@ TINY = TuneSettings(**MODEL, **SPACE, budget=24, fresh_seeds=2, quiet=True)
 
 @pytest.fixture(autouse=True)
 def small_evaluations(monkeypatch):
-    monkeypatch.setattr(_tune, "_EVAL_SIZE", 40)
-    monkeypatch.setattr(_training, "embedding_maps", lambda grammar, table: {})
+    monkeypatch.setattr(study, "_EVAL_SIZE", 40)
+    monkeypatch.setattr(loop, "embedding_maps", lambda grammar, table: {})
 
 
 @pytest.fixture
 def no_report(monkeypatch, no_report):
-    monkeypatch.setattr(_tune, "build", lambda folder: None)
+    monkeypatch.setattr(study, "build", lambda folder: None)
 
 
 @pytest.fixture
@@ -70,7 +71,7 @@ def test_the_search_equals_training_each_run_from_the_start(tmp_path, no_report,
             scores[name] = final(reference, twin)
             ours = found.results.metrics.query("run == @name and step == @steps")
             assert dict(ours[["metric", "value"]].to_numpy()) == scores[name]
-        ranked = sorted(alive, key=lambda name: _tune._merit(TINY, scores[name]), reverse=True)
+        ranked = sorted(alive, key=lambda name: study._merit(TINY, scores[name]), reverse=True)
         endless = [name for name in ranked if "Nnone" in name]
         alive = [name for name in ranked if name not in endless][: kept[0]] + endless[: kept[1]]
     assert ranked[0] == next(iter(note["play_off"]))
@@ -147,7 +148,7 @@ def test_a_named_preference_outranks_dual_but_not_unseen():
             name: {"unseen": new, "frequent_in_weights": old, "tail_in_context": 1, "dual": old}
             for name, (new, old) in scores.items()
         }
-        return max(metrics, key=lambda name: _tune._merit(TuneSettings(**wish), metrics[name]))
+        return max(metrics, key=lambda name: study._merit(TuneSettings(**wish), metrics[name]))
 
     assert [best(), best(in_weights=0.3), best(in_weights=0.3, unseen=0.5)] == [
         "dual",

@@ -3,7 +3,7 @@
 import triton
 from triton.backends.compiler import GPUTarget
 
-from dualprocess.synthetic._engines import _triton_kernels as kernels
+from dualprocess.synthetic.engines import triton_kernels as kernels
 
 CONSTANTS = {"ANSWERS": 384, "TOKENS": 11002, "WIDTH": 64, "COLUMNS": 64, "BLOCK": 64}
 CONSTANTS |= {"BFLOAT16": True, "SIZE": 921024, "BIAS": 704128, "BODY": 715136}

@@ -10,12 +10,12 @@ from functools import partial
 import pytest
 import torch
 
-from dualprocess.synthetic._engines import _build, make_engine
-from dualprocess.synthetic._engines._base import Unavailable
-from dualprocess.synthetic._engines._compiled import CompiledEngine
-from dualprocess.synthetic._engines._plain import PlainEngine
-from dualprocess.synthetic._run import Run, Shape
-from dualprocess.synthetic._stack import Stack
+from dualprocess.synthetic.config import Run, Shape
+from dualprocess.synthetic.engines import kernel_cache, make_engine
+from dualprocess.synthetic.engines.base import Unavailable
+from dualprocess.synthetic.engines.compiled import CompiledEngine
+from dualprocess.synthetic.engines.plain import PlainEngine
+from dualprocess.synthetic.stack import Stack
 from tests.synthetic.test_reference import CPU, SHAPE, native, runs_of
 
 DROPPING = replace(SHAPE, dropout=0.1)
@@ -114,7 +114,7 @@ def test_bfloat16():
 @pytest.mark.parametrize(("width", "compiler"), [(32, TRACED), (24, lambda function: function)])
 def test_triton(width, compiler):
     pytest.importorskip("triton")
-    from dualprocess.synthetic._engines._triton import TritonEngine
+    from dualprocess.synthetic.engines.fused import TritonEngine
 
     runs = runs_of(replace(DROPPING, layers=1, width=width, batch=25))[2:4]
     assert_like_plain(partial(TritonEngine, bfloat16=False, compiler=compiler), runs, device=DEVICE)
@@ -192,6 +192,6 @@ def test_triton_falls_back_step_by_step(monkeypatch):
 
 def test_the_kernel_builds_without_a_writable_cache(monkeypatch, tmp_path):
     (tmp_path / "file").touch()
-    monkeypatch.setattr(_build, "user_cache_path", lambda name: tmp_path / "file" / name)
+    monkeypatch.setattr(kernel_cache, "user_cache_path", lambda name: tmp_path / "file" / name)
     monkeypatch.setenv("CXX", "c++ -O0")
     assert_like_plain(native, ONE_LAYER, warm_up=1)

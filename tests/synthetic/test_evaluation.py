@@ -7,14 +7,14 @@ from sklearn.preprocessing import StandardScaler
 
 from dualprocess import InputError
 from dualprocess.synthetic import Task
-from dualprocess.synthetic._embeddings import embedding_maps, probe_accuracy
-from dualprocess.synthetic._engines._plain import PlainEngine
-from dualprocess.synthetic._evaluation import DRAWN, Evaluation
-from dualprocess.synthetic._export import to_transformers
-from dualprocess.synthetic._grammar import Grammar
-from dualprocess.synthetic._run import Run, Shape
-from dualprocess.synthetic._scoring import Scorer
-from dualprocess.synthetic._stack import Stack
+from dualprocess.synthetic.config import Run, Shape
+from dualprocess.synthetic.embeddings import embedding_maps, probe_accuracy
+from dualprocess.synthetic.engines.plain import PlainEngine
+from dualprocess.synthetic.evaluation import DRAWN, Evaluation
+from dualprocess.synthetic.exporting import to_transformers
+from dualprocess.synthetic.grammar import Grammar
+from dualprocess.synthetic.scoring import Scorer
+from dualprocess.synthetic.stack import Stack
 from tests.synthetic.test_grammar import by_rule, parse
 
 GRAMMAR = Grammar(400, 1.2, 0.1, 0)

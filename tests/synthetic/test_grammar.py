@@ -4,8 +4,8 @@ import pytest
 import torch
 from scipy import stats
 
-from dualprocess.synthetic._evaluation import Evaluation
-from dualprocess.synthetic._grammar import Grammar
+from dualprocess.synthetic.evaluation import Evaluation
+from dualprocess.synthetic.grammar import Grammar
 
 
 def parse(grammar, sentence):

@@ -8,13 +8,13 @@ import torch.nn.functional as F
 
 from dualprocess import Forgetting
 from dualprocess.synthetic import Task
-from dualprocess.synthetic._engines._base import Unavailable
-from dualprocess.synthetic._engines._native import NativeEngine
-from dualprocess.synthetic._engines._plain import PlainEngine
-from dualprocess.synthetic._export import to_transformers
-from dualprocess.synthetic._model import Dropout, hidden_states, output_loss
-from dualprocess.synthetic._run import Run, Shape
-from dualprocess.synthetic._stack import Stack
+from dualprocess.synthetic.config import Run, Shape
+from dualprocess.synthetic.engines.base import Unavailable
+from dualprocess.synthetic.engines.native import NativeEngine
+from dualprocess.synthetic.engines.plain import PlainEngine
+from dualprocess.synthetic.exporting import to_transformers
+from dualprocess.synthetic.model import Dropout, hidden_states, output_loss
+from dualprocess.synthetic.stack import Stack
 
 CPU, STEPS = torch.device("cpu"), 12
 SHAPE = Shape(vocab=100, layers=2, width=32, heads=2, feed_forward=48, batch=20, dropout=0)

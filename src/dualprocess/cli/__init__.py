@@ -1,5 +1,5 @@
 """The `dualprocess` command: flags in, a library call out."""
 
-from ._main import main
+from .entry import main
 
 __all__ = ["main"]

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from typing import Any
 
-from .._errors import InputError
-from ..forgetting._forgetting import Forgetting
-from ..forgetting._monitor import Monitor
-from ..forgetting._options import Ids, Std, function
-from ..forgetting._probabilistic import ProbabilisticForgetting
-from ..forgetting._support import check_class
-from ._recipes import ForgettingRecipe, MonitorRecipe, Recipe
+from ..common.errors import InputError
+from ..forgetting.checks import Ids, Std, function
+from ..forgetting.monitor import Monitor
+from ..forgetting.probabilistic import ProbabilisticForgetting
+from ..forgetting.reset import Forgetting
+from ..forgetting.support import check_class
+from .recipes import ForgettingRecipe, MonitorRecipe, Recipe
 
 try:
     from lightning.pytorch import Callback, LightningModule, Trainer

@@ -7,13 +7,13 @@ from typing import Any
 
 from transformers import Trainer, TrainerCallback
 
-from .._errors import InputError
-from ..forgetting._forgetting import Forgetting
-from ..forgetting._monitor import Monitor
-from ..forgetting._options import Ids, Std, function
-from ..forgetting._probabilistic import ProbabilisticForgetting
-from ..forgetting._support import refuse_deepspeed
-from ._recipes import ForgettingRecipe, MonitorRecipe, Recipe
+from ..common.errors import InputError
+from ..forgetting.checks import Ids, Std, function
+from ..forgetting.monitor import Monitor
+from ..forgetting.probabilistic import ProbabilisticForgetting
+from ..forgetting.reset import Forgetting
+from ..forgetting.support import refuse_deepspeed
+from .recipes import ForgettingRecipe, MonitorRecipe, Recipe
 
 __all__ = ["ForgettingCallback", "MonitorCallback", "ProbabilisticForgettingCallback"]
 

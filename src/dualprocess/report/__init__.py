@@ -1,5 +1,5 @@
 """Figures and the HTML page, made from results folders alone."""
 
-from ._build import build
+from .assembly import build
 
 __all__ = ["build"]

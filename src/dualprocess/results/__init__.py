@@ -1,5 +1,5 @@
 """The results folder. This package is the only code that knows its format."""
 
-from ._reader import Results, load
+from .reader import Results, load
 
 __all__ = ["Results", "load"]

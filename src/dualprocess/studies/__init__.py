@@ -2,20 +2,20 @@
 
 from typing import TYPE_CHECKING
 
-from .._lazy import exports
+from ..common.lazy import exports
 
 if TYPE_CHECKING:
-    from ..language._settings import FinetuneSettings, PretrainSettings
-    from ..probing._settings import ProbeSettings
-    from ._demo import demo
-    from ._estimate import estimate
-    from ._language import finetune, pretrain
-    from ._paper import claims, paper
-    from ._probe import probe
-    from ._settings import DemoSettings, PaperSettings, TrainSettings
-    from ._train import train
-    from ._tune import tune
-    from ._tune_settings import TuneSettings
+    from ..language.config import FinetuneSettings, PretrainSettings
+    from ..probing.config import ProbeSettings
+    from .estimating import estimate
+    from .language_models import finetune, pretrain
+    from .model_probes import probe
+    from .replication.study import claims, paper
+    from .sweeps.config import DemoSettings, PaperSettings, TrainSettings
+    from .sweeps.showcase import demo
+    from .sweeps.study import train
+    from .tuning.config import TuneSettings
+    from .tuning.study import tune
 
 __all__ = [
     "DemoSettings",
@@ -38,21 +38,21 @@ __all__ = [
 __getattr__ = exports(
     __name__,
     {
-        "DemoSettings": "._settings",
-        "FinetuneSettings": "..language._settings",
-        "PaperSettings": "._settings",
-        "PretrainSettings": "..language._settings",
-        "ProbeSettings": "..probing._settings",
-        "TrainSettings": "._settings",
-        "TuneSettings": "._tune_settings",
-        "claims": "._paper",
-        "demo": "._demo",
-        "estimate": "._estimate",
-        "finetune": "._language",
-        "paper": "._paper",
-        "pretrain": "._language",
-        "probe": "._probe",
-        "train": "._train",
-        "tune": "._tune",
+        "DemoSettings": ".sweeps.config",
+        "FinetuneSettings": "..language.config",
+        "PaperSettings": ".sweeps.config",
+        "PretrainSettings": "..language.config",
+        "ProbeSettings": "..probing.config",
+        "TrainSettings": ".sweeps.config",
+        "TuneSettings": ".tuning.config",
+        "claims": ".replication.study",
+        "demo": ".sweeps.showcase",
+        "estimate": ".estimating",
+        "finetune": ".language_models",
+        "paper": ".replication.study",
+        "pretrain": ".language_models",
+        "probe": ".model_probes",
+        "train": ".sweeps.study",
+        "tune": ".tuning.study",
     },
 )

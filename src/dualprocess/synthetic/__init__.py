@@ -2,11 +2,11 @@
 
 from typing import TYPE_CHECKING
 
-from .._lazy import exports
+from ..common.lazy import exports
 
 if TYPE_CHECKING:
-    from ._export import export
-    from ._task import Task
+    from .exporting import export
+    from .own_loop import Task
 
 __all__ = ["Task", "export"]
-__getattr__ = exports(__name__, {"Task": "._task", "export": "._export"})
+__getattr__ = exports(__name__, {"Task": ".own_loop", "export": ".exporting"})

@@ -1,0 +1,1 @@
+"""What every package uses: errors, settings, random draws, devices, progress, ways to forget."""

@@ -1,0 +1,35 @@
+"""What the lab, the language loop and the reports ask of a way to forget."""
+
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from ..settings import Settings
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+@dataclass(frozen=True, kw_only=True)
+class Way(Settings):
+    """Its fields are its flags. The first is the switch: without it the others mean nothing."""
+
+    commands: ClassVar[tuple[str, ...]]
+    """The commands that take its flags."""
+    labels: ClassVar[dict[str, str]]
+    """For each name that it can have, what that means, in a sentence."""
+
+    @classmethod
+    def names(cls) -> list[str]:
+        return [spec.name for spec in fields(cls)]
+
+    @property
+    def name(self) -> str:
+        return next(iter(self.labels))
+
+    def renamed(self, ids: "Tensor", seed: int, step: int) -> "Tensor":
+        """Whole training sequences `[batch, length]`, before inputs and labels are cut."""
+        return ids
+
+    def callback(self) -> tuple[str, dict[str, Any]] | None:
+        """For a way that edits weights: its class in `integrations`, and that one's own options."""
+        return None

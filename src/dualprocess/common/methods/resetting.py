@@ -1,0 +1,41 @@
+"""Active, temporary and selective forgetting: rows are redrawn on a schedule."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+from .. import shared_flags
+from ..schedule import Schedule
+from ..settings import setting
+from .base import Way
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reset(Way):
+    commands = ("train", "pretrain")
+    labels: ClassVar = {
+        "active": "The token table is redrawn at regular steps, to the end.",
+        "temporary": "The token table is redrawn at regular steps, early in training only.",
+        "selective": "The token table is redrawn, except the rows of the commonest tokens.",
+    }
+
+    every: int = shared_flags.every()
+    start: int = shared_flags.start(0)
+    until: int | None = shared_flags.until(None)
+    reset_std: float = shared_flags.reset_std(1.0)
+    keep_top: int = setting(0, least=0, help="Spare this many of the commonest tokens.")
+    keep_special: bool = setting(True, help="Spare the mask and the other special tokens.")
+    reset_bias: bool = setting(True, help="Zero the output bias of the reset rows.")
+    reset_optimizer: bool = setting(True, help="Clear the reset rows' AdamW state.")
+
+    @property
+    def name(self) -> str:
+        return "selective" if self.keep_top else "active" if self.until is None else "temporary"
+
+    @cached_property
+    def schedule(self) -> Schedule:
+        return Schedule(self.every, self.start, self.until)
+
+    def callback(self) -> tuple[str, dict[str, Any]]:
+        same = ("every", "start", "until", "reset_bias", "reset_optimizer")
+        return "ForgettingCallback", {"std": self.reset_std} | {n: getattr(self, n) for n in same}

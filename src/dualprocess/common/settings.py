@@ -1,0 +1,124 @@
+"""Settings dataclasses: a type, default, range and help in one field, checked at construction."""
+
+import math
+import os
+from collections.abc import Container
+from dataclasses import MISSING, dataclass, field, fields
+from functools import cache
+from numbers import Integral, Real
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+
+from .errors import InputError
+
+_NOUNS = {int: "a whole number", float: "a number", str: "text", bool: "true or false"}
+
+
+def setting(
+    default: Any = MISSING,
+    *,
+    help: str,
+    least: float | None = None,
+    above: float | None = None,
+    most: float | None = None,
+    below: float | None = None,
+    positional: bool = False,
+    recorded: bool = True,
+) -> Any:
+    """Declare a field of `Settings`. It becomes a flag and a config key of the same name.
+
+    `recorded=False` marks a setting that does not decide the results, so it may change when a
+    folder is resumed.
+    """
+    limits = {"at least": least, "above": above, "at most": most, "below": below}
+    metadata = {"help": help, "limits": limits, "positional": positional, "recorded": recorded}
+    return field(default=default, metadata=metadata)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """Converts each field to its type and checks its range. One value may stand for a tuple."""
+
+    def __post_init__(self) -> None:
+        hints = _hints(type(self))
+        for spec in fields(self):
+            value = convert(spec.name, getattr(self, spec.name), hints[spec.name])
+            for item in value if isinstance(value, tuple) else (value,):
+                if isinstance(item, int | float):
+                    _check_range(spec.name, item, spec.metadata.get("limits", {}))
+            object.__setattr__(self, spec.name, value)
+
+
+_hints: Any = cache(get_type_hints)
+
+
+def recorded(settings: Settings) -> dict[str, Any]:
+    """The settings that decide the results, for the manifest."""
+    return {
+        spec.name: getattr(settings, spec.name)
+        for spec in fields(settings)
+        if spec.metadata.get("recorded", True)
+    }
+
+
+def defaults(settings: Settings) -> dict[str, Any]:
+    """What a folder had for each setting that was added after it was written."""
+    return {spec.name: spec.default for spec in fields(settings) if spec.default is not MISSING}
+
+
+def changed(settings: Settings, names: Container[str]) -> list[str]:
+    """The flags of those among `names` that are not at their defaults."""
+    return [
+        f"--{spec.name.replace('_', '-')}"
+        for spec in fields(settings)
+        if spec.name in names and getattr(settings, spec.name) != spec.default
+    ]
+
+
+def convert(name: str, value: Any, kind: Any) -> Any:
+    """Return `value` as the annotated `kind`, or raise an error that names the setting."""
+    if get_origin(kind) is tuple:
+        items = value if isinstance(value, list | tuple | range) else (value,)
+        return tuple(convert(name, item, get_args(kind)[0]) for item in items)
+    options = get_args(kind) if get_origin(kind) in (Union, UnionType) else (kind,)
+    if NoneType in options and (value is None or str(value).lower() == "none"):
+        return None  # TOML has no null, so the word stands for it.
+    wanted = []
+    for option in options:
+        if get_origin(option) is tuple:
+            return convert(name, value, option)
+        if get_origin(option) is Literal:
+            if value in get_args(option):
+                return value
+            wanted += [repr(choice) for choice in get_args(option)]
+        elif option is not NoneType:
+            if _fits(value, option):
+                return option(value)
+            wanted.append(_NOUNS.get(option, "a path"))
+    raise InputError(f"{name} must be {' or '.join(wanted)}, not {value!r}")
+
+
+def _fits(value: Any, kind: type) -> bool:
+    if isinstance(value, bool):
+        return kind is bool
+    if kind is float:
+        return isinstance(value, Real) and abs(float(value)) < math.inf
+    if kind is Path and value == "":  # It would mean the current folder.
+        return False
+    accepted: dict[type, Any] = {int: Integral, Path: str | os.PathLike, str: str | os.PathLike}
+    return isinstance(value, accepted.get(kind, kind))
+
+
+def _check_range(name: str, value: float, limits: dict[str, float | None]) -> None:
+    for words, limit in limits.items():
+        if limit is None:
+            continue
+        holds = {
+            "at least": value >= limit,
+            "above": value > limit,
+            "at most": value <= limit,
+            "below": value < limit,
+        }
+        if not holds[words]:
+            raise InputError(f"{name} must be {words} {limit:,}, not {value}")

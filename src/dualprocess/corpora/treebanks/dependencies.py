@@ -1,0 +1,74 @@
+"""CoNLL-U and CoNLL-X, which share their ten columns."""
+
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+
+from ..lines import Line, Malformed, check_length, quoted
+from . import penn
+from .sentence import Sentence
+
+_NO_WORD = re.compile(r"\d+[-.]\d+")  # A multiword range, or an empty node.
+_NUMBER = re.compile(r"[0-9]{1,9}")
+
+
+def read_dependencies(lines: Iterable[Line]) -> Iterator[Sentence]:
+    """A sentence starts at each word 1, so a stray or missing blank line changes nothing."""
+    rows: list[list[str]] = []
+    numbers: list[int] = []
+    for line in lines:
+        if not line.text or line.text.startswith("#"):
+            continue
+        cells = line.cells()
+        if len(cells) != 10:
+            raise Malformed(line.number, f"{len(cells)} columns where CoNLL-U and CoNLL-X have 10")
+        if _NO_WORD.fullmatch(cells[0]):
+            continue
+        if cells[0] == "1" and rows:
+            yield _sentence(rows, numbers)
+            rows, numbers = [], []
+        if cells[0] != str(len(rows) + 1):
+            raise Malformed(line.number, f"word {quoted(cells[0])} where {len(rows) + 1} is next")
+        if not cells[1]:
+            raise Malformed(line.number, "the word is empty")
+        rows.append(cells)
+        numbers.append(line.number)
+        check_length(len(rows), numbers[0])
+    if rows:
+        yield _sentence(rows, numbers)
+
+
+def _sentence(rows: Sequence[Sequence[str]], numbers: Sequence[int]) -> Sentence:
+    cpos, fpos, heads, relations = (_column(rows, index) for index in (3, 4, 6, 7))
+    if cpos is None and fpos and all(tag in penn.COARSE for tag in fpos):
+        cpos = fpos
+    return Sentence(
+        words=tuple(penn.unescaped(row[1]) for row in rows),
+        format="dependencies",
+        cpos=tuple(map(penn.coarse, cpos)) if cpos else None,
+        fpos=fpos,
+        heads=_heads(heads, numbers) if heads else None,
+        relations=relations,
+    )
+
+
+def _column(rows: Sequence[Sequence[str]], index: int) -> tuple[str, ...] | None:
+    values = tuple(sys.intern(row[index]) for row in rows)
+    return None if "_" in values or "" in values else values
+
+
+def _heads(cells: Sequence[str], numbers: Sequence[int]) -> tuple[int, ...]:
+    for cell, number in zip(cells, numbers, strict=True):
+        if not _NUMBER.fullmatch(cell) or int(cell) > len(cells):
+            raise Malformed(number, f"head {quoted(cell)} is not from 0 to {len(cells)}")
+    heads = tuple(map(int, cells))
+    rooted = {0}
+    for word in range(1, len(heads) + 1):
+        path = set()
+        while word not in rooted:
+            if word in path:
+                raise Malformed(numbers[word - 1], "the heads form a cycle through this word")
+            path.add(word)
+            word = heads[word - 1]
+        rooted |= path
+    return heads

@@ -1,0 +1,195 @@
+"""Held-out losses that show whether forgetting is doing anything."""
+
+import random
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from ..common.errors import InputError
+from . import checks, outputs
+from .checks import Ids, Std, TableRefs
+from .outputs import IGNORED
+from .tables.rows import swapped
+from .tables.shards import reshard
+from .tables.targets import Tables, Target, check_range
+
+_LOGITS_AT_A_TIME = 2**24
+
+
+class LabelLosses(NamedTuple):
+    """Each held-out label, its loss, and its loss with tokens replaced."""
+
+    labels: Tensor
+    losses: Tensor
+    replaced: Tensor
+
+
+class Monitor:
+    """Measures a model on common tokens, rare tokens, and tokens that it has never seen.
+
+        monitor = Monitor(model, held_out, head=frequent_tokens(loader, top=100), std="init")
+        monitor.measure()  # {"loss": ..., "head_loss": ..., "tail_loss": ..., ...}
+
+    Measuring leaves the run as it was: weights, gradients, training mode and random generators.
+
+    Args:
+        model: A Hugging Face language model, or any `nn.Module` if `predict` is given.
+        batches: Held-out batches. They are read once and kept, so keep them few.
+        head: The ids of the common tokens.
+        std: The scale of the random vectors, or `"init"`. Match the scale of your resets.
+        tail: The ids of the rare tokens. By default, all those outside `head`.
+        replace: The ids that get random vectors. By default, `tail`.
+        predict: Called as `predict(model, batch)`; returns logits `[..., vocabulary]` and the
+            labels `[...]` that they predict, with -100 where nothing is scored.
+        tables: The tables in which rows are replaced. By default, the input embeddings.
+        seed: Chooses the random vectors, which are the same at every measurement.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        batches: Iterable[Any],
+        *,
+        head: Ids,
+        std: Std,
+        tail: Ids | None = None,
+        replace: Ids | None = None,
+        predict: Callable[[Any, Any], tuple[Tensor, Tensor]] | None = None,
+        tables: TableRefs = None,
+        seed: int = 0,
+    ) -> None:
+        self._seed = checks.seed("seed", seed)
+        self._predict = checks.function("predict", predict) or outputs.predict
+        self._tables = Tables(model, tables, std=std)
+        table = min(self._tables.targets(), key=lambda target: len(target.parameter))
+        self._head = _members("head", head, table)
+        self._tail = ~self._head if tail is None else _members("tail", tail, table)
+        self._replace = self._tail if replace is None else _members("replace", replace, table)
+        self._batches = held_out(batches)
+        if predict is None:
+            outputs.language_model(model)
+            for batch in self._batches:
+                outputs.check_batch(model, batch)
+
+    def measure(self) -> dict[str, float]:
+        """Mean cross-entropy per label, in nats. A set with no held-out label is left out.
+
+        `loss`, `head_loss` and `tail_loss` are over all labels, those in `head`, and those in
+        `tail`. Then the `replace` tokens are made new, as a reset would make them: `replaced_loss`
+        is over all labels again, and `unseen_loss` is over the labels in `replace`.
+
+        With a sharded model, every rank must make this call, with equally many batches.
+        """
+        return means(self._sets(self._scores()))
+
+    def _scores(self) -> LabelLosses:
+        model = self._tables.model
+        targets = self._tables.targets(output=True, bias=True)
+        ids = self._replace.nonzero()[:, 0]
+        with undisturbed(model), torch.no_grad():
+            losses, labels = self._score(targets[0])
+            reshard(model)
+            with swapped(model, [(target, ids) for target in targets], self._seed, "monitor", 0):
+                replaced, _ = self._score(targets[0])
+        return LabelLosses(labels, losses, replaced)
+
+    def _sets(self, scores: LabelLosses) -> dict[str, Tensor]:
+        labels, losses, replaced = scores
+        return {
+            "loss": losses,
+            "head_loss": losses[self._head[labels]],
+            "tail_loss": losses[self._tail[labels]],
+            "replaced_loss": replaced,
+            "unseen_loss": replaced[self._replace[labels]],
+        }
+
+    def _score(self, table: Target) -> tuple[Tensor, Tensor]:
+        """The loss at each scored position, and its label."""
+        losses, scored = [], []
+        for batch in self._batches:
+            logits, labels = self._predict(self._tables.model, _to(batch, table.parameter.device))
+            if logits.shape[:-1] != labels.shape:
+                raise InputError(
+                    f"logits {tuple(logits.shape)} do not go with labels {tuple(labels.shape)}"
+                )
+            logits, labels = logits.flatten(0, -2), labels.flatten().to(logits.device)
+            positions = (labels != IGNORED).nonzero()[:, 0]
+            for part in positions.split(max(1, _LOGITS_AT_A_TIME // logits.shape[1])):
+                loss = nn.functional.cross_entropy(
+                    logits[part].float(), labels[part], reduction="none"
+                )
+                losses.append(loss.cpu())
+            scored.append(labels[positions].cpu())
+        labels = torch.cat(scored)
+        if not len(labels):
+            raise InputError(f"the held-out batches have no label to score: all are {IGNORED}")
+        check_range("labels", int(labels.max()), table)
+        return torch.cat(losses), labels
+
+
+def means(sets: Mapping[str, Tensor]) -> dict[str, float]:
+    return {name: float(part.double().mean()) for name, part in sets.items() if len(part)}
+
+
+def held_out(batches: Iterable[Any]) -> list[Any]:
+    """The batches in a list. Merely iterating a `DataLoader` draws from the global generator."""
+    if isinstance(batches, Mapping):
+        batches = [batches]
+    with _generators_restored():
+        try:
+            iterator = iter(batches)
+        except TypeError:
+            raise InputError(f"batches must be an iterable of batches, not {batches!r}") from None
+        kept = list(iterator)
+    if not kept:
+        raise InputError("the monitor needs at least one held-out batch")
+    return kept
+
+
+def _members(name: str, ids: Ids, table: Target) -> Tensor:
+    listed = list(checks.token_ids(name, ids))
+    if listed:
+        check_range(name, listed[-1], table)
+    members = torch.zeros(len(table.parameter), dtype=torch.bool)
+    members[listed] = True
+    return members
+
+
+def _to(batch: Any, device: torch.device) -> Any:
+    if isinstance(batch, Mapping):
+        return {key: _to(value, device) for key, value in batch.items()}
+    if type(batch) in (list, tuple):
+        return type(batch)(_to(value, device) for value in batch)
+    return batch.to(device) if isinstance(batch, Tensor) else batch
+
+
+@contextmanager
+def undisturbed(model: nn.Module) -> Iterator[None]:
+    modes = [(module, module.training) for module in model.modules()]
+    try:
+        with _generators_restored():
+            model.eval()
+            yield
+    finally:
+        model.train(modes[0][1])
+        for module, training in modes:
+            module.training = training
+        reshard(model)
+
+
+@contextmanager
+def _generators_restored() -> Iterator[None]:
+    numpy = sys.modules.get("numpy.random")
+    states = random.getstate(), numpy.get_state() if numpy else None
+    devices = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+    try:
+        with torch.random.fork_rng(devices):
+            yield
+    finally:
+        random.setstate(states[0])
+        if numpy:
+            numpy.set_state(states[1])

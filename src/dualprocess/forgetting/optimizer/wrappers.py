@@ -1,0 +1,89 @@
+"""The optimizers behind their wrappers, and a way to act just before they update."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+from torch.utils.hooks import RemovableHandle
+
+from ...common.errors import InputError
+from ..support import check_master_copy, check_optimizer
+
+
+class Optimizers:
+    """None, one or several optimizers, each of which may be wrapped."""
+
+    def __init__(self, given: Any) -> None:
+        if isinstance(given, dict):
+            given = given.values()
+        if not isinstance(given, Iterable):
+            given = [] if given is None else [given]
+        self._layers = [list(_unwrapped(optimizer)) for optimizer in given]
+
+    def __iter__(self) -> Iterator[Optimizer]:
+        """The innermost ones, which hold the state and run the hooks."""
+        return (layers[-1] for layers in self._layers)
+
+    def trains(self, parameter: Tensor) -> bool:
+        """Asks the outermost ones: inside a ZeroRedundancyOptimizer is only this rank's share."""
+        return any(group_of(layers[0], parameter) is not None for layers in self._layers)
+
+    def check(self, model: nn.Module, weight: nn.Parameter) -> None:
+        own = set(model.parameters())
+        for optimizer in self:
+            held = (p for group in optimizer.param_groups for p in group["params"])
+            others = [] if self.trains(weight) else [p for p in held if p not in own]
+            check_master_copy(weight, optimizer, others)
+
+
+def group_of(optimizer: Optimizer, parameter: Tensor) -> dict[str, Any] | None:
+    for group in optimizer.param_groups:
+        if any(member is parameter for member in group["params"]):
+            return group
+    return None
+
+
+def before_update(optimizer: Optimizer | None, action: Callable[[], None]) -> RemovableHandle:
+    """Run `action` in each `step` of `optimizer` (None: of any), once the gradients exist.
+
+    Lightning computes them in the closure that it passes, so a plain pre-hook would be too early.
+    """
+    action = torch.compiler.disable(action)  # In case the step is compiled.
+
+    def hook(_: Optimizer, args: tuple, kwargs: dict) -> tuple[tuple, dict] | None:
+        positional = len(args) > 1  # The first argument is the optimizer.
+        closure = args[1] if positional else kwargs.get("closure")
+        if not callable(closure):
+            action()
+            return None
+
+        def closure_then_action() -> Any:
+            loss = closure()
+            action()
+            return loss
+
+        if positional:
+            return (args[0], closure_then_action, *args[2:]), kwargs
+        return args, {**kwargs, "closure": closure_then_action}
+
+    if optimizer is None:
+        return register_optimizer_step_pre_hook(hook)
+    return optimizer.register_step_pre_hook(hook)
+
+
+def _unwrapped(optimizer: Any) -> Iterator[Any]:
+    check_optimizer(optimizer)
+    if not hasattr(optimizer, "param_groups"):
+        raise InputError(
+            "optimizer must be a torch optimizer, a list of them or None, "
+            f"not {type(optimizer).__name__}"
+        )
+    yield optimizer
+    for attribute in ("optimizer", "optim"):
+        inner = getattr(optimizer, attribute, None)
+        if hasattr(inner, "param_groups"):
+            yield from _unwrapped(inner)
+            return

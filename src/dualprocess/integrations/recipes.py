@@ -1,0 +1,56 @@
+"""What the adapters share: options checked now, for objects that are made once training starts."""
+
+import inspect
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any, Generic, TypeVar
+
+from ..common.errors import InputError
+from ..common.schedule import Schedule
+from ..forgetting import advice, checks
+from ..forgetting.monitor import Monitor, held_out
+from ..forgetting.reset import Forgetting
+
+T = TypeVar("T")
+
+
+class Recipe(Generic[T]):
+    """The keyword options of a class whose positional arguments the framework supplies later."""
+
+    def __init__(self, make: Callable[..., T], **options: Any) -> None:
+        parameters = inspect.signature(make).parameters.values()
+        known = [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
+        if unknown := sorted(options.keys() - set(known)):
+            raise InputError(f"unknown option {', '.join(unknown)}; the options are {known}")
+        self._make = make
+        self._options = checks.checked(**options)
+
+    def make(self, *arguments: Any) -> T:
+        return self._make(*arguments, **self._options)
+
+
+class ForgettingRecipe(Recipe[Forgetting]):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(Forgetting, **options)
+        self.schedule = Schedule(options["every"], options.get("start", 0), options.get("until"))
+
+    def warn_if_too_short(self, steps: int) -> None:
+        for message in advice.about_schedule(self.schedule, steps):
+            warnings.warn(message, stacklevel=2)
+
+    def logs(self, steps: int) -> dict[str, int]:
+        """What has happened in the first `steps` steps. It needs no state, so it resumes."""
+        resets = self.schedule.resets(steps)
+        last = {"forgetting/last_reset": resets[-1]} if resets else {}
+        return {"forgetting/resets": len(resets), **last}
+
+
+class MonitorRecipe(Recipe[Monitor]):
+    def __init__(self, batches: Iterable[Any], every: int, **options: Any) -> None:
+        super().__init__(Monitor, **options)
+        self.schedule = Schedule(every)
+        self.batches = held_out(batches)
+
+    @staticmethod
+    def logs(monitor: Monitor) -> dict[str, float]:
+        return {f"monitor/{name}": value for name, value in monitor.measure().items()}

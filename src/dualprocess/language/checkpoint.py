@@ -1,0 +1,81 @@
+"""What a language run has achieved, and its place in a results folder."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
+
+import torch
+from torch.optim import Optimizer
+
+from ..common.errors import InputError
+from ..results.folder_format import DIVERGED, FINISHED, UNFINISHED, Metric, checkpoint_file
+from ..results.reader import read_checkpoint
+from ..results.writer import ResultsWriter, differences
+from .runs import LanguageRun
+
+
+@dataclass(kw_only=True)
+class LanguageRecord:
+    """The checkpoint holds this with the weights, so that a resumed run repeats no metric."""
+
+    status: str = UNFINISHED
+    step: int = 0
+    losses: tuple[float, int] = (0.0, 0)
+    """The sum and count of training losses since the last evaluation."""
+    metrics: list[Metric] = field(default_factory=list)
+
+    @classmethod
+    def resume(cls, folder: ResultsWriter, run: LanguageRun) -> tuple[Self, dict[str, Any]]:
+        """The record and the checkpoint's arrays. An ended run needs no checkpoint."""
+        try:
+            saved = read_checkpoint(folder.path, run.name)
+        except InputError as error:
+            raise InputError(f"{error}. Delete it to train that run again") from None
+        if saved is None:
+            row = folder.runs.get(run.name, {})
+            if row.get("status") not in (FINISHED, DIVERGED):
+                return cls(), {}
+            step, metrics = folder.last_step(run.name), folder.metrics(run.name)
+            return cls(status=row["status"], step=step, metrics=metrics), {}
+        arrays, state = saved
+        # Settings that are newer than the checkpoint have been checked against the manifest.
+        if differences(state.pop("row", None), run.row, defaults=run.row):
+            raise InputError(
+                f"{checkpoint_file(folder.path, run.name)} is of another run, model or tokenizer; "
+                "choose another folder with --out"
+            )
+        return cls(**state | {"metrics": [Metric(*row) for row in state["metrics"]]}), arrays
+
+    def enter(self, folder: ResultsWriter, run: LanguageRun) -> None:
+        """Bring the folder's tables up to date."""
+        folder.set_run(
+            run.name, run.row | {"status": self.status, "last_step": self.step}, self.metrics
+        )
+        folder.flush()
+
+    def save(
+        self, folder: ResultsWriter, run: LanguageRun, model: Any, optimizer: Optimizer
+    ) -> None:
+        """An ended run's checkpoint has no weights: they are in its model folder."""
+        arrays = {}
+        for name, weights in _trained(model) if self.status == UNFINISHED else ():
+            for part, values in {"weights": weights, **optimizer.state.get(weights, {})}.items():
+                arrays[f"{part}/{name}"] = values.detach().cpu().numpy()
+        folder.write_checkpoint(run.name, arrays, asdict(self) | {"row": run.row})
+        self.enter(folder, run)
+
+
+def restore(arrays: dict[str, Any], model: Any, optimizer: Optimizer) -> None:
+    """Load what `LanguageRecord.save` wrote, emptying `arrays`."""
+    saved = optimizer.state_dict()
+    order = [id(weights) for group in optimizer.param_groups for weights in group["params"]]
+    for name, weights in _trained(model) if arrays else ():
+        weights.data.copy_(torch.from_numpy(arrays.pop(f"weights/{name}")).view_as(weights))
+        own = [key for key in arrays if key.partition("/")[2] == name]
+        state = {key.partition("/")[0]: torch.from_numpy(arrays.pop(key)) for key in own}
+        if state:
+            saved["state"][order.index(id(weights))] = state | {"step": state["step"].reshape(())}
+    optimizer.load_state_dict(saved)
+
+
+def _trained(model: Any) -> list[tuple[str, Any]]:
+    return [(name, weights) for name, weights in model.named_parameters() if weights.requires_grad]

@@ -1,0 +1,178 @@
+"""Carrying out one language run in a results folder: evaluating, saving, stopping and resuming."""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from transformers import TrainerCallback
+
+from ..common.progress import Progress
+from ..common.signals import held_signals
+from ..models.loading import hushed
+from ..models.network import NotFinite
+from ..results.folder_format import CHECKPOINTS, DIVERGED, FINISHED, UNFINISHED, Metric
+from ..results.reader import read_timings
+from ..results.writer import ResultsWriter
+from .batches import Sequences
+from .checkpoint import LanguageRecord, restore
+from .config import LanguageSettings
+from .evaluation import Evaluator
+from .runs import LanguageRun
+from .step import LanguageTrainer, new_optimizer
+
+_MOST_TIME_SAVING = 0.02
+_LIVE_METRICS = ("train_loss", "loss", "tail_loss", "replaced_head_loss", "copy_unseen")
+
+
+def evaluation_steps(steps: int, count: int) -> list[int]:
+    """Step 0 and up to `count` more, evenly spaced in their logarithm.
+
+    Steps are rounded to two digits, so that late ones fall just before round-numbered resets.
+    """
+    spaced = (round(float(f"{steps / 1.5**back:.2g}")) for back in range(1, count))
+    return sorted({0, steps, *spaced})
+
+
+class LanguageLoop(TrainerCallback):
+    """Every process trains. The first alone evaluates and writes, so only it holds the folder."""
+
+    def __init__(
+        self,
+        run: LanguageRun,
+        data: Sequences,
+        settings: LanguageSettings,
+        folder: ResultsWriter,
+        arguments: Any,
+    ) -> None:
+        self._run, self._data, self._settings = run, data, settings
+        self._folder, self._arguments = folder, arguments
+        self._writes = arguments.process_index == 0
+        self._stops = evaluation_steps(settings.steps, settings.evals)
+        self._seconds: dict[str, float] = defaultdict(float)
+        self.record, self._arrays = LanguageRecord.resume(folder, run)
+
+    def carry_out(self, model: Any, *, at_start: Sequence[Metric] = ()) -> None:
+        """`at_start` are the metrics of step 0, if another run has measured the same weights."""
+        settings, record = self._settings, self.record
+        self._model = model.to(self._arguments.device)
+        self._optimizer = new_optimizer(model, settings)
+        restore(self._arrays, model, self._optimizer)
+        self._first, self._earlier = record.step, read_timings(self._folder.path)
+        title, quiet = f"Training {self._run.name}", settings.quiet or not self._writes
+        with hushed(), Progress(title, settings.steps, done=record.step, quiet=quiet) as progress:
+            self._progress = progress
+            self._evaluator = Evaluator(
+                model,
+                self._data,
+                length=settings.length,
+                examples=settings.examples,
+                say=progress.note_once,
+            )
+            if record.step:
+                progress.note(f"Resuming from step {record.step:,}.")
+            elif self._writes:
+                record.metrics = list(at_start)
+                self._evaluate()
+            self._trainer = LanguageTrainer(
+                model,
+                self._optimizer,
+                self._data,
+                settings,
+                self._arguments,
+                first=record.step,
+                callbacks=[*self._run.callbacks, self],
+            )
+            self._save_at = time.monotonic() + settings.checkpoint_seconds
+            with held_signals() as self._signals:
+                self._trainer.train()
+        del self._model, self._optimizer, self._trainer, self._evaluator  # The next run needs room.
+        if record.status == UNFINISHED:
+            raise KeyboardInterrupt  # Another process was told to stop.
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._began = time.monotonic()
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        record, trainer = self.record, self._trainer
+        # A signal reaches the processes at different moments, and they must stop at the same step.
+        own = torch.stack([trainer.step_loss, trainer.step_loss.new_tensor(len(self._signals))])
+        loss, stopping = trainer.accelerator.reduce(own, "mean").tolist()
+        trainer.step_loss.zero_()
+        self._seconds["training"] += time.monotonic() - self._began
+        record.step = state.global_step
+        record.losses = (record.losses[0] + loss, record.losses[1] + 1)
+        self._progress.advance()
+        if not math.isfinite(loss):
+            record.status, record.losses = DIVERGED, (0.0, 0)
+            self._progress.note(f"{self._run.name} diverged at step {record.step:,}; lower --lr.")
+        elif record.step == self._settings.steps:
+            record.status = FINISHED
+        control.should_training_stop = bool(stopping) or record.status != UNFINISHED
+        if self._writes:
+            if record.step in self._stops and record.status != DIVERGED:
+                self._evaluate()
+            if control.should_training_stop or time.monotonic() >= self._save_at:
+                self._save()
+        self._began = time.monotonic()
+
+    def _evaluate(self) -> None:
+        record, (total, count) = self.record, self.record.losses
+        if record.step or not record.metrics:
+            with (
+                self._timed("evaluation"),
+                self._progress.paused(f"evaluating step {record.step:,}"),
+            ):
+                std = self._settings.unseen_std or self._run.last_std(record.step)
+                try:
+                    found = self._evaluator.measure(std)
+                except NotFinite:
+                    found = {"loss": math.nan}
+            found |= {"train_loss": total / count} if count else {}
+            record.metrics += [Metric(record.step, None, k, round(v, 6)) for k, v in found.items()]
+            record.losses = (0.0, 0)
+            if record.status == FINISHED and not math.isfinite(found["loss"]):
+                record.status = DIVERGED
+        last = {row.metric: row.value for row in record.metrics if row.step == record.step}
+        names = [name for name in _LIVE_METRICS if name in last]
+        self._progress.show(
+            ["step", *names], [[str(record.step), *(f"{last[n]:.3f}" for n in names)]]
+        )
+        if self._run.saves_series:
+            self._save_model(f"{CHECKPOINTS}/step-{record.step}")
+        if record.status == UNFINISHED:  # An ended run is entered only once its model is saved.
+            record.enter(self._folder, self._run)
+
+    def _save(self) -> None:
+        started = time.monotonic()
+        if self.record.status == FINISHED:
+            self._save_model(self._run.model_folder)
+        with self._timed("saving"):
+            self.record.save(self._folder, self._run, self._model, self._optimizer)
+        timing = {
+            "run": self._run.name,
+            "device": str(self._arguments.device),
+            "processes": self._arguments.world_size,
+            "first_step": self._first,
+            "last_step": self.record.step,
+            "seconds": {name: round(value, 3) for name, value in self._seconds.items()},
+        }
+        self._folder.write_note("timings", [*self._earlier, timing])
+        wait = self._settings.checkpoint_seconds
+        if wait:
+            wait = max(wait, (time.monotonic() - started) / _MOST_TIME_SAVING)
+        self._save_at = time.monotonic() + wait
+
+    def _save_model(self, name: str) -> None:
+        with self._timed("saving"), self._folder.write_folder(name) as draft:
+            self._model.save_pretrained(draft)
+            self._data.tokenizer.save_pretrained(draft)
+
+    @contextmanager
+    def _timed(self, name: str) -> Iterator[None]:
+        started = time.monotonic()
+        yield
+        self._seconds[name] += time.monotonic() - started

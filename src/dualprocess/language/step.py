@@ -1,0 +1,170 @@
+"""`transformers.Trainer`, set up so that a run's only state is its weights and its optimizer's.
+
+The batch, the learning rate and dropout's draws each follow from the step. So a run resumes
+exactly, and without the pickles that `Trainer` itself would save.
+"""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.optim import AdamW, Optimizer
+from torch.utils.data import DataLoader, Dataset
+from transformers import Trainer, TrainerCallback, TrainingArguments
+from transformers.trainer_callback import PrinterCallback
+
+from ..common import draws
+from ..common.errors import InputError
+from ..models.predictions import mean_loss
+from .batches import Batch, Sequences
+from .config import LanguageSettings, PretrainSettings
+
+_UNSUPPORTED = {
+    "ACCELERATE_USE_FSDP": ("true", "FSDP"),
+    "ACCELERATE_USE_DEEPSPEED": ("true", "DeepSpeed"),
+    "ACCELERATE_MIXED_PRECISION": ("fp16", "fp16"),
+}
+
+
+def check_launch(settings: LanguageSettings, device: torch.device) -> None:
+    for variable, (value, name) in _UNSUPPORTED.items():
+        if os.environ.get(variable, "").lower() == value:
+            raise InputError(
+                f"this command cannot resume {name} exactly; launch it without, or add "
+                "ForgettingCallback to a Trainer of your own"
+            )
+    if device.type == "cuda" and device.index:
+        raise InputError(f"Trainer takes the first GPU; set CUDA_VISIBLE_DEVICES={device.index}")
+    parts = int(os.environ.get("WORLD_SIZE", "1")) * settings.accumulate
+    if settings.batch % parts:
+        raise InputError(
+            f"batch ({settings.batch}) must be a multiple of processes times accumulate ({parts})"
+        )
+
+
+class _Arguments(TrainingArguments):
+    @property
+    def n_gpu(self) -> int:
+        """A process keeps to one GPU. With more, Trainer would fall back on DataParallel."""
+        return min(super().n_gpu, 1)
+
+
+def training_arguments(settings: LanguageSettings, out: Path, device: torch.device) -> Any:
+    """Making them joins the other processes, if there are any."""
+    is_preset = isinstance(settings, PretrainSettings) and not settings.model_config
+    return _Arguments(
+        output_dir=str(out),
+        use_cpu=device.type == "cpu",
+        bf16=settings.bfloat16 and device.type == "cuda" and torch.cuda.is_bf16_supported(False),
+        max_steps=settings.steps,
+        gradient_accumulation_steps=settings.accumulate,
+        ddp_find_unused_parameters=not is_preset,  # Other models may leave weights out of a step.
+        save_strategy="no",
+        logging_strategy="no",
+        report_to="none",
+        disable_tqdm=True,
+    )
+
+
+def new_optimizer(model: Any, settings: LanguageSettings) -> Optimizer:
+    """Biases and norms do not decay."""
+    trained = [weights for weights in model.parameters() if weights.requires_grad]
+    groups: list[dict[str, Any]] = [
+        {"params": [weights for weights in trained if weights.ndim > 1]},
+        {"params": [weights for weights in trained if weights.ndim < 2], "weight_decay": 0.0},
+    ]
+    return AdamW(groups, lr=settings.lr, weight_decay=settings.weight_decay, fused=True)
+
+
+def rate_share(step: int, settings: LanguageSettings) -> float:
+    """The share of `lr` at which the update after `step` steps is made. None is wasted on 0."""
+    rising = round(settings.warmup * settings.steps)
+    if step < rising:
+        return (step + 1) / rising
+    return (settings.steps - step) / max(settings.steps - rising, 1)
+
+
+class LanguageTrainer(Trainer):
+    """Trains from step `first` to the end. `step_loss` sums this process's losses until read."""
+
+    def __init__(
+        self,
+        model: Any,
+        optimizer: Optimizer,
+        data: Sequences,
+        settings: LanguageSettings,
+        arguments: Any,
+        *,
+        first: int,
+        callbacks: Sequence[TrainerCallback],
+    ) -> None:
+        rates = torch.optim.lr_scheduler.LambdaLR(
+            optimizer, lambda done: rate_share(first + done, settings)
+        )
+        batches = _Batches(data, settings, first, arguments.process_index, arguments.world_size)
+        arguments.use_cache = getattr(model.config, "use_cache", False)  # Trainer copies it back.
+        super().__init__(
+            model,
+            arguments,
+            train_dataset=batches,
+            optimizers=(optimizer, rates),
+            callbacks=[_Clock(first, settings.seed), *callbacks],
+        )
+        self.remove_callback(PrinterCallback)
+        self.model_accepts_loss_kwargs = False  # Our loss is a mean, for Trainer to divide.
+        self.step_loss = torch.zeros((), device=arguments.device)
+
+    def get_train_dataloader(self) -> DataLoader:
+        batches: Any = self.train_dataset
+        return DataLoader(batches, batch_size=None)
+
+    def compute_loss(self, model: Any, inputs: Any, *_: Any, **__: Any) -> torch.Tensor:
+        loss = mean_loss(model, inputs)
+        self.step_loss += loss.detach() / self.args.gradient_accumulation_steps
+        return loss
+
+    def floating_point_ops(self, inputs: Any) -> int:
+        """Counting them walks through all the weights at every step, and nothing reads it."""
+        return 0
+
+
+class _Batches(Dataset):
+    """One process's parts of the batches from step `first` on, in order."""
+
+    def __init__(
+        self, data: Sequences, settings: LanguageSettings, first: int, rank: int, ranks: int
+    ) -> None:
+        self._data, self._steps, self._parts = (
+            data,
+            range(first, settings.steps),
+            settings.accumulate,
+        )
+        self._size = settings.batch // (ranks * self._parts)
+        self._first_part = rank * self._parts
+
+    def __len__(self) -> int:
+        return len(self._steps) * self._parts
+
+    def __getitem__(self, index: int) -> Batch:
+        step, part = divmod(index, self._parts)
+        start = (self._first_part + part) * self._size
+        return self._data.batch(self._steps[step], range(start, start + self._size))
+
+
+class _Clock(TrainerCallback):
+    """Starts Trainer's count of steps at `first`, and seeds each step's dropout."""
+
+    def __init__(self, first: int, seed: int) -> None:
+        self._first, self._seed = first, seed
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        state.global_step = self._first
+
+    def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        stream = f"language/dropout/{args.process_index}/{state.global_step}"
+        seed = int(draws.stream_key(self._seed, stream)[0]) % 2**32
+        torch.default_generator.manual_seed(seed)
+        if args.device.type != "cpu":
+            torch.get_device_module(args.device).manual_seed(seed)

@@ -1,0 +1,1 @@
+"""Real models: loading them, series of checkpoints, and running one."""

@@ -1,0 +1,218 @@
+"""Fetching and loading a checkpoint, without remote code and by default without pickles."""
+
+import errno
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from huggingface_hub import errors as hub_errors
+from huggingface_hub import hf_hub_download
+from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoTokenizer
+
+from ..common.errors import InputError
+from .network import Network
+from .series import Checkpoint
+
+_SAFE = ("model.safetensors", "model.safetensors.index.json")
+_PICKLED = ("pytorch_model.bin", "pytorch_model.bin.index.json")
+_TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "vocab.txt", "vocab.json")
+
+
+class Unusable(InputError):
+    """This checkpoint is missing or damaged. Others of its series may be fine."""
+
+
+@dataclass(frozen=True)
+class Files:
+    """A checkpoint on disk whose weights are not loaded yet."""
+
+    source: str
+    weights: Path
+    config: Any
+    tokenizer: Any
+
+    @property
+    def is_decoder(self) -> bool:
+        return is_decoder(self.config)
+
+
+def is_decoder(config: Any) -> bool:
+    kind = type(config)
+    masked = kind in transformers.MODEL_FOR_MASKED_LM_MAPPING
+    if config.is_encoder_decoder or kind not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+        return False
+    return not masked or getattr(config, "is_decoder", False)
+
+
+def fetch(
+    checkpoint: Checkpoint, *, tokenizer: str | None, allow_pickle: bool, cache: Path | None = None
+) -> Files:
+    """Download what is not local, into `cache` or else the hub client's own."""
+    with explained(checkpoint.source):
+        config = fetch_config(checkpoint, cache)
+        words = _tokenizer(checkpoint, tokenizer, cache)
+        return Files(checkpoint.source, _weights(checkpoint, allow_pickle, cache), config, words)
+
+
+def fetch_config(checkpoint: Checkpoint, cache: Path | None = None) -> Any:
+    """The cheapest proof that a checkpoint exists."""
+    with explained(checkpoint.source):
+        file = _file(checkpoint, "config.json", cache)
+        if file is None:
+            raise Unusable(f"{checkpoint.source} has no config.json")
+        return AutoConfig.from_pretrained(file.parent, trust_remote_code=False)
+
+
+def load(files: Files, device: torch.device, *, with_head: bool = False) -> Network:
+    model = load_model(files, AutoModelForCausalLM if with_head else AutoModel)
+    return Network(model.to(device), files.tokenizer, decoder=files.is_decoder)
+
+
+def load_model(files: Files, auto: Any) -> Any:
+    """Load with the class `auto`, in float32 whatever type the weights were stored in."""
+    with explained(files.source):
+        model, loaded = auto.from_pretrained(
+            files.weights.parent,
+            dtype=torch.float32,
+            use_safetensors=files.weights.name in _SAFE,
+            trust_remote_code=False,
+            output_loading_info=True,
+        )
+    # Missing weights are drawn at random, and a probe would not notice.
+    missing = sorted(key for key in loaded["missing_keys"] if "pooler" not in key)
+    if missing:
+        raise Unusable(f"{files.source} lacks {len(missing)} weights, such as {missing[0]}")
+    if getattr(model, "pooler", None) is not None:
+        for weights in model.pooler.parameters():
+            weights.data.zero_()  # Never read, and if drawn at random it would spoil fingerprints.
+    return model
+
+
+def signature(folder: Path) -> str:
+    """A digest of samples of a folder's weight files: cheap, and it changes with any training."""
+    digest = hashlib.blake2b(digest_size=8)
+    for file in sorted([*folder.glob("model*.safetensors"), *folder.glob("pytorch_model*.bin")]):
+        size = file.stat().st_size
+        with file.open("rb") as content:
+            for part in range(64):
+                content.seek(size * part // 64)
+                digest.update(content.read(4_096))
+    return digest.hexdigest()
+
+
+def _file(checkpoint: Checkpoint, name: str, cache: Path | None) -> Path | None:
+    if checkpoint.local:
+        path = Path(checkpoint.source, name)
+        return path if path.is_file() else None
+    repository, _, revision = checkpoint.source.partition("@")
+    try:
+        return Path(hf_hub_download(repository, name, revision=revision or None, cache_dir=cache))
+    except hub_errors.LocalEntryNotFoundError:
+        if name != "config.json":
+            return None  # Offline, the cache may hold the weights under another name.
+        raise InputError(
+            f"{checkpoint.source} is no folder, and the hub cannot be reached or refuses it"
+        ) from None
+    except hub_errors.EntryNotFoundError:
+        return None
+    except hub_errors.GatedRepoError:
+        raise InputError(f"{repository} is gated: accept its terms and run hf auth login") from None
+    except (hub_errors.RepositoryNotFoundError, hub_errors.RevisionNotFoundError):
+        raise Unusable(f"{checkpoint.source} is no folder, and is not on the hub") from None
+
+
+def _weights(checkpoint: Checkpoint, allow_pickle: bool, cache: Path | None) -> Path:
+    # Not left to `from_pretrained`, which on meeting a pickle asks a web service to convert it.
+    for name in (*_SAFE, *_PICKLED):
+        if weights := _file(checkpoint, name, cache):
+            break
+    else:
+        raise Unusable(f"{checkpoint.source} has no weights ({_SAFE[0]})")
+    if name in _PICKLED and not allow_pickle:
+        raise InputError(
+            f"{checkpoint.source} has only pickled weights ({name}); "
+            "add --allow-pickle if you trust their source"
+        )
+    if weights.suffix == ".json":
+        for shard in sorted(set(json.loads(weights.read_bytes())["weight_map"].values())):
+            if _file(checkpoint, shard, cache) is None:
+                raise Unusable(f"{checkpoint.source} lacks {shard}")
+    return weights
+
+
+def _tokenizer(checkpoint: Checkpoint, chosen: str | None, cache: Path | None) -> Any:
+    if chosen:
+        return load_tokenizer(chosen)
+    source = checkpoint.source
+    if checkpoint.local:
+        series = Path(checkpoint.model).expanduser()
+        for folder in (Path(source), Path(source).parent, series, series / "model"):
+            if any((folder / name).is_file() for name in _TOKENIZER_FILES):
+                source = str(folder)
+                break
+            if not checkpoint.in_series:
+                break
+    return load_tokenizer(source, cache, failure=Unusable)
+
+
+def load_tokenizer(
+    source: str, cache: Path | None = None, *, failure: type[InputError] = InputError
+) -> Any:
+    """From a folder, or a hub name with an optional `@revision`."""
+    source = str(Path(source).expanduser())
+    name, _, revision = (source, "", "") if Path(source).is_dir() else source.partition("@")
+    advice = "name one with --tokenizer"
+    try:
+        with hushed():
+            tokenizer: Any = AutoTokenizer.from_pretrained(
+                name, revision=revision or "main", cache_dir=cache, trust_remote_code=False
+            )
+    except Exception as error:
+        raise failure(f"{source} has no usable tokenizer ({_brief(error)}); {advice}") from None
+    # Given no files, transformers makes a tokenizer of special tokens alone.
+    if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
+        raise Unusable(f"{source} has no tokenizer; {advice}")
+    return tokenizer
+
+
+@contextmanager
+def hushed() -> Iterator[None]:
+    """Silence the warnings and progress bars of transformers."""
+    logging = transformers.utils.logging
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
+
+
+@contextmanager
+def explained(source: str) -> Iterator[None]:
+    """Quiet the loaders, and turn their many kinds of failure into one message."""
+    try:
+        with hushed():
+            yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+            raise
+        if "trust_remote_code" in str(error):
+            raise InputError(
+                f"{source} needs code from its repository, which is never run"
+            ) from None
+        raise Unusable(f"cannot load {source}: {_brief(error)}") from None
+
+
+def _brief(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0][:300] or type(error).__name__

@@ -1,0 +1,146 @@
+"""One way to run any Hugging Face encoder or decoder."""
+
+import inspect
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..common import draws
+from ..common.errors import InputError
+from .encoding import Encoded
+
+
+class NotFinite(ArithmeticError):
+    """The model gives NaN or infinity."""
+
+
+class Unseen:
+    """Numbered random vectors that stand for tokens the model never met."""
+
+    def __init__(self, network: "Network", std: float | str, seed: int) -> None:
+        table = network.embeddings.weight
+        if std == "init":
+            names = ("initializer_range", "init_std")
+            std = next(filter(None, (getattr(network.config, n, None) for n in names)), "table")
+        self.std = float(table.detach().std() if std == "table" else std)
+        self._key, self._width = draws.stream_key(seed, "probe/unseen"), table.shape[1]
+
+    def __call__(self, numbers: Tensor) -> Tensor:
+        return draws.normal(self._key, 0, numbers, self._width) * self.std
+
+
+class Network:
+    """A model in evaluation mode with its tokenizer. Neither is ever edited.
+
+    Of an encoder-decoder model, the encoder is read.
+    """
+
+    def __init__(self, model: Any, tokenizer: Any, *, decoder: bool) -> None:
+        self.model, self.tokenizer, self.decoder = model.eval(), tokenizer, decoder
+        self.config = model.config.get_text_config()
+        self.device: torch.device = model.device
+        self._body = model.get_encoder() if model.config.is_encoder_decoder else model.base_model
+        self.embeddings = self._body.get_input_embeddings()
+        if not isinstance(self.embeddings, nn.Embedding):
+            raise InputError(f"{type(model).__name__} has no token table, so it does not read text")
+        if not getattr(tokenizer, "is_fast", False):
+            raise InputError(
+                f"{type(tokenizer).__name__} gives no character offsets for its tokens"
+            )
+        self.max_tokens = self._max_tokens()
+        self._last_block = self._find_last_block()
+
+    @torch.no_grad()
+    def streams(self, batch: Sequence[Encoded], unseen: Unseen) -> list[Tensor]:
+        """The residual stream before the first block and after each: `[batch, tokens, width]`."""
+        outputs: list[Any] = []
+        with ExitStack() as hooks:
+            hooks.enter_context(self._feeding(batch, unseen))
+            if self._last_block is not None:
+                keep = self._last_block.register_forward_hook(lambda *call: outputs.append(call[2]))
+                hooks.enter_context(keep)
+            inputs = self._inputs(batch, self._body, use_cache=False)
+            states = list(self._body(**inputs, output_hidden_states=True).hidden_states)
+        if outputs:  # Many models report their last state only after a final norm.
+            last = outputs[-1] if isinstance(outputs[-1], Tensor) else outputs[-1][0]
+            states[-1] = last if last.shape == states[0].shape else states[-1]
+        if any(state.shape != states[0].shape for state in states):
+            raise InputError(f"the layers of {type(self.model).__name__} differ in shape")
+        return states
+
+    @torch.no_grad()
+    def next_logits(self, batch: Sequence[Encoded], unseen: Unseen) -> Tensor:
+        """The logits after the last token of equally long sequences: `[batch, vocabulary]`."""
+        inputs = self._inputs(batch, self.model, use_cache=False, logits_to_keep=1)
+        with self._feeding(batch, unseen):
+            return self.model(**inputs).logits[:, -1]
+
+    def fingerprint(self) -> str:
+        """Equal for equal weights, however they were stored."""
+        sums = [0, 1]
+        for _, weights in sorted(self._body.named_parameters()):
+            content = weights.detach().float().cpu().contiguous().numpy().data
+            sums = [zlib.crc32(content, sums[0]), zlib.adler32(content, sums[1])]
+        # The prefix keeps spreadsheets from reading a number.
+        return f"w{sums[0]:08x}{sums[1]:08x}"
+
+    def _inputs(
+        self, batch: Sequence[Encoded], module: nn.Module, **options: Any
+    ) -> dict[str, Any]:
+        """Pad on the right, so that no position moves. `options` go to modules that take them."""
+        rows = [torch.from_numpy(tokens.ids).long() for tokens in batch]
+        ids = nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=-1)
+        if int(ids.max()) >= self.embeddings.num_embeddings:
+            raise InputError(
+                f"the tokenizer does not fit the model: it gives token {int(ids.max()):,}, and the "
+                f"model has {self.embeddings.num_embeddings:,}"
+            )
+        mask = ids >= 0
+        ids = ids.where(mask, self.embeddings.padding_idx or 0)
+        taken = inspect.signature(module.forward).parameters
+        return {
+            "input_ids": ids.to(self.device),
+            "attention_mask": mask.long().to(self.device),
+            **{name: value for name, value in options.items() if name in taken},
+        }
+
+    @contextmanager
+    def _feeding(self, batch: Sequence[Encoded], unseen: Unseen) -> Iterator[None]:
+        """Put random vectors in place of the stand-in tokens, as if the table held them."""
+        places = [(row, *pair) for row, tokens in enumerate(batch) for pair in tokens.unseen]
+        if not places:
+            yield
+            return
+        rows, columns, numbers = torch.tensor(places, device=self.device).T
+        # Look them up through the module itself, which may scale what it returns. The first rows
+        # are spare, as the module insists that its padding row exists.
+        spare = (self.embeddings.padding_idx or 0) + 1
+        table = nn.functional.pad(unseen(numbers), (0, 0, spare, 0)).to(self.embeddings.weight)
+        ids = torch.arange(spare, len(table), device=self.device)
+        vectors = torch.func.functional_call(self.embeddings, {"weight": table}, (ids,))
+        with self.embeddings.register_forward_hook(
+            lambda _module, _ids, found: found.index_put((rows, columns), vectors)
+        ):
+            yield
+
+    def _find_last_block(self) -> nn.Module | None:
+        """The blocks are the largest list with one module per layer. Shared layers have none."""
+        depth = getattr(self.config, "num_hidden_layers", None)
+        lists = [
+            m for m in self._body.modules() if isinstance(m, nn.ModuleList) and len(m) == depth
+        ]
+        sizes = [sum(weights.numel() for weights in found.parameters()) for found in lists]
+        return lists[sizes.index(max(sizes))][-1] if lists else None
+
+    def _max_tokens(self) -> int:
+        positions = getattr(self.config, "max_position_embeddings", None) or 0
+        for table in self._body.modules():
+            # RoBERTa and its relatives count positions from after the padding row.
+            other = isinstance(table, nn.Embedding) and table is not self.embeddings
+            if other and table.num_embeddings == positions and table.padding_idx is not None:
+                return positions - table.padding_idx - 1
+        return positions if positions > 0 else int(self.tokenizer.model_max_length)

@@ -1,0 +1,1 @@
+"""What can be probed for, a file each."""

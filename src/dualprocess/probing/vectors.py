@@ -1,0 +1,162 @@
+"""The one pass through a model, and the word vectors that it leaves on disk."""
+
+import errno
+import shutil
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..models.encoding import Encoded, Text, encode
+from ..models.network import Network, NotFinite, Unseen
+
+ABSENT = -1
+_BATCH_TOKENS = {"cpu": 1_024}
+_ACCELERATOR_BATCH_TOKENS = 4_096
+_CHUNK_BYTES = 24 * 2**20
+
+
+class Words(NamedTuple):
+    """The words of one text that a task reads."""
+
+    text: Text
+    positions: Sequence[int]
+
+
+class Vectors:
+    """One `[layers, width]` row per word, in a scratch file, so that memory stays bounded.
+
+    The file is read rather than mapped: mapped pages would count as the process's memory.
+    """
+
+    def __init__(self, file: BinaryIO, device: torch.device) -> None:
+        self.device = device
+        self.layers = self.width = 0
+        self.skipped: Counter[str] = Counter()
+        self.on_read: Callable[[int], None] = lambda rows: None
+        self._file, self._count = file, 0
+        self._rows: dict[Text, np.ndarray] = {}
+
+    def rows(self, words: Words) -> np.ndarray:
+        """The row of each word, or `ABSENT` where the model could not take it."""
+        known = self._rows.get(words.text)
+        return np.full(len(words.positions), ABSENT) if known is None else known[[*words.positions]]
+
+    def append(self, batch: Sequence[Words], vectors: Tensor) -> None:
+        """Store `[words, layers, width]` vectors for the words of `batch`, in order."""
+        self.layers, self.width = vectors.shape[1:]
+        self._file.seek(self._count * self.row_bytes)
+        self._file.write(vectors.cpu().contiguous().numpy().data)
+        for text, positions in batch:
+            self._rows[text] = np.full(len(text.words), ABSENT)
+            self._rows[text][[*positions]] = self._count + np.arange(len(positions))
+            self._count += len(positions)
+
+    @property
+    def row_bytes(self) -> int:
+        return 4 * self.layers * self.width
+
+    def read(self, rows: np.ndarray) -> Tensor:
+        """`[layers, len(rows), width]`. Rows that follow each other are read at once."""
+        found = torch.empty(len(rows), self.layers, self.width)
+        buffer = found.numpy()
+        edges = [0, *(np.flatnonzero(np.diff(rows) != 1) + 1).tolist(), len(rows)]
+        for start, end in pairwise(edges):
+            self._file.seek(int(rows[start]) * self.row_bytes)
+            self._file.readinto(buffer[start:end].data)  # type: ignore[attr-defined]
+        self.on_read(len(rows))
+        return found.to(self.device).transpose(0, 1)
+
+    def chunks(self, rows: np.ndarray) -> Iterator[tuple[slice, Tensor]]:
+        """Read `rows` a few megabytes at a time. Each part comes with its slice of `rows`."""
+        size = max(_CHUNK_BYTES // self.row_bytes, 128)
+        for start in range(0, len(rows), size):
+            part = slice(start, start + size)
+            yield part, self.read(rows[part])
+
+
+def extract(
+    network: Network,
+    wanted: Iterable[Words],
+    unseen: Unseen,
+    vectors: Vectors,
+    *,
+    scratch: Path,
+    advance: Callable[[float], None],
+) -> None:
+    """Fill `vectors` with the mean of each wanted word's tokens at every layer.
+
+    A text that several tasks want is run once. `advance` gets the share done by each batch.
+    """
+    queue = sorted(_runnable(network, wanted, vectors.skipped), key=lambda one: -len(one[1].ids))
+    tokens_in_all = sum(len(tokens.ids) for _, tokens in queue)
+    budget = _BATCH_TOKENS.get(network.device.type, _ACCELERATOR_BATCH_TOKENS)
+    start = 0
+    while start < len(queue):
+        end = start + max(budget // len(queue[start][1].ids), 1)
+        words, tokens = zip(*queue[start:end], strict=True)
+        vectors.append(words, _pooled(network.streams(tokens, unseen), words, tokens))
+        if start == 0:
+            _check_room(scratch, sum(len(w.positions) for w, _ in queue[end:]) * vectors.row_bytes)
+        advance(sum(len(one.ids) for one in tokens) / tokens_in_all)
+        start = end
+
+
+def _runnable(
+    network: Network, wanted: Iterable[Words], skipped: Counter[str]
+) -> Iterator[tuple[Words, Encoded]]:
+    masks: dict[Text, np.ndarray] = {}
+    for text, positions in wanted:
+        if len(positions):
+            masks.setdefault(text, np.zeros(len(text.words), bool))[[*positions]] = True
+    for (text, mask), tokens in zip(
+        masks.items(), encode(network.tokenizer, list(masks)), strict=True
+    ):
+        if len(tokens.ids) > network.max_tokens:
+            skipped[f"sentences longer than the model's {network.max_tokens:,} tokens"] += 1
+            continue
+        lost = mask & (tokens.spans[:, 0] >= tokens.spans[:, 1])
+        if lost.any():
+            skipped["words that the tokenizer drops"] += int(lost.sum())
+        if positions := np.flatnonzero(mask & ~lost).tolist():
+            yield Words(text, positions), tokens
+
+
+def _pooled(streams: Sequence[Tensor], batch: Sequence[Words], tokens: Sequence[Encoded]) -> Tensor:
+    length, device = streams[0].shape[1], streams[0].device
+    spans = np.concatenate(
+        [
+            one.spans[[*words.positions]] + row * length
+            for row, (words, one) in enumerate(zip(batch, tokens, strict=True))
+        ]
+    )
+    sizes = spans[:, 1] - spans[:, 0]
+    offsets = np.cumsum(sizes) - sizes
+    members = np.repeat(spans[:, 0] - offsets, sizes) + np.arange(sizes.sum())
+    bags = [torch.from_numpy(array).long().to(device) for array in (members, offsets)]
+    pooled = torch.stack(
+        [
+            torch.nn.functional.embedding_bag(bags[0], state.flatten(0, 1).float(), bags[1])
+            for state in streams
+        ],
+        dim=1,
+    )
+    if not pooled.sum().isfinite():
+        raise NotFinite
+    return pooled
+
+
+def _check_room(scratch: Path, needed: int) -> None:
+    free = shutil.disk_usage(scratch).free
+    if needed > free:
+        raise OSError(
+            errno.ENOSPC,
+            f"the word vectors need {needed / 1e9:,.1f} GB of scratch space and {free / 1e9:,.1f} "
+            "GB are free; make room, or fit on fewer --sentences",
+            str(scratch),
+        )

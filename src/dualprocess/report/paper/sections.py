@@ -1,0 +1,83 @@
+"""The report of `dualprocess paper`."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ...common.errors import InputError
+from ...results import Results
+from ...results.reader import read_note
+from ..page import Plot, Section, Table
+from ..synthetic import sections as synthetic
+from ..views import mean_text, one_by_one, run_views
+from .plots import Runs, draw
+
+_COLUMNS = ("section", "claim", "verdict", "measured", "criterion")
+
+
+def summary(results: Results) -> Table:
+    return _claims_table(read_note(results.path, "paper")["claims"], _COLUMNS[:4])
+
+
+def sections(results: Sequence[Results]) -> list[Section]:
+    """A folder whose command has not ended yet is shown run by run."""
+    notes = [read_note(folder.path, "paper") for folder in results]
+    if not all(notes):
+        return synthetic.sections(results)
+    found = []
+    for (folder, owner, suffix), note in zip(one_by_one(results), notes, strict=True):
+        runs = {run.label: run for run in run_views([folder])}
+        found.append(Section(f"Claims{owner}", [*_claims(folder, note, runs)]))
+        for figure in note["figures"]:
+            try:
+                blocks = [b for chart in figure["charts"] for b in _chart(chart, runs, suffix)]
+            except KeyError as error:
+                raise InputError(f"{folder.path} lacks {error}, which a figure needs") from None
+            found.append(Section(figure["title"] + owner, blocks))
+    return [*found, Section("Metrics", [synthetic.metric_meanings()])]
+
+
+def _claims(folder: Results, note: dict[str, Any], runs: Runs) -> Iterator[str | Table]:
+    seeds = len(folder.manifest["settings"]["seed"])
+    tally = Counter(claim["verdict"] for claim in note["claims"])
+    yield (
+        f"Of {tally.total()} claims from Anand et al. (2024), {tally['holds']} hold here, "
+        f"{tally['does not hold']} do not, and {tally['not run']} were not run. Each criterion is "
+        "our reading of the paper's words, fixed before the run. Four values in a row are for "
+        "alpha 0, 1.0001, 1.2 and 1.5 unless the criterion says otherwise. "
+        + (
+            f"Values are means over {seeds} seeds; bands and bars show one standard error."
+            if seeds > 1
+            else "There is one seed, so a value near its threshold could go either way."
+        )
+    )
+    if note["speed"] > 1:
+        yield (
+            f"This is a smaller model and task than the paper's, with steps, k and N divided by "
+            f"{note['speed']}. A claim that fails here may still hold at the paper's size."
+        )
+    yield (
+        "The paper does not say at what scale it redraws the table. Claims about forgetting are "
+        "judged at scale 1, as in its authors' code, and at 0.02, where the model starts. The "
+        "control starts at scale 1 and is never reset. Unless k and N are searched or dialled, "
+        "active and temporary mean the runs of figure 8."
+    )
+    if unfinished := [name for name, run in runs.items() if run.settings["status"] != "finished"]:
+        yield f"These runs did not finish, so their claims are not run: {', '.join(unfinished)}."
+    yield _claims_table(note["claims"], _COLUMNS)
+
+
+def _claims_table(claims: Sequence[dict[str, str]], columns: Sequence[str]) -> Table:
+    rows = [[claim[name] for name in columns] for claim in claims]
+    return Table([name.capitalize() for name in columns], rows)
+
+
+def _chart(chart: dict[str, Any], runs: Runs, suffix: str) -> Iterator[Plot | Table]:
+    yield Plot(chart["name"] + suffix, draw(chart, runs), chart["caption"])
+    metrics = synthetic.HEADLINE
+    rows = [
+        [label, *(mean_text([runs[name] for name in names], metric) for metric in metrics)]
+        for label, names in chart["table"].items()
+    ]
+    if rows:
+        yield Table(["Training", *metrics], rows)

@@ -1,0 +1,132 @@
+"""Which strategy a synthetic run uses, in plain words."""
+
+import math
+from collections.abc import Sequence
+
+from ..views import RunView
+
+RELIABLE, MOSTLY, MEMORISED = 0.9, 0.5, 0.25
+_ALIKE = 0.1  # Closer than this, one seed cannot tell two runs apart.
+
+RULES = (
+    f"A run counts as in-context when unseen and tail_in_context are both at least {MOSTLY}, and "
+    f"as in-weights when frequent_in_weights is at least {MEMORISED}. A dual process is both."
+)
+METHODS = {
+    "vanilla": "Ordinary training.",
+    "control": "Never reset, but the token table starts at another scale than the model's.",
+    "active": "The token table is redrawn at regular steps, to the end.",
+    "temporary": "The token table is redrawn at regular steps, early in training only.",
+    "selective": "The token table is redrawn, except the rows of the commonest tokens.",
+}
+
+
+def strategy(run: RunView) -> str:
+    """A few words."""
+    if run.settings["status"] == "diverged":
+        return f"Diverged at step {run.settings['last_step']}"
+    if run.settings["status"] == "failed":
+        return "Failed with an error"
+    if run.settings["status"] == "dropped":
+        return f"Dropped from the search at step {run.settings['last_step']}"
+    if run.curves.empty:
+        return "Not started"
+    name = _strategy(run)
+    if run.settings["status"] != "finished":
+        name += f" (so far: step {run.curves.index[-1]})"
+    return name
+
+
+def behaviour(run: RunView) -> str:
+    """A sentence each for common, rare and new tokens."""
+    if run.settings["status"] == "diverged":
+        return "Its loss or weights stopped being finite. Try a lower learning rate."
+    if not run.final("val") >= MOSTLY:
+        return ""
+    return " ".join(filter(None, [_common(run), _rare(run), _new(run)]))
+
+
+def control_notes(runs: Sequence[RunView]) -> list[str]:
+    """What the control is for, and how it compares with the temporary runs that it controls."""
+    finished = [run for run in runs if run.settings["status"] == "finished"]
+    controls = [run for run in finished if run.settings["method"] == "control"]
+    if not controls:
+        if any(_rescaled(run) for run in runs):
+            return [
+                "Some runs redraw the table at another scale than it started at, and the scale "
+                "alone can change the strategy. To tell it from forgetting, train a control: "
+                "--init-std set to the reset scale, without --every."
+            ]
+        return []
+    notes = [
+        "What the control means: a reset at a large scale does two things. It erases the "
+        "embeddings, and it makes them larger, so that training hardly moves the rare ones and "
+        "they stay like new tokens. The control starts at such a scale and is never erased. Only "
+        "what a run at that scale gains over the control is due to forgetting."
+    ]
+    for run in (run for run in finished if run.settings["method"] == "temporary"):
+        control = next((control for control in controls if _controls(control, run)), None)
+        if control is None or math.isnan(gain := run.final("dual") - control.final("dual")):
+            continue
+        reading = "they do about as well, so the scale may explain the effect"
+        if abs(gain) >= _ALIKE:
+            reading = "forgetting adds something" if gain > 0 else "forgetting does worse"
+        notes.append(
+            f"{run.label} has dual {run.final('dual'):.2f}, and {control.label} "
+            f"{control.final('dual'):.2f}: on this seed {reading}."
+        )
+    return notes
+
+
+def _strategy(run: RunView) -> str:
+    if not run.final("val") >= MOSTLY:
+        return "Has not learned the task"
+    if math.isnan(run.final("dual")):
+        return "Too few unambiguous tokens to tell"
+    in_weights = run.final("frequent_in_weights") >= MEMORISED
+    if min(run.final("unseen"), run.final("tail_in_context")) >= MOSTLY:
+        return "Dual process" if in_weights else "In-context"
+    if run.final("tail_in_context") >= MOSTLY:
+        return "Both, on trained tokens only" if in_weights else "In-context on trained tokens only"
+    return "In-weights" if in_weights else "No clear strategy"
+
+
+def _common(run: RunView) -> str:
+    memory, context = run.final("frequent_in_weights"), run.final("frequent_in_context")
+    if memory >= MEMORISED:
+        return f"{'Answers' if memory >= MOSTLY else 'Often answers'} common tokens from memory."
+    return "Reads common tokens from context." if context >= MOSTLY else ""
+
+
+def _rare(run: RunView) -> str:
+    context = run.final("tail_in_context")
+    if context >= MOSTLY:
+        return f"{'Reads' if context >= RELIABLE else 'Mostly reads'} rare ones from context."
+    if run.final("tail_in_weights") >= MOSTLY:
+        return "Answers rare ones from memory."
+    if run.final("tail") < MOSTLY:
+        return "Mostly fails on rare ones."
+    return "" if math.isnan(context) else "Has no steady strategy for rare ones."
+
+
+def _new(run: RunView) -> str:
+    if run.final("unseen") >= MOSTLY:
+        return f"Handles {'' if run.final('unseen') >= RELIABLE else 'most '}new tokens."
+    if run.final("unseen_fresh") >= MOSTLY:
+        return "Handles new tokens only if their rows are freshly drawn."
+    best = run.curves.filter(["unseen", "unseen_fresh"]).max(axis=1)
+    if best.max() >= MOSTLY:
+        return f"Fails on new tokens, after handling {best.max():.0%} at step {best.idxmax()}."
+    return "Fails on new tokens."
+
+
+def _rescaled(run: RunView) -> bool:
+    return bool(run.resets()) and run.settings.get("reset_std") != run.settings.get("init_std")
+
+
+def _controls(control: RunView, run: RunView) -> bool:
+    """Whether `control` is `run` without resets, started at the scale of those resets."""
+    own = ("run", "method", "init_std")
+    shared = {k: v for k, v in control.settings.items() if k not in own and v is not None}
+    same = all(run.settings.get(name) == value for name, value in shared.items())
+    return same and control.settings.get("init_std") == run.settings.get("reset_std")

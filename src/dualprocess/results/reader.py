@@ -1,0 +1,141 @@
+"""Opening a results folder."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..common.errors import InputError
+from . import folder_format
+from .folder_format import Metric
+
+
+@dataclass(frozen=True, eq=False)
+class Results:
+    """A results folder in memory."""
+
+    path: Path
+    manifest: dict[str, Any]
+    """The format, the kind of experiment, its settings, library versions and the device."""
+    runs: pd.DataFrame
+    """One row per run: `run` and its settings."""
+    metrics: pd.DataFrame
+    """Long form: `run, step, layer, metric, value`."""
+
+
+def load(path: str | PathLike[str]) -> Results:
+    """Read the results folder at `path`, finished or not."""
+    path = Path(path)
+    manifest = read_manifest(path)
+    # Metrics first: the writer lists a run before it saves that run's metrics.
+    rows = [(run, *metric) for run, metric in read_metrics(path)]
+    metrics = pd.DataFrame(rows, columns=list(folder_format.METRIC_COLUMNS))
+    metrics = metrics.astype({"step": "int64", "layer": "Int64", "value": "float64"})
+    listed = read_runs(path)
+    if strays := sorted(set(metrics["run"]) - set(listed)):
+        raise InputError(f"{path / folder_format.RUNS} lacks run {strays[0]!r}, which has metrics")
+    runs = pd.DataFrame(list(listed.values()), columns=None if listed else ["run"])
+    for name in runs.columns.drop("run"):
+        runs[name] = _typed(runs[name])
+    return Results(path, manifest, runs, metrics)
+
+
+def read_manifest(path: Path) -> dict[str, Any]:
+    file = path / folder_format.MANIFEST
+    if not file.is_file():
+        reason = f"it has no {folder_format.MANIFEST}" if path.exists() else "it does not exist"
+        raise InputError(f"{path} is not a results folder: {reason}")
+    manifest = folder_format.read_json(file)
+    for key, kind in {"format": int, "kind": str, "settings": dict}.items():
+        if not isinstance(manifest, dict) or not isinstance(manifest.get(key), kind):
+            raise InputError(f"{file} is damaged or not ours: it has no valid {key!r}")
+        if manifest["format"] != folder_format.FORMAT:
+            raise InputError(
+                f"{file} has format {manifest['format']}, but this version reads format "
+                f"{folder_format.FORMAT}; upgrade dualprocess"
+            )
+    if not isinstance(manifest.get("versions", {}), dict):
+        raise InputError(f"{file} is damaged: it has no valid 'versions'")
+    return manifest
+
+
+def read_runs(path: Path) -> dict[str, dict[str, str]]:
+    runs = {}
+    for line, row in folder_format.read_rows(path / folder_format.RUNS, ["run"]):
+        if row["run"] in runs:
+            raise InputError(
+                f"{path / folder_format.RUNS}, line {line}: run {row['run']!r} is repeated"
+            )
+        runs[row["run"]] = row
+    return runs
+
+
+def read_metrics(path: Path) -> Iterator[tuple[str, Metric]]:
+    file, seen = path / folder_format.METRICS, set()
+    for line, row in folder_format.read_rows(file, folder_format.METRIC_COLUMNS):
+        try:
+            layer = _count(row["layer"]) if row["layer"].strip() else None
+            metric = Metric(_count(row["step"]), layer, row["metric"].strip(), float(row["value"]))
+        except ValueError as error:
+            raise InputError(f"{file}, line {line}: a cell is not a number ({error})") from None
+        if (key := (row["run"], *metric[:3])) in seen:
+            raise InputError(
+                f"{file}, line {line}: {metric.metric} is repeated for this run and step"
+            )
+        seen.add(key)
+        yield row["run"], metric
+
+
+def read_note(
+    path: Path, name: str, sound: Callable[[Any], bool] = lambda note: isinstance(note, dict)
+) -> Any:
+    """What `ResultsWriter.write_note` saved under `name`, or None. It must pass `sound`."""
+    file = path / folder_format.DATA / f"{name}.json"
+    if not file.exists():
+        return None
+    try:
+        if sound(note := folder_format.read_json(file)):
+            return note
+        raise InputError(f"{file} is damaged: it is not what was saved")
+    except InputError as error:
+        raise InputError(f"{error}. Delete it, and run the folder's command again") from None
+
+
+def read_timings(path: Path, name: str = "timings") -> list[Any]:
+    """The timings of earlier processes."""
+    return read_note(path, name, lambda note: isinstance(note, list)) or []
+
+
+def read_arrays(path: Path, name: str) -> dict[str, np.ndarray] | None:
+    """What `ResultsWriter.write_arrays` saved under `name`, or None."""
+    file = path / folder_format.DATA / f"{name}.safetensors"
+    return folder_format.read_arrays(file)[0] if file.exists() else None
+
+
+def read_checkpoint(path: Path, name: str) -> tuple[dict[str, np.ndarray], Any] | None:
+    """The arrays and state that `ResultsWriter.write_checkpoint` saved under `name`, or None."""
+    file = folder_format.checkpoint_file(path, name)
+    return folder_format.read_arrays(file) if file.exists() else None
+
+
+def _count(cell: str) -> int:
+    """pandas saves a column of whole numbers with empty cells as 1.0, 2.0 and so on."""
+    if not 0 <= (number := int(cell.strip().removesuffix(".0"))) < 2**63:
+        raise ValueError(f"{cell} is out of range")
+    return number
+
+
+def _typed(column: pd.Series) -> pd.Series:
+    """Numbers or booleans if every filled cell is one, else text. Empty cells are missing."""
+    column = column.mask(column.str.strip() == "")
+    words = column.dropna().str.strip().str.lower()
+    if len(words) and words.isin(["true", "false"]).all():
+        return (words == "true").astype("boolean").reindex(column.index)
+    with suppress(ValueError):
+        return pd.to_numeric(column)
+    return column

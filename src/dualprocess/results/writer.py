@@ -1,0 +1,246 @@
+"""Creating, resuming and writing a results folder."""
+
+import errno
+import json
+import os
+import platform
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from importlib import metadata
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+from filelock import FileLock, Timeout
+from safetensors import SafetensorError
+
+from ..common.errors import InputError
+from . import folder_format, reader
+from .folder_format import Arrays, Metric, write_atomically
+
+_LIBRARIES = ("dualprocess", "torch", "transformers", "numpy", "scikit-learn")
+_WRITTEN = (
+    folder_format.RUNS,
+    folder_format.METRICS,
+    folder_format.REPORT,
+    folder_format.CHECKPOINTS,
+    folder_format.FIGURES,
+)
+
+
+class Store:
+    """Writes the files of a results folder that belong to one run or job, so it needs no lock."""
+
+    def __init__(self, path: str | PathLike[str]) -> None:
+        self.path = Path(path)
+
+    def write_note(self, name: str, data: Any) -> None:
+        """Save JSON that is no metric, such as timings or counts of what was skipped."""
+        write_atomically(
+            self.path / folder_format.DATA / f"{name}.json", folder_format.encode_json(data)
+        )
+
+    def write_arrays(self, name: str, arrays: Arrays) -> None:
+        """Save arrays that the report draws."""
+        file = self.path / folder_format.DATA / f"{name}.safetensors"
+        write_atomically(file, folder_format.encode_arrays(arrays))
+
+    def write_checkpoint(self, name: str, arrays: Arrays, state: Any) -> None:
+        """Save arrays together with JSON `state`."""
+        file = folder_format.checkpoint_file(self.path, name)
+        write_atomically(file, folder_format.encode_arrays(arrays, state))
+
+    @contextmanager
+    def write_folder(self, name: str) -> Iterator[Path]:
+        """Yield a hidden folder to fill. It takes the place of `name` once it is whole."""
+        folder = self.path / name
+        draft = folder.with_name(f".{folder.name}{folder_format.PARTIAL}")
+        shutil.rmtree(draft, ignore_errors=True)  # What a killed process left.
+        try:
+            draft.mkdir(parents=True)
+            yield draft
+            for file in draft.iterdir():
+                with file.open("rb+") as content:
+                    os.fsync(content.fileno())
+            shutil.rmtree(folder, ignore_errors=True)
+            draft.rename(folder)
+        except SafetensorError as error:  # How it reports a full disk.
+            raise OSError(errno.EIO, str(error), str(folder)) from None
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+
+class ResultsWriter(Store):
+    """Holds a results folder for one process. Every file is replaced atomically.
+
+    Entering creates the folder, or resumes it if it holds the same `kind` and `settings`. `also`
+    names what will be written beyond the usual files, so that nothing of the user's is replaced.
+    `defaults` has the value of each setting that an older folder may lack.
+    """
+
+    def __init__(
+        self,
+        path: str | PathLike[str],
+        *,
+        kind: str,
+        settings: Mapping[str, Any],
+        device: str,
+        defaults: Mapping[str, Any] | None = None,
+        also: Iterable[str] = (),
+    ) -> None:
+        super().__init__(path)
+        self.runs: dict[str, Mapping[str, Any]] = {}
+        """The row of each run, by name. Cells read from an earlier process are text."""
+        self._kind, self._device, self._also = kind, device, also
+        self._settings = json.loads(folder_format.encode_json(dict(settings)))
+        self._defaults = json.loads(folder_format.encode_json(dict(defaults or {})))
+        self._metrics: dict[str, list[Metric]] = {}
+        self._encoded: dict[str, bytes] = {}  # So a flush formats only the runs that changed.
+        self._lock = FileLock(self.path / folder_format.LOCK, timeout=0)
+
+    def __enter__(self) -> Self:
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            self._lock.acquire()
+            try:
+                self._open()
+            except BaseException:
+                self._lock.release()
+                raise
+        except Timeout:
+            raise InputError(f"{self.path} is in use by another process") from None
+        except OSError as error:
+            reason = "it is a file" if self.path.is_file() else error.strerror
+            raise InputError(f"cannot write to the folder {self.path}: {reason}") from None
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._lock.release()
+
+    def check(self) -> bool:
+        """Refuse a folder that holds something else. Returns whether it has been used."""
+        if (self.path / folder_format.MANIFEST).exists():
+            return self._is_resumed(reader.read_manifest(self.path))
+        if self.path.is_file():
+            raise InputError(f"cannot write to the folder {self.path}: it is a file")
+        for name in (*_WRITTEN, *self._also):
+            # The first process of several may have made the manifest by now.
+            if (self.path / name).exists() and not (self.path / folder_format.MANIFEST).exists():
+                raise InputError(
+                    f"{self.path} already holds {name} but no {folder_format.MANIFEST}; "
+                    "choose another folder, so that nothing is overwritten"
+                )
+        return False
+
+    def read(self) -> bool:
+        """Take in what the folder holds, without writing. Returns whether it has been used."""
+        if not self.check():
+            return False
+        if (self.path / folder_format.RUNS).exists():
+            self.runs.update(reader.read_runs(self.path))
+        if (self.path / folder_format.METRICS).exists():
+            for run, metric in reader.read_metrics(self.path):
+                self.runs.setdefault(run, {"run": run})
+                self._metrics.setdefault(run, []).append(metric)
+        return True
+
+    def metrics(self, run: str) -> list[Metric]:
+        """The metrics of `run` so far."""
+        return list(self._metrics.get(run, ()))
+
+    def last_step(self, run: str) -> int:
+        """Where `runs.csv` says that `run` ended."""
+        try:
+            return int(str(self.runs[run].get("last_step")).strip().removesuffix(".0"))
+        except ValueError:
+            raise InputError(
+                f"{self.path / folder_format.RUNS} is damaged: run {run!r} has no valid last_step"
+            ) from None
+
+    def set_run(self, run: str, row: Mapping[str, Any], metrics: Iterable[Metric]) -> None:
+        """Replace the row and all metrics of `run`. They reach the disk at the next `flush`."""
+        self.runs[run] = {"run": run, **row}
+        self._metrics[run] = list(metrics)
+        self._encoded.pop(run, None)
+
+    def flush(self) -> None:
+        """Write `runs.csv`, then `metrics.csv`. After a crash a listed run may lack metrics."""
+        columns = list(dict.fromkeys(["run", *(key for row in self.runs.values() for key in row)]))
+        rows = ([row.get(column) for column in columns] for row in self.runs.values())
+        write_atomically(
+            self.path / folder_format.RUNS, folder_format.encode_rows([columns, *rows])
+        )
+        for run in self.runs.keys() - self._encoded.keys():
+            self._encoded[run] = folder_format.encode_rows((run, *row) for row in self.metrics(run))
+        parts = [
+            folder_format.encode_rows([folder_format.METRIC_COLUMNS]),
+            *map(self._encoded.__getitem__, self.runs),
+        ]
+        write_atomically(self.path / folder_format.METRICS, b"".join(parts))
+
+    def _open(self) -> None:
+        if not self.read():
+            self._create()
+        for name in ("", folder_format.DATA, folder_format.CHECKPOINTS):
+            for leftover in (self.path / name).glob(f".*{folder_format.PARTIAL}"):
+                if leftover.is_file():  # `write_folder` clears up after itself.
+                    leftover.unlink(missing_ok=True)
+        self.flush()
+
+    def _create(self) -> None:
+        if (self.path / folder_format.MANIFEST).exists():  # Other settings, which never trained.
+            shutil.rmtree(self.path / folder_format.CHECKPOINTS / "step-0", ignore_errors=True)
+            self.flush()
+        manifest = {
+            "format": folder_format.FORMAT,
+            "kind": self._kind,
+            "settings": self._settings,
+            "versions": _versions(),
+            "device": self._device,
+        }
+        write_atomically(self.path / folder_format.MANIFEST, folder_format.encode_json(manifest))
+
+    def _is_resumed(self, manifest: Mapping[str, Any]) -> bool:
+        """False for other settings that made no progress, as when they ran out of memory."""
+        advice = "choose another folder with --out"
+        if manifest["kind"] != self._kind:
+            raise InputError(f"{self.path} holds {manifest['kind']} results; {advice}")
+        found = differences(manifest["settings"], self._settings, self._defaults)
+        if found and self._has_progress():
+            shown = "; ".join(found[:5]) + ("; and more" if found[5:] else "")
+            raise InputError(f"{self.path} was made with other settings ({shown}); {advice}")
+        return not found
+
+    def _has_progress(self) -> bool:
+        saved = (self.path / folder_format.CHECKPOINTS).glob("[!.]*")
+        if any(file.name != "step-0" for file in saved):
+            return True
+        rows = reader.read_runs(self.path).values()
+        states = {(row.get("status"), row.get("last_step")) for row in rows}
+        return bool(states - {("unfinished", "0"), ("failed", "0")})
+
+
+def differences(old: Any, new: Any, defaults: Any, name: str = "") -> list[str]:
+    """How two sets of settings differ, in words. A key that `old` lacks had its default."""
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return [] if old == new else [f"{name} was {_brief(old)}, now {_brief(new)}"]
+    found = []
+    for key in old | new:
+        usual = (defaults or {}).get(key)
+        found += differences(old.get(key, usual), new.get(key), usual, f"{name} {key}".strip())
+    return found
+
+
+def _brief(value: Any) -> str:
+    if isinstance(value, list):
+        return " ".join(map(_brief, value))
+    return "unset" if value is None else "set" if isinstance(value, dict) else str(value)
+
+
+def _versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for name in _LIBRARIES:
+        if found := next(iter(metadata.distributions(name=name)), None):
+            versions[name] = found.version
+    return versions

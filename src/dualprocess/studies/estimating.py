@@ -1,0 +1,75 @@
+"""How long a sweep will take."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from os import PathLike
+
+from ..common.devices import resolve_device
+from ..synthetic.checkpoint import Record
+from ..synthetic.config import Run
+from ..synthetic.engines import make_engine
+from ..synthetic.loop import Plan, evaluation_steps
+from ..synthetic.memory import checkpoint_bytes, stack_size
+from ..synthetic.scoring import Scorer
+from ..synthetic.stack import Stack
+from .replication.study import paper_study
+from .sweeps.config import PaperSettings, TrainSettings
+from .sweeps.study import grid_study
+
+_TRIAL_SECONDS = 0.5
+_TRIAL_RUNS = 48
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The size of a sweep."""
+
+    runs: int
+    runs_left: int
+    seconds: float
+    """To train and evaluate what is left, in one process on this device."""
+    disk_bytes: int
+    """For the checkpoints of all runs."""
+
+
+def estimate(
+    settings: TrainSettings | PaperSettings, *, out: str | PathLike[str], device: str = "auto"
+) -> Estimate:
+    """How much `train` or `paper` has left to do, from a few timed steps. Nothing is written."""
+    if isinstance(settings, PaperSettings):
+        study = paper_study(settings, device)
+    else:
+        study = grid_study(settings, device)
+    runs, plan = study.runs, study.plan
+    folder = study.folder(out, plan.device)
+    folder.read()
+    records = [record for run in runs if (record := Record.resume(folder, run)).left()]
+    seconds = 0.0
+    for shape in {record.run.shape for record in records}:
+        alike = [record for record in records if record.run.shape == shape]
+        per_step, per_evaluation = _trial([record.run for record in alike], plan)
+        stops = evaluation_steps(shape.steps, plan.evals)
+        for record in alike:
+            seconds += record.left() * per_step
+            seconds += sum(stop >= record.step for stop in stops) * per_evaluation
+    return Estimate(len(runs), len(records), seconds, sum(checkpoint_bytes(r.shape) for r in runs))
+
+
+def _trial(runs: Sequence[Run], plan: Plan) -> tuple[float, float]:
+    """One run's seconds for a step and for an evaluation, in a stack that fills the device."""
+    device = resolve_device(plan.device)
+    size = min(stack_size(runs[0].shape, device, plan.eval_size), _TRIAL_RUNS)
+    stack = Stack(runs[: min(size, 4) if device.type == "cpu" else size], device)
+    engine, _ = make_engine(stack, plan.engine, bfloat16=plan.bfloat16, say=lambda line: None)
+    scorer = Scorer(stack, engine, plan.eval_size)
+    engine.train(stack.work(1))
+    steps, seconds = 1, 0.0
+    while seconds < _TRIAL_SECONDS:
+        steps *= 2
+        started = time.monotonic()
+        engine.train(stack.work(steps)).cpu()
+        seconds = time.monotonic() - started
+    started = time.monotonic()
+    scorer.metrics()
+    return seconds / steps / len(stack.runs), (time.monotonic() - started) / len(stack.runs)

@@ -1,0 +1,174 @@
+"""`pretrain` and `finetune`: from text to a model, in a results folder with its report."""
+
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..common.devices import resolve_device
+from ..common.errors import InputError
+from ..common.processes import is_main_process
+from ..common.progress import Progress
+from ..common.settings import defaults, recorded
+from ..language import starting, vocabulary
+from ..language.batches import Sequences
+from ..language.config import FinetuneSettings, LanguageSettings, PretrainSettings
+from ..language.loop import LanguageLoop
+from ..language.runs import LanguageRun, fine_tuning, pretraining
+from ..language.step import check_launch, training_arguments
+from ..language.token_store import Survey, Texts, discard, tokenise
+from ..models.loading import is_decoder, load_tokenizer, signature
+from ..results import Results, load
+from ..results.folder_format import CONTROL_MODEL, MODEL, UNFINISHED
+from ..results.writer import ResultsWriter
+from .reporting import reported
+
+_KIND = "language"
+_MANY_EPOCHS, _MUCH_UNKNOWN = 10, 0.01
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Commission:
+    """Where the two commands differ."""
+
+    manifest: dict[str, Any]
+    causal: bool
+    tokenizer_key: Any
+    tokenizer: Callable[[Texts, Survey], Any]
+    model: Callable[[Any], Any]
+    """From the tokenizer to the weights that each run starts from."""
+    runs: Callable[[Any, Sequences], list[LanguageRun]]
+
+
+@reported
+def pretrain(
+    settings: PretrainSettings, *, out: str | PathLike[str], device: str = "auto"
+) -> Results:
+    """Train a new model into the results folder `out`, or resume that, and write the report.
+
+    Under `torchrun`, every process makes this call.
+    """
+    place, texts = _begin(settings, device)
+    config = starting.new_config(settings)
+    causal, given = is_decoder(config), None
+    if settings.tokenizer:
+        given = load_tokenizer(settings.tokenizer)
+        starting.check_tokenizer(given, settings.tokenizer, causal=causal)
+
+    def tokenizer(texts: Texts, survey: Survey) -> Any:
+        if given is not None:
+            return given
+        _say(settings, "Training a tokenizer.")
+        if settings.symbols:
+            documents = texts.documents("train")
+            return vocabulary.symbol_tokenizer(documents, settings.vocab, causal=causal)
+        return vocabulary.subword_tokenizer(texts.sample(survey), settings.vocab, causal=causal)
+
+    job = _Commission(
+        manifest={"command": "pretrain"},
+        causal=causal,
+        tokenizer_key=[settings.tokenizer, settings.symbols, settings.vocab, causal],
+        tokenizer=tokenizer,
+        model=lambda words: starting.new_model(config, words, settings, place),
+        runs=lambda model, data: [pretraining(settings, model, data)],
+    )
+    return _carry_out(job, settings, texts, Path(out), place)
+
+
+@reported
+def finetune(
+    settings: FinetuneSettings, *, out: str | PathLike[str], device: str = "auto"
+) -> Results:
+    """Fine-tune a model and its control into `out`, or resume that, and write the report.
+
+    Under `torchrun`, every process makes this call.
+    """
+    place, texts = _begin(settings, device)
+    _say(settings, f"Loading {settings.model}.")
+    files = starting.pretrained_files(settings)
+    starting.check_tokenizer(files.tokenizer, settings.model, causal=files.is_decoder)
+    job = _Commission(
+        manifest={"command": "finetune", "weights_digest": signature(files.weights.parent)},
+        causal=files.is_decoder,
+        tokenizer_key=[settings.tokenizer, settings.model],
+        tokenizer=lambda texts, survey: files.tokenizer,
+        model=lambda words: starting.pretrained_model(files, place),
+        runs=lambda model, data: fine_tuning(settings, model, data),
+    )
+    return _carry_out(job, settings, texts, Path(out), place)
+
+
+def _begin(settings: LanguageSettings, device: str) -> tuple[torch.device, Texts]:
+    place = resolve_device(device)
+    check_launch(settings, place)
+    return place, Texts(settings if is_main_process() else replace(settings, quiet=True))
+
+
+def _carry_out(
+    job: _Commission, settings: LanguageSettings, texts: Texts, out: Path, device: torch.device
+) -> Results:
+    main = is_main_process()
+    survey = texts.survey(out)
+    manifest = job.manifest | recorded(settings) | {"text_digest": survey.digest}
+    folder = ResultsWriter(
+        out,
+        kind=_KIND,
+        settings=manifest,
+        defaults=defaults(settings),
+        device=str(device),
+        also=(MODEL, CONTROL_MODEL),
+    )
+    folder.check()
+    try:  # The folder is bound to these settings only once they are known to work.
+        make, quiet = lambda: job.tokenizer(texts, survey), settings.quiet or not main
+        tokens = tokenise(texts, survey, job.tokenizer_key, make, folder, quiet=quiet)
+        data = Sequences(tokens, settings, causal=job.causal)
+        model = job.model(data.tokenizer)
+        starting.check_fit(model, data.tokenizer, settings.length)
+        runs = job.runs(model, data)
+    except InputError:
+        if main:
+            discard(out)
+        raise
+    _describe(settings, data, model, runs)
+    arguments = training_arguments(settings, out, device)
+    with folder if main else nullcontext(folder.read()):
+        at_start: Sequence[Any] = ()
+        for run in runs:
+            training = LanguageLoop(run, data, settings, folder, arguments)
+            if main:
+                training.record.enter(folder, run)
+            if training.record.status == UNFINISHED:
+                training.carry_out(model or job.model(data.tokenizer), at_start=at_start)
+                model = None
+            else:
+                _say(settings, f"{run.name} has nothing left to train.")
+            at_start = [row for row in training.record.metrics if row.step == 0]
+    if torch.distributed.is_initialized():
+        torch.distributed.barrier()
+    return load(out)
+
+
+def _describe(
+    settings: LanguageSettings, data: Sequences, model: Any, runs: list[LanguageRun]
+) -> None:
+    _say(
+        settings,
+        f"A {'causal' if data.causal else 'masked'} {model.config.model_type} model of "
+        f"{model.num_parameters() / 1e6:,.1f} million weights goes {data.epochs:.3g} times through "
+        f"{len(data.train):,} tokens.",
+    )
+    if data.epochs > _MANY_EPOCHS:
+        _say(settings, "Warning: it may learn so little text by heart; watch the held-out loss.")
+    if data.unknown_share > _MUCH_UNKNOWN:
+        _say(settings, f"Warning: {data.unknown_share:.0%} of them are unknown to the tokenizer.")
+    if runs[0].row["every"] and runs[0].row["until"] is None:
+        _say(settings, "Without --until, the rows that are not spared end nearly random.")
+
+
+def _say(settings: LanguageSettings, message: str) -> None:
+    Progress("", 0, quiet=settings.quiet or not is_main_process()).note(message)

@@ -1,0 +1,1 @@
+"""`paper`: the paper's figures and claims."""

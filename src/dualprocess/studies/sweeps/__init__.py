@@ -1,0 +1,1 @@
+"""Lists of lab runs, here or on a cluster: `demo` and `train`."""

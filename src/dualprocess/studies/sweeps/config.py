@@ -1,0 +1,170 @@
+"""The settings of `demo`, `train` and `paper`."""
+
+import math
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from ...common import shared_flags
+from ...common.errors import InputError
+from ...common.settings import Settings, recorded, setting
+from ...synthetic import lab_flags as lab
+from ...synthetic.config import MODEL_STD, Run, Shape
+
+MOST_RUNS = 10_000
+_MOST_SEEDS = 100
+DEMO = Run(shape=Shape(vocab=2000, layers=2, batch=32, dropout=0.0, steps=5000), lr=1e-3)
+"""The task and model of `demo`, and by default of `tune`."""
+FIGURES = (1, 3, 4, 5, 8, 9, 10, 11, 12, 13)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LabSettings(Settings):
+    """How runs are carried out. These may change when a folder is resumed."""
+
+    engine: Literal["auto", "native", "compiled", "triton", "plain"] = setting(
+        "auto",
+        recorded=False,
+        help="auto is native on a CPU and compiled on a GPU; plain is the slow reference.",
+    )
+    bfloat16: bool = setting(
+        True, recorded=False, help="Let the compiled and triton engines multiply in bf16."
+    )
+    checkpoint_seconds: float = shared_flags.checkpoint_seconds(15.0)
+    quiet: bool = shared_flags.quiet(False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SweepSettings(LabSettings):
+    """Where the runs of a sweep are carried out. These too may change on resuming."""
+
+    cluster: Literal["local", "slurm"] | None = setting(
+        None,
+        recorded=False,
+        help="Share the runs among jobs: on this machine's GPUs or cores, or on SLURM.",
+    )
+    jobs: int | None = setting(
+        None,
+        least=1,
+        most=1000,
+        recorded=False,
+        help="How many jobs. By default one per GPU, or on SLURM one per 48 runs.",
+    )
+    job_minutes: int = setting(
+        240, least=3, recorded=False, help="A SLURM job's time limit. It is requeued to go on."
+    )
+    sbatch: tuple[str, ...] = setting(
+        (), recorded=False, help="SLURM options, such as partition=gpu gpus-per-node=1."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.jobs and not self.cluster:
+            raise InputError("--jobs needs --cluster")
+        if self.sbatch and self.cluster != "slurm":
+            raise InputError("--sbatch needs --cluster slurm")
+        for option in self.sbatch:
+            if not re.fullmatch(r"[a-z][a-z_-]*=.+", option):
+                raise InputError(f"an sbatch option is NAME=VALUE, without dashes; not {option!r}")
+            if option.startswith("time="):
+                raise InputError("set a job's time with --job-minutes, so it can requeue in time")
+
+
+@dataclass(frozen=True, kw_only=True)
+class DemoSettings(LabSettings):
+    """Train five small models on the synthetic task, one for each way of forgetting."""
+
+    seed: int = lab.seed(Run.seed)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainSettings(SweepSettings):
+    """Train on the synthetic task, at the paper's size by default.
+
+    A setting that is given several values makes a grid, with a run for each combination.
+    """
+
+    alpha: tuple[float, ...] = lab.alpha((Run.alpha,))
+    vocab: tuple[int, ...] = lab.vocab((Shape.vocab,))
+    ambiguity: tuple[float, ...] = lab.ambiguity((Run.ambiguity,))
+    every: tuple[int | None, ...] = shared_flags.every((None,))
+    until: tuple[int | None, ...] = shared_flags.until((None,))
+    reset_std: tuple[float | Literal["init"], ...] = shared_flags.reset_std((Run.reset_std,))
+    init_std: tuple[float, ...] = setting(
+        (MODEL_STD,),
+        above=0,
+        help="The token table's initial scale. 1 without resets is the control.",
+    )
+    keep_top: tuple[int, ...] = setting(
+        (Run.keep_top,), least=0, help="Spare this many of the commonest tokens of each class."
+    )
+    seed: tuple[int, ...] = lab.seed((Run.seed,))
+
+    start: int = shared_flags.start(Run.start)
+    keep_special: bool = setting(Run.keep_special, help="Spare the copula and the mask.")
+    reset_bias: bool = shared_flags.reset_bias(Run.reset_bias)
+    reset_optimizer: bool = shared_flags.reset_optimizer(Run.reset_optimizer)
+
+    steps: int = shared_flags.steps(Shape.steps)
+    batch: int = lab.batch(Shape.batch)
+    lr: float = lab.lr(Run.lr)
+    weight_decay: float = shared_flags.weight_decay(Run.weight_decay)
+    layers: int = lab.layers(Shape.layers)
+    width: int = setting(Shape.width, least=2, help="The size of embeddings and hidden states.")
+    heads: int = setting(Shape.heads, least=1, help="Attention heads in a layer.")
+    feed_forward: int = setting(Shape.feed_forward, least=1, help="The feed-forward layers' size.")
+    dropout: float = lab.dropout(Shape.dropout)
+    causal: bool = lab.causal(Shape.causal)
+
+    evals: int | None = setting(
+        None,
+        least=1,
+        most=10_000,
+        help="Evaluations in a run, densest early on. By default one per 300 steps, from 4 to 80.",
+    )
+    eval_size: int = setting(500, least=1, most=100_000, help="Sentences in an evaluation set.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, values in self._axes().items():
+            if not values:
+                raise InputError(f"{name} needs at least one value")
+        if (count := math.prod(map(len, self._axes().values()))) > MOST_RUNS:
+            raise InputError(f"the grid has {count:,} combinations; the limit is {MOST_RUNS:,}")
+        for vocab in self.vocab:
+            lab.check_vocab(vocab)
+            lab.check_keep_top(max(self.keep_top), vocab)
+        if self.width % self.heads:
+            raise InputError(f"width ({self.width}) must be a multiple of heads ({self.heads})")
+        if not any(self.every):
+            shared_flags.refuse_without_every(self)
+
+    def _axes(self) -> dict[str, tuple]:
+        """The settings that take several values."""
+        return {name: value for name, value in recorded(self).items() if isinstance(value, tuple)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class PaperSettings(SweepSettings):
+    """Run the paper's synthetic experiments, draw its figures, and check its claims."""
+
+    scale: Literal["small", "full"] = setting(
+        "small", help="small takes under an hour of one core; full is the paper's size."
+    )
+    figures: tuple[int, ...] = setting(
+        FIGURES, recorded=False, help="The paper's figures to make. They share their runs."
+    )
+    seed: tuple[int, ...] = setting(
+        (), least=0, help="By default 0 1 2 at full scale, and 0 at small scale."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.figures or set(self.figures) - set(FIGURES):
+            raise InputError(
+                f"figures takes the numbers of the synthetic ones: {' '.join(map(str, FIGURES))}"
+            )
+        if len(self.seed) > _MOST_SEEDS:
+            raise InputError(f"{len(self.seed):,} seeds were given; the limit is {_MOST_SEEDS}")
+        usual = (0, 1, 2) if self.scale == "full" else (0,)
+        object.__setattr__(self, "seed", tuple(dict.fromkeys(self.seed or usual)))

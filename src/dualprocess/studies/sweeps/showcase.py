@@ -1,0 +1,37 @@
+"""Five small runs that show the dual process."""
+
+from dataclasses import replace
+from os import PathLike
+
+from ...results import Results
+from ...synthetic.config import MODEL_STD, Run
+from ..reporting import reported
+from .config import DEMO, DemoSettings, SweepSettings
+from .running import Study, make_plan, run_study
+
+_EVALS, _EVAL_SIZE = 12, 500
+
+
+@reported
+def demo(
+    settings: DemoSettings | None = None, *, out: str | PathLike[str], device: str = "auto"
+) -> Results:
+    """Train the five runs into the results folder `out`, or resume them, and write the report."""
+    settings = settings or DemoSettings()
+    runs = _runs(settings.seed)
+    manifest = {"seed": settings.seed, "demo": {run.name: run.row() for run in runs}}
+    plan = make_plan(settings, device, evals=_EVALS, eval_size=_EVAL_SIZE)
+    return run_study(
+        Study(runs, plan, manifest, manifest), SweepSettings(quiet=settings.quiet), out
+    )
+
+
+def _runs(seed: int) -> list[Run]:
+    base = replace(DEMO, seed=seed)
+    return [
+        replace(base, name="vanilla"),
+        replace(base, name="control", init_std=1.0),
+        replace(base, name="active", every=1),
+        replace(base, name="temporary", every=1, until=500),
+        replace(base, name="selective", every=1, reset_std=MODEL_STD, keep_top=8),
+    ]

@@ -1,0 +1,1 @@
+"""`tune`: a search among ways to forget."""

@@ -1,0 +1,112 @@
+"""What a run has achieved, and its place in a results folder."""
+
+from dataclasses import dataclass, field
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from ..common.errors import InputError
+from ..results.folder_format import DIVERGED, FINISHED, UNFINISHED, Arrays, Metric
+from ..results.reader import read_checkpoint
+from ..results.writer import ResultsWriter, Store, differences
+from .config import Run
+from .layout import Layout
+from .stack import STATE
+
+DROPPED = "dropped"
+"""A search gave up on the run."""
+FAILED = "failed"
+"""Only the tables say this, never a checkpoint, so the next command tries the run again."""
+
+
+@dataclass(eq=False)
+class Record:
+    """The checkpoint holds the metrics too, so the tables can always be made again from it."""
+
+    run: Run
+    status: str = UNFINISHED
+    step: int = 0
+    metrics: list[Metric] = field(default_factory=list)
+    error: str = ""
+
+    @classmethod
+    def read(cls, store: Store, run: Run) -> Self:
+        """The run as its checkpoint has it; at the start, if there is none."""
+        try:
+            saved = read_checkpoint(store.path, run.name)
+        except InputError as error:
+            raise InputError(f"{error}. Delete it to train that run again") from None
+        if saved is None:
+            return cls(run)
+        state = saved[1]
+        # Settings that are newer than the checkpoint have been checked against the manifest.
+        if differences(state["settings"], run.row(), defaults=run.row()):
+            raise InputError(f"the checkpoint of {run.name} in {store.path} is another run's")
+        return cls(run, state["status"], state["step"], [Metric(*m) for m in state["metrics"]])
+
+    @classmethod
+    def resume(cls, folder: ResultsWriter, run: Run) -> Self:
+        """As `read`, but an ended run whose checkpoint was deleted comes from the tables."""
+        record = cls.read(folder, run)
+        row, metrics = folder.runs.get(run.name, {}), folder.metrics(run.name)
+        if not record.metrics and metrics and row.get("status") in (FINISHED, DIVERGED, DROPPED):
+            return cls(run, row["status"], folder.last_step(run.name), metrics)
+        return record
+
+    def reload(self, store: Store) -> None:
+        """Become what the checkpoint says."""
+        vars(self).update(vars(self.read(store, self.run)))
+
+    def at(self, step: int) -> dict[str, float]:
+        """The metrics of the evaluation at `step`."""
+        return {row.metric: row.value for row in self.metrics if row.step == step}
+
+    def left(self, pause: int | None = None) -> int:
+        """The steps still to train, to the end or to `pause`."""
+        end = min(self.run.shape.steps, pause or self.run.shape.steps)
+        return max(end - self.step, 0) if self.status == UNFINISHED else 0
+
+    def enter(self, folder: ResultsWriter) -> None:
+        """Put the run in the folder's tables, for the next flush."""
+        row = self.run.row() | {"status": self.status, "last_step": self.step}
+        folder.set_run(self.run.name, row, self.metrics)
+
+    def save(self, store: Store, state: Tensor) -> None:
+        """Write the checkpoint from the run's `state [3, size]`."""
+        arrays = {}
+        if self.status != DIVERGED:
+            views = Layout(self.run.shape).views(state.cpu())
+            arrays = {
+                f"{part}/{name}": view[index].numpy()
+                for name, view in views.items()
+                for index, part in enumerate(STATE)
+            }
+        self._write(store, arrays)
+
+    def drop(self, store: Store) -> None:
+        """End the run where it is. Its checkpoint keeps the metrics and loses the weights."""
+        self.status = DROPPED
+        self._write(store, {})
+
+    def branch(self, store: Store, trunk: "Record") -> None:
+        """Go on from where `trunk` is, a run that has done just what this one would have."""
+        self.step, self.metrics = trunk.step, list(trunk.metrics)
+        self._write(store, trunk._arrays(store))
+
+    def restore(self, store: Store, state: Tensor) -> None:
+        """Fill `state [3, size]` from the checkpoint."""
+        arrays = self._arrays(store)
+        for name, view in Layout(self.run.shape).views(state).items():
+            for index, part in enumerate(STATE):
+                view[index] = torch.from_numpy(arrays[f"{part}/{name}"])
+
+    def _arrays(self, store: Store) -> Arrays:
+        saved = read_checkpoint(store.path, self.run.name)
+        if saved is None:
+            raise InputError(f"the checkpoint of {self.run.name} has gone from {store.path}")
+        return saved[0]
+
+    def _write(self, store: Store, arrays: Arrays) -> None:
+        progress = {"status": self.status, "step": self.step, "metrics": self.metrics}
+        store.write_checkpoint(self.run.name, arrays, {"settings": self.run.row(), **progress})

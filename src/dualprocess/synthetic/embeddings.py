@@ -1,0 +1,65 @@
+"""What the token table has learned: a noun/adjective probe, and maps of its rows."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .grammar import Grammar
+
+_FOLDS = 5
+_ROWS_PER_GROUP = 50
+
+
+def probe_accuracy(nouns: Tensor, adjectives: Tensor) -> float:
+    """The cross-validated accuracy of a ridge classifier on equally many rows of each class.
+
+    Features are standardised, and the penalty equals their number. Row i is in fold `i % 5`, so
+    each fold has both classes and every frequency.
+    """
+    rows = torch.cat([nouns, adjectives]).double()
+    labels = torch.tensor([1.0, -1.0], dtype=torch.float64).repeat_interleave(len(nouns))
+    folds = (torch.arange(len(nouns)) % _FOLDS).repeat(2)
+    penalty = rows.shape[1] * torch.eye(rows.shape[1], dtype=torch.float64)
+    right = 0
+    for fold in folds.unique():
+        held = folds == fold
+        spread, mean = torch.std_mean(rows[~held], 0, correction=0)
+        scaled = (rows - mean) / spread.clamp(min=1e-30)
+        fit = scaled[~held]  # The classes are balanced, so the intercept is zero.
+        direction = torch.linalg.solve_ex(fit.T @ fit + penalty, fit.T @ labels[~held]).result
+        right += int(((scaled[held] @ direction > 0) == (labels[held] > 0)).sum())
+    return right / len(rows)
+
+
+def embedding_maps(grammar: Grammar, table: Tensor) -> dict[str, np.ndarray]:
+    """Two-dimensional maps of head, tail and held-out rows, by `METHOD/GROUP`.
+
+    Each group is an even spread of its tokens. One PCA and one t-SNE are fitted to all groups.
+    """
+    from sklearn.decomposition import PCA
+    from sklearn.manifold import TSNE
+
+    groups = {"unseen": _spread(grammar.held_out)}
+    for name, tenth in (("head", 0), ("tail", 9)):
+        ranks = _spread(grammar.tenth(tenth))
+        groups |= {f"{name}_nouns": ranks, f"{name}_adjectives": ranks + grammar.ranks}
+    rows = table[torch.cat(list(groups.values()))].double().numpy()
+    if min(rows.shape) < 2 or not rows.std(0).any():
+        return {}
+    rows /= np.abs(rows).max()  # t-SNE works in float32.
+    perplexity = min(30, len(rows) / 3)
+    methods = {
+        "pca": PCA(2, svd_solver="full"),
+        "tsne": TSNE(2, perplexity=perplexity, max_iter=500, random_state=0),
+    }
+    ends = np.cumsum([len(ids) for ids in groups.values()])[:-1]
+    return {
+        f"{method}/{group}": points.astype(np.float32)
+        for method, fit in methods.items()
+        for group, points in zip(groups, np.split(fit.fit_transform(rows), ends), strict=True)
+    }
+
+
+def _spread(ids: Tensor) -> Tensor:
+    count = min(len(ids), _ROWS_PER_GROUP)
+    return ids[torch.arange(count) * len(ids) // max(count, 1)]

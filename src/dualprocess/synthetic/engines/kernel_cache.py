@@ -1,0 +1,76 @@
+"""Compiling the native kernel for this processor, once, into the user's cache."""
+
+import ctypes
+import hashlib
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+from .base import Unavailable
+
+_SOURCES = Path(__file__).with_name("kernel")
+# No -ffast-math: the kernel relies on NaN to show divergence, and on its own order of sums.
+_FLAGS = ("-std=c++17", "-O3", "-ffp-contract=fast", "-fno-math-errno", "-fPIC", "-pthread")
+# x86 compilers take the first; Arm ones, the second.
+_TUNING = (("-march=native", "-mprefer-vector-width=512"), ("-mcpu=native",))
+
+
+def native_library() -> ctypes.CDLL:
+    """The kernel, built with `$CXX` or the first C++ compiler on the path."""
+    command = shlex.split(os.environ.get("CXX", ""))
+    names = command[:1] or ["c++", "g++", "clang++"]
+    compiler = next(filter(None, map(shutil.which, names)), None)
+    if compiler is None:
+        raise Unavailable(f"no C++ compiler was found (tried {', '.join(names)})")
+    try:
+        return _load((compiler, *command[1:]))
+    except OSError as error:
+        raise Unavailable(f"the kernel could not be built or loaded: {error}") from None
+
+
+@cache
+def _load(compiler: tuple[str, ...]) -> ctypes.CDLL:
+    command, macros = _tuned(compiler)
+    # The macros name the compiler and the instruction set, so machines can share a home folder.
+    parts = [shlex.join(command).encode(), macros.encode()]
+    parts += [source.read_bytes() for source in sorted(_SOURCES.iterdir())]
+    name = f"step-{hashlib.sha256(b''.join(parts)).hexdigest()[:20]}.so"
+    cached = user_cache_path("dualprocess") / name
+    with suppress(OSError):
+        return ctypes.CDLL(str(cached))
+    try:
+        cached.parent.mkdir(parents=True, exist_ok=True)
+        scratch = tempfile.TemporaryDirectory(dir=cached.parent)
+    except OSError:  # No writable cache: build for this process only.
+        scratch = tempfile.TemporaryDirectory()
+    with scratch as folder:
+        built = Path(folder) / name
+        done = _run([*command, "-shared", str(_SOURCES / "step.cpp"), "-o", str(built)])
+        if done.returncode:
+            lines = done.stderr.splitlines() or ["no message"]
+            reason = next((line for line in lines if "error" in line), lines[0])
+            raise Unavailable(f"{compiler[0]} could not compile the kernel: {reason}")
+        with suppress(OSError):
+            built = built.replace(cached)
+        return ctypes.CDLL(str(built))
+
+
+def _tuned(compiler: tuple[str, ...]) -> tuple[list[str], str]:
+    """The command with the tuning flags that it accepts, and the macros that it then defines."""
+    for tuning in _TUNING:
+        command = [compiler[0], *_FLAGS, *tuning, *compiler[1:]]
+        done = _run([*command, "-dM", "-E", "-x", "c++", os.devnull])
+        if not done.returncode:
+            return command, done.stdout
+    raise Unavailable(f"{compiler[0]} does not work as a GCC or Clang compiler of C++17")
+
+
+def _run(command: list[str]) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)

@@ -1,0 +1,95 @@
+"""A trained run as a Hugging Face model."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..common.errors import InputError
+from ..results.reader import read_checkpoint, read_manifest, read_runs
+from .checkpoint import FINISHED
+from .config import MODEL_STD, Shape
+from .grammar import LENGTH, table_size
+from .model import NORM_EPS
+
+_NAMES = {
+    "table": "bert.embeddings.word_embeddings.weight",
+    "bias": "cls.predictions.bias",
+    "position": "bert.embeddings.position_embeddings.weight",
+    "segment": "bert.embeddings.token_type_embeddings.weight",
+    "embedding_norm": "bert.embeddings.LayerNorm",
+    "head": "cls.predictions.transform.dense",
+    "head_norm": "cls.predictions.transform.LayerNorm",
+}
+_LAYER_NAMES = {
+    "qkv": ("attention.self.query", "attention.self.key", "attention.self.value"),
+    "attention": ("attention.output.dense",),
+    "attention_norm": ("attention.output.LayerNorm",),
+    "up": ("intermediate.dense",),
+    "down": ("output.dense",),
+    "output_norm": ("output.LayerNorm",),
+}
+
+
+def export(folder: str | PathLike[str], run: str) -> Any:
+    """A finished run of a results folder as a `BertForMaskedLM` (`BertLMHeadModel` if causal).
+
+    The model is in evaluation mode; its `save_pretrained` writes it to disk.
+    """
+    path = Path(folder)
+    read_manifest(path)
+    if run not in (names := read_runs(path)):
+        raise InputError(f"{path} has no run {run!r}; it has {', '.join(names)}")
+    if "ambiguity" not in names[run]:
+        raise InputError(f"{path} does not hold runs of the synthetic task")
+    saved = read_checkpoint(path, run)
+    if saved is None or saved[1]["status"] != FINISHED:
+        raise InputError(f"run {run!r} has no final checkpoint (status: {names[run]['status']})")
+    arrays, state = saved
+    shape = Shape(**{spec.name: state["settings"][spec.name] for spec in fields(Shape)})
+    weights = {
+        name.removeprefix("weights/"): torch.from_numpy(array)
+        for name, array in arrays.items()
+        if name.startswith("weights/")
+    }
+    return to_transformers(shape, weights)
+
+
+def to_transformers(shape: Shape, weights: Mapping[str, Tensor]) -> Any:
+    """The stock model with one run's `weights`, named as in `Layout`."""
+    from transformers import BertConfig, BertForMaskedLM, BertLMHeadModel
+
+    config = BertConfig(
+        vocab_size=table_size(shape.vocab),
+        hidden_size=shape.width,
+        num_hidden_layers=shape.layers,
+        num_attention_heads=shape.heads,
+        intermediate_size=shape.feed_forward,
+        hidden_dropout_prob=shape.dropout,
+        attention_probs_dropout_prob=shape.dropout,
+        max_position_embeddings=LENGTH,
+        type_vocab_size=1,
+        initializer_range=MODEL_STD,
+        layer_norm_eps=NORM_EPS,
+        pad_token_id=None,  # Id 0 is the commonest noun.
+        is_decoder=shape.causal,
+    )
+    with torch.random.fork_rng(devices=[]):
+        model = (BertLMHeadModel if shape.causal else BertForMaskedLM)(config)
+    with torch.no_grad():
+        for name, weight in weights.items():
+            targets = _transformers_names(name)
+            for target, part in zip(targets, weight.chunk(len(targets)), strict=True):
+                model.get_parameter(target).copy_(part)
+    return model.eval()
+
+
+def _transformers_names(name: str) -> list[str]:
+    first, *rest = name.split(".")
+    if first.isdigit():
+        return [f"bert.encoder.layer.{first}.{part}.{rest[1]}" for part in _LAYER_NAMES[rest[0]]]
+    return [".".join([_NAMES[first], *rest])]

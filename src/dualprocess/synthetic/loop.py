@@ -1,0 +1,206 @@
+"""Training runs into a results folder: stacking, evaluating, saving and resuming."""
+
+import math
+import time
+import traceback
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+
+from ..common.devices import resolve_device
+from ..common.errors import InputError
+from ..common.progress import Progress
+from ..common.signals import held_signals
+from ..results.folder_format import Metric
+from ..results.reader import read_timings
+from ..results.writer import Store
+from .checkpoint import DIVERGED, FAILED, FINISHED, UNFINISHED, Record
+from .embeddings import embedding_maps
+from .engines import make_engine
+from .evaluation import DUAL
+from .memory import stack_size
+from .scoring import Scorer
+from .stack import Stack
+
+# How soon the display moves and a signal is answered. Each run's state must come into the cache
+# once a chunk, so a large stack on a CPU takes longer ones.
+_SECONDS_PER_CHUNK, _SECONDS_PER_RUN = 1.0, 0.1
+_SENTENCES_PER_CHUNK = 2**19
+_MOST_TIME_SAVING = 0.05
+_LIVE_METRICS, _LIVE_ROWS = ("val", *DUAL), 12
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """How runs are carried out and measured. None of it changes what they learn."""
+
+    device: str
+    engine: str
+    bfloat16: bool
+    evals: int | None
+    eval_size: int
+    checkpoint_seconds: float
+
+
+def evaluation_steps(steps: int, count: int | None) -> list[int]:
+    """Step 0 and up to `count` more, spaced as squares: densest early, where the peak is.
+
+    Steps are rounded to two digits, so that late ones fall just before round-numbered resets.
+    """
+    count = min(count or min(max(steps // 300, 4), 80), steps)
+    spaced = (round(float(f"{steps * (index / count) ** 2:.2g}")) for index in range(count))
+    return sorted({min(step, steps) for step in spaced} | {steps})
+
+
+@dataclass(frozen=True)
+class Bench:
+    """Where a process puts its work and whom it tells."""
+
+    store: Store
+    progress: Progress
+    on_save: Callable[[Sequence[Record]], None] = lambda records: None
+    timings: str = "timings"
+    """The name of this process's note of timings."""
+
+
+def train_records(
+    records: Sequence[Record], plan: Plan, bench: Bench, *, pause: int | None = None
+) -> None:
+    """Train the records to their end, or to step `pause`, a stack at a time.
+
+    The runs of a stack that raises are tried alone. One that raises alone is marked as failed.
+    """
+    device, alone = resolve_device(plan.device), set()
+    while pending := [record for record in records if record.left(pause)]:
+        shape, step = pending[0].run.shape, pending[0].step
+        chosen = [r for r in pending if (r.run.shape, r.step) == (shape, step)]
+        size = 1 if pending[0].run in alone else stack_size(shape, device, plan.eval_size)
+        chosen = chosen[: math.ceil(len(chosen) / math.ceil(len(chosen) / size))]  # Even stacks.
+        try:
+            _LabLoop(chosen, device, plan, bench).run(pause or shape.steps)
+        except (OSError, InputError):
+            raise  # The folder is at fault, so the other runs would fare no better.
+        except Exception as error:
+            for record in chosen:
+                alone.add(record.run)
+                record.reload(bench.store)
+            if len(chosen) == 1:
+                chosen[0].status, chosen[0].error = FAILED, f"{type(error).__name__}: {error}"
+                bench.progress.note(f"{chosen[0].run.name} failed:\n{traceback.format_exc()}")
+            bench.on_save(chosen)
+
+
+class _LabLoop:
+    """One stack, until it ends or pauses, one of its runs diverges, or a signal arrives."""
+
+    def __init__(
+        self, records: list[Record], device: torch.device, plan: Plan, bench: Bench
+    ) -> None:
+        self._records, self._plan, self._bench = records, plan, bench
+        self._store, self._progress = bench.store, bench.progress
+        self._seconds: dict[str, float] = defaultdict(float)
+        with self._timed("start_up"):
+            stack = self._stack = Stack([record.run for record in records], device)
+            stack.step = records[0].step
+            for index, record in enumerate(records):
+                if record.step:
+                    record.restore(self._store, stack.state[:, index])
+                else:
+                    record.metrics.clear()
+            self._engine, name = make_engine(
+                stack, plan.engine, bfloat16=plan.bfloat16, say=self._progress.note_once
+            )
+            self._scorer = Scorer(stack, self._engine, plan.eval_size)
+        self._earlier = read_timings(self._store.path, bench.timings)
+        self._timing = {"engine": name, "device": str(device), "runs": len(records)}
+        self._timing["first_step"] = stack.step
+        self._chunk = 1
+        self._save_at = time.monotonic() + plan.checkpoint_seconds
+
+    def run(self, pause: int) -> None:
+        stack = self._stack
+        stops = sorted({pause, *evaluation_steps(stack.shape.steps, self._plan.evals)})
+        with held_signals() as signals:
+            if stack.step == 0:
+                self._evaluate()
+            while not signals and all(record.left(pause) for record in self._records):
+                if time.monotonic() >= self._save_at:
+                    self._save()
+                stop = next(step for step in stops if step > stack.step)
+                self._train(min(self._chunk, stop - stack.step))
+                if stack.step == stop:
+                    self._evaluate()
+                if stack.step == stack.shape.steps:
+                    self._finish()
+            self._save()
+
+    def _train(self, count: int) -> None:
+        stack, started = self._stack, time.monotonic()
+        with self._timed("training"):
+            finite = self._engine.train(stack.work(count)).isfinite().cpu()
+        seconds = _SECONDS_PER_CHUNK
+        if stack.device.type == "cpu":
+            seconds = max(seconds, _SECONDS_PER_RUN * len(stack.runs) / torch.get_num_threads())
+        fitting = count * seconds / max(time.monotonic() - started, 1e-6)
+        most = _SENTENCES_PER_CHUNK // (len(stack.runs) * stack.shape.batch)
+        self._chunk = max(min(int(fitting), most), 1)
+        self._progress.advance(count * len(stack.runs))
+        for record, steps in zip(self._records, finite, strict=True):
+            record.step += count
+            if not steps.all():
+                self._diverge(record, stack.step + int(steps.byte().argmin()))
+        stack.step += count
+
+    def _evaluate(self) -> None:
+        stack, shown = self._stack, []
+        with self._timed("evaluation"):
+            finite = stack.weights.isfinite().all(1).tolist()
+            scores = self._scorer.metrics()
+        for record, sound, metrics in zip(self._records, finite, scores, strict=True):
+            if record.status == UNFINISHED and not sound:
+                self._diverge(record, stack.step)
+            if record.status == UNFINISHED:
+                record.metrics += [Metric(stack.step, None, *item) for item in metrics.items()]
+                cells = [f"{metrics.get(name, math.nan):.2f}" for name in _LIVE_METRICS]
+                shown.append([record.run.name, str(stack.step), *cells])
+        if len(shown) > _LIVE_ROWS:
+            shown[_LIVE_ROWS:] = [[f"and {len(shown) - _LIVE_ROWS} more"]]
+        self._progress.show(["run", "step", *_LIVE_METRICS], shown)
+
+    def _diverge(self, record: Record, step: int) -> None:
+        self._progress.advance(record.run.shape.steps - record.step)
+        record.status, record.step = DIVERGED, step
+        self._progress.note(f"{record.run.name} diverged at step {step} and has stopped.")
+
+    def _finish(self) -> None:
+        stack = self._stack
+        tables = stack.layout.views(stack.weights)["table"]
+        with self._timed("embedding_maps"):
+            for record, grammar, table in zip(self._records, stack.grammars, tables, strict=True):
+                if record.status == UNFINISHED:
+                    maps = embedding_maps(grammar, table.cpu())
+                    self._store.write_arrays(f"embeddings/{record.run.name}", maps)
+                    record.status = FINISHED
+
+    def _save(self) -> None:
+        started = time.monotonic()
+        with self._timed("saving"):
+            for index, record in enumerate(self._records):
+                record.save(self._store, self._stack.state[:, index])
+            self._bench.on_save(self._records)
+        seconds = {name: round(value, 3) for name, value in self._seconds.items()}
+        timing = self._timing | {"last_step": self._stack.step, "seconds": seconds}
+        self._store.write_note(self._bench.timings, [*self._earlier, timing])
+        wait = self._plan.checkpoint_seconds
+        if wait:
+            wait = max(wait, (time.monotonic() - started) / _MOST_TIME_SAVING)
+        self._save_at = time.monotonic() + wait
+
+    @contextmanager
+    def _timed(self, name: str) -> Iterator[None]:
+        started = time.monotonic()
+        yield
+        self._seconds[name] += time.monotonic() - started
