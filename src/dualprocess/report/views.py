@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from ..common.errors import InputError
-from ..common.schedule import Schedule
+from ..common.methods import Method
+from ..common.settings import convert
 from ..results import Results
 from ..results.folder_format import METRICS, RUNS
 from ..results.reader import read_arrays
@@ -26,6 +27,7 @@ class RunView:
     label: str
     folder: Path
     settings: dict[str, Any]
+    method: Method
     curves: pd.DataFrame
     """One row per evaluated step, one column per metric."""
 
@@ -35,11 +37,7 @@ class RunView:
 
     def resets(self) -> range:
         """The steps of the resets so far."""
-        every, start, until = (self.settings[name] for name in ("every", "start", "until"))
-        if every is None:
-            return range(0)
-        schedule = Schedule(int(every), int(start or 0), None if until is None else int(until))
-        return schedule.resets(int(self.settings["last_step"]))
+        return self.method.resets(int(self.settings["last_step"]))
 
     def embedding_maps(self) -> dict[str, np.ndarray]:
         """Points by `METHOD/GROUP`; empty until the run has finished."""
@@ -66,7 +64,7 @@ def run_views(results: Sequence[Results]) -> list[RunView]:
                 )
             is_clear = len(results) == 1 or name == row["run"]
             label = row["run"] if is_clear else f"{name}/{row['run']}"
-            views.append(RunView(label, folder.path, settings, curves))
+            views.append(RunView(label, folder.path, settings, _method(folder, settings), curves))
     return views
 
 
@@ -108,6 +106,17 @@ def settings_section(runs: Sequence[RunView]) -> Section:
 
 def setting_text(value: Any) -> str:
     return "" if value is None else str(value).removesuffix(".0")
+
+
+def _method(folder: Results, row: dict[str, Any]) -> Method:
+    # pandas makes floats of a column of whole numbers that has an empty cell.
+    whole = {name: int(x) for name, x in row.items() if isinstance(x, float) and x.is_integer()}
+    try:
+        if row["method"] == "control":
+            return Method(init_std=convert("init_std", row.get("init_std"), float))
+        return Method.of(row | whole)
+    except InputError as error:
+        raise InputError(f"{folder.path / RUNS}, run {row['run']!r}: {error}") from None
 
 
 def _check(folder: Results) -> None:

@@ -1,11 +1,12 @@
 """Opening a results folder."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from types import UnionType
+from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
@@ -51,16 +52,14 @@ def read_manifest(path: Path) -> dict[str, Any]:
         reason = f"it has no {folder_format.MANIFEST}" if path.exists() else "it does not exist"
         raise InputError(f"{path} is not a results folder: {reason}")
     manifest = folder_format.read_json(file)
-    for key, kind in {"format": int, "kind": str, "settings": dict}.items():
-        if not isinstance(manifest, dict) or not isinstance(manifest.get(key), kind):
-            raise InputError(f"{file} is damaged or not ours: it has no valid {key!r}")
+    for key, shape in {"format": int, "kind": str, "settings": dict, "versions?": dict}.items():
+        if not fits(manifest, {key: shape}):
+            raise InputError(f"{file} is damaged or not ours: it has no valid {key.strip('?')!r}")
         if manifest["format"] != folder_format.FORMAT:
             raise InputError(
                 f"{file} has format {manifest['format']}, but this version reads format "
                 f"{folder_format.FORMAT}; upgrade dualprocess"
             )
-    if not isinstance(manifest.get("versions", {}), dict):
-        raise InputError(f"{file} is damaged: it has no valid 'versions'")
     return manifest
 
 
@@ -91,24 +90,47 @@ def read_metrics(path: Path) -> Iterator[tuple[str, Metric]]:
         yield row["run"], metric
 
 
-def read_note(
-    path: Path, name: str, sound: Callable[[Any], bool] = lambda note: isinstance(note, dict)
-) -> Any:
-    """What `ResultsWriter.write_note` saved under `name`, or None. It must pass `sound`."""
+def read_note(path: Path, name: str, shape: Any = dict) -> Any:
+    """What `ResultsWriter.write_note` saved under `name`, or None. See `fits` for `shape`."""
     file = path / folder_format.DATA / f"{name}.json"
     if not file.exists():
         return None
     try:
-        if sound(note := folder_format.read_json(file)):
+        if fits(note := folder_format.read_json(file), shape):
             return note
         raise InputError(f"{file} is damaged: it is not what was saved")
     except InputError as error:
         raise InputError(f"{error}. Delete it, and run the folder's command again") from None
 
 
+def fits(value: Any, shape: Any) -> bool:
+    """Whether JSON has a shape, such as `{"runs": {str: [float]}, "best?": str | None}`.
+
+    A shape is a type (`float` takes whole numbers too), `[shape]` for a list, `{str: shape}` for
+    any keys, a dict of the keys that must be there (`"key?"` may be missing, and others may be
+    present), a tuple of alternatives, or a function that judges the value.
+    """
+    if isinstance(shape, tuple | UnionType):
+        return any(fits(value, option) for option in get_args(shape) or shape)
+    if isinstance(shape, type):
+        return isinstance(value, int | float if shape is float else shape)
+    if isinstance(shape, list):
+        return isinstance(value, list) and all(fits(item, shape[0]) for item in value)
+    if not isinstance(shape, dict):
+        return value is None if shape is None else bool(shape(value))
+    if not isinstance(value, dict):
+        return False
+    if str in shape:
+        return fits(list(value.values()), [shape[str]])
+    return all(
+        fits(value[name], part) if (name := key.removesuffix("?")) in value else key != name
+        for key, part in shape.items()
+    )
+
+
 def read_timings(path: Path, name: str = "timings") -> list[Any]:
     """The timings of earlier processes."""
-    return read_note(path, name, lambda note: isinstance(note, list)) or []
+    return read_note(path, name, list) or []
 
 
 def read_arrays(path: Path, name: str) -> dict[str, np.ndarray] | None:
