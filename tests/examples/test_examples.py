@@ -2,12 +2,12 @@ import math
 import re
 import runpy
 import sys
+from pathlib import Path
 
 import pytest
 
-from tests.forgetting import ranks
-
-EXAMPLES = ranks.ROOT / "examples"
+# The example for FSDP is run by integrations/test_two_ranks.py.
+EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 @pytest.fixture
@@ -32,6 +32,7 @@ def resets(output):
     return [int(step) for step in re.findall(r"reset at step (\d+)", output)]
 
 
+@pytest.mark.slow
 def test_trainer_handles_unseen_tokens_only_with_the_callback(run):
     header, *rows = (line.split() for line in run("trainer_synthetic.py").splitlines()[-3:])
     results = {row[0]: dict(zip(header[1:], map(float, row[1:]), strict=True)) for row in rows}
@@ -58,9 +59,3 @@ def test_accelerate(run):
     output = run("accelerate_loop.py")
     assert resets(output) == [10, 20, 30]
     assert values(output)["loss"] < math.log(256)
-
-
-def test_fsdp():
-    result = ranks.torchrun(str(EXAMPLES / "fsdp_recommender.py"))
-    assert result.returncode == 0, result.stdout
-    assert resets(result.stdout) == [10, 20]

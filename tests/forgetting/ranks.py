@@ -1,5 +1,6 @@
 """Running a file's checks in two processes under `torchrun`, with one launch for all of them."""
 
+import gc
 import os
 import socket
 import subprocess
@@ -43,6 +44,7 @@ def run_checks(checks):
     dist.init_process_group("gloo")
     for check in checks:
         record = folder / f"{check.__name__}.{dist.get_rank()}"
+        gc.freeze()  # Trainer collects garbage in every run, and would walk all that is imported.
         try:
             check(folder)
         except Exception:

@@ -33,6 +33,7 @@ def test_gradient_accumulation():
     assert not run(Plain(), forget=False)["table.weight"].allclose(run(Plain())["table.weight"])
 
 
+@pytest.mark.slow
 def test_model_that_was_compiled_and_run_beforehand():
     model = Plain()
     compiled = torch.compile(model, backend="aot_eager", fullgraph=True)
@@ -42,6 +43,7 @@ def test_model_that_was_compiled_and_run_beforehand():
     torch.testing.assert_close(run(model, compiled), run(Plain()))
 
 
+@pytest.mark.slow
 def test_optimizer_step_that_was_compiled_before_the_first_reset():
     model = Plain()
     optimizer = optim.AdamW(model.parameters(), lr=0.01)

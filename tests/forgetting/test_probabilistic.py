@@ -135,7 +135,7 @@ def test_nothing_to_swap(p, ids):
 @pytest.mark.parametrize(
     ("p", "ids", "cause"),
     [
-        (1.5, batch(0), "p must be a number from 0 to 1"),
+        (1.5, batch(0), "p must be at most 1"),
         (0.1, torch.tensor([1, VOCAB]), f"input_ids holds id {VOCAB}, which is out of range"),
         (0.1, torch.tensor([1, -100]), "id -100, which is out of range"),
         (0.1, torch.ones(3), "must be integers"),

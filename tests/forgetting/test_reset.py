@@ -179,6 +179,7 @@ def test_init_is_one_for_a_default_embedding():
     assert model.table.weight.equal(drawn(1, padding=0))
 
 
+@pytest.mark.slow
 def test_importing_loads_torch_alone():
     code = """
 import sys, dualprocess

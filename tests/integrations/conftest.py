@@ -1,3 +1,4 @@
+import gc
 import os
 from unittest import mock
 
@@ -9,7 +10,9 @@ def fresh_frameworks():
     """The frameworks keep their settings in the environment and in the process."""
     from accelerate.state import AcceleratorState, GradientState
 
+    gc.freeze()  # Trainer collects garbage in every run, and would walk all that is imported.
     with mock.patch.dict(os.environ):
         yield
+    gc.unfreeze()
     AcceleratorState._reset_state(reset_partial_state=True)
     GradientState._reset_state()

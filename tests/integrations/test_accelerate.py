@@ -42,6 +42,7 @@ def test_equals_the_plain_loop(accumulation, early):
     runs.assert_close(train(accelerator, early=early), runs.plain_loop(forget=runs.FORGET))
 
 
+@pytest.mark.slow
 def test_compiled():
     torch.compiler.reset()
     model = train(Accelerator(cpu=True, dynamo_backend="eager"))

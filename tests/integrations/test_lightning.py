@@ -53,6 +53,7 @@ def test_equals_the_plain_loop(callback, options, kind, module, accumulation):
 
 
 @both
+@pytest.mark.slow
 def test_compiled(callback, options, kind):
     torch.compiler.reset()
     model = fit([callback(**options)], torch.compile(Automatic(), backend="eager"))

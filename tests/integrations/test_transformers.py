@@ -38,6 +38,7 @@ def test_equals_the_plain_loop(tmp_path, callback, options, kind, accumulation):
 
 
 @both
+@pytest.mark.slow
 def test_compiled(tmp_path, callback, options, kind):
     torch.compiler.reset()
     fitted = train(tmp_path, [callback(**options)], torch_compile_backend="eager")

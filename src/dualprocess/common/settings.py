@@ -1,11 +1,12 @@
-"""Settings dataclasses: a type, default, range and help in one field, checked at construction."""
+"""The one check of a setting's type and range, and dataclasses whose fields all go through it."""
 
 import math
+import operator
 import os
-from collections.abc import Container
+from collections.abc import Container, Hashable
 from dataclasses import MISSING, dataclass, field, fields
 from functools import cache
-from numbers import Integral, Real
+from numbers import Real
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
@@ -13,6 +14,12 @@ from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 from .errors import InputError
 
 _NOUNS = {int: "a whole number", float: "a number", str: "text", bool: "true or false"}
+_LIMITS = {
+    "least": ("at least", operator.ge),
+    "above": ("above", operator.gt),
+    "most": ("at most", operator.le),
+    "below": ("below", operator.lt),
+}
 
 
 def setting(
@@ -31,7 +38,7 @@ def setting(
     `recorded=False` marks a setting that does not decide the results, so it may change when a
     folder is resumed.
     """
-    limits = {"at least": least, "above": above, "at most": most, "below": below}
+    limits = {"least": least, "above": above, "most": most, "below": below}
     metadata = {"help": help, "limits": limits, "positional": positional, "recorded": recorded}
     return field(default=default, metadata=metadata)
 
@@ -43,10 +50,8 @@ class Settings:
     def __post_init__(self) -> None:
         hints = _hints(type(self))
         for spec in fields(self):
-            value = convert(spec.name, getattr(self, spec.name), hints[spec.name])
-            for item in value if isinstance(value, tuple) else (value,):
-                if isinstance(item, int | float):
-                    _check_range(spec.name, item, spec.metadata.get("limits", {}))
+            limits = spec.metadata.get("limits", {})
+            value = convert(spec.name, getattr(self, spec.name), hints[spec.name], **limits)
             object.__setattr__(self, spec.name, value)
 
 
@@ -76,49 +81,50 @@ def changed(settings: Settings, names: Container[str]) -> list[str]:
     ]
 
 
-def convert(name: str, value: Any, kind: Any) -> Any:
-    """Return `value` as the annotated `kind`, or raise an error that names the setting."""
-    if get_origin(kind) is tuple:
-        items = value if isinstance(value, list | tuple | range) else (value,)
-        return tuple(convert(name, item, get_args(kind)[0]) for item in items)
+def convert(name: str, value: Any, kind: Any, **limits: float | None) -> Any:
+    """Return `value` as the annotated `kind`, or raise an error that names the setting.
+
+    `limits` are those of `setting`, and hold for each number in a tuple.
+    """
     options = get_args(kind) if get_origin(kind) in (Union, UnionType) else (kind,)
     if NoneType in options and (value is None or str(value).lower() == "none"):
         return None  # TOML has no null, so the word stands for it.
     wanted = []
     for option in options:
         if get_origin(option) is tuple:
-            return convert(name, value, option)
+            items = value if isinstance(value, list | tuple | range) else (value,)
+            return tuple(convert(name, item, get_args(option)[0], **limits) for item in items)
         if get_origin(option) is Literal:
-            if value in get_args(option):
+            if isinstance(value, Hashable) and value in get_args(option):
                 return value
             wanted += [repr(choice) for choice in get_args(option)]
         elif option is not NoneType:
-            if _fits(value, option):
-                return option(value)
+            if fits(value, option):
+                return _within(name, option(value), limits)
             wanted.append(_NOUNS.get(option, "a path"))
     raise InputError(f"{name} must be {' or '.join(wanted)}, not {value!r}")
 
 
-def _fits(value: Any, kind: type) -> bool:
+def fits(value: Any, kind: type) -> bool:
+    """A float is finite, a bool is no number, and a NumPy or one-element tensor int will do."""
     if isinstance(value, bool):
         return kind is bool
     if kind is float:
-        return isinstance(value, Real) and abs(float(value)) < math.inf
+        return isinstance(value, Real) and math.isfinite(value)
+    if kind is int:
+        try:
+            operator.index(value)
+        except TypeError:
+            return False
+        return True
     if kind is Path and value == "":  # It would mean the current folder.
         return False
-    accepted: dict[type, Any] = {int: Integral, Path: str | os.PathLike, str: str | os.PathLike}
-    return isinstance(value, accepted.get(kind, kind))
+    return isinstance(value, str | os.PathLike if kind in (Path, str) else kind)
 
 
-def _check_range(name: str, value: float, limits: dict[str, float | None]) -> None:
-    for words, limit in limits.items():
-        if limit is None:
-            continue
-        holds = {
-            "at least": value >= limit,
-            "above": value > limit,
-            "at most": value <= limit,
-            "below": value < limit,
-        }
-        if not holds[words]:
+def _within(name: str, value: Any, limits: dict[str, float | None]) -> Any:
+    for side, limit in limits.items():
+        words, holds = _LIMITS[side]
+        if limit is not None and isinstance(value, int | float) and not holds(value, limit):
             raise InputError(f"{name} must be {words} {limit:,}, not {value}")
+    return value

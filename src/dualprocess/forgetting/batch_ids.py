@@ -51,12 +51,10 @@ def _unmasked(ids: Any, mask: Any) -> Tensor:
 def _flat(values: Any) -> Tensor:
     if isinstance(values, Tensor):
         return values.reshape(-1)
-    if isinstance(values, list | tuple) and values and hasattr(values[0], "__len__"):
-        if isinstance(values[0], str):
-            raise InputError("expected token ids, not text; tokenize it first")
-        return torch.cat([_flat(row) for row in values if len(row)] or [torch.empty(0)])
     if isinstance(values, str):
         raise InputError("expected token ids, not text; tokenize it first")
+    if isinstance(values, list | tuple) and values and hasattr(values[0], "__len__"):
+        return torch.cat([_flat(row) for row in values if len(row)] or [torch.empty(0)])
     try:
         return torch.tensor(values).reshape(-1)  # A copy: a memory-mapped corpus is read-only.
     except (TypeError, ValueError, RuntimeError) as error:

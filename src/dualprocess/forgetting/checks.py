@@ -1,14 +1,13 @@
 """Checks of the options that need no model, so that a callback can refuse them when it is made."""
 
-import math
-import operator
 from collections.abc import Callable, Iterable, Mapping
-from numbers import Real
+from functools import partial
 from typing import Any, Literal, TypeAlias
 
 from torch import Tensor, nn
 
 from ..common.errors import InputError
+from ..common.settings import convert, fits
 
 Std: TypeAlias = float | Literal["init"]
 Ids: TypeAlias = Iterable[int] | Tensor
@@ -16,36 +15,12 @@ TableRef: TypeAlias = str | nn.Module | Tensor
 TableRefs: TypeAlias = TableRef | Iterable[TableRef] | None
 Keep: TypeAlias = Ids | Mapping[Any, Ids] | None
 
-
-def whole_number(name: str, value: Any, *, least: int | None = 0) -> int:
-    """`value` as an int. NumPy integers and one-element integer tensors will do."""
-    try:
-        number = None if isinstance(value, bool) else operator.index(value)
-    except TypeError:
-        number = None
-    if number is None or (least is not None and number < least):
-        bound = "" if least is None else f" of at least {least}"
-        raise InputError(f"{name} must be a whole number{bound}, not {value!r}")
-    return number
-
-
-def is_number(value: Any) -> bool:
-    """Whether `value` is a finite real number, and not a bool."""
-    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
-
-
-def fraction(name: str, value: Any) -> float:
-    if not is_number(value) or not 0 <= value <= 1:
-        raise InputError(f"{name} must be a number from 0 to 1, not {value!r}")
-    return float(value)
-
-
-def scale(name: str, value: Any) -> Std:
-    if isinstance(value, str) and value == "init":
-        return "init"
-    if not is_number(value) or value <= 0:
-        raise InputError(f'{name} must be a positive number or "init", not {value!r}')
-    return float(value)
+# Each is called with an option's name and value, and returns the value in its normal form.
+whole_number = partial(convert, kind=int, least=0)
+fraction = partial(convert, kind=float, least=0, most=1)
+scale = partial(convert, kind=Std, above=0)
+flag = partial(convert, kind=bool)
+seed = partial(convert, kind=int)
 
 
 def token_ids(name: str, value: Any) -> tuple[int, ...]:
@@ -54,7 +29,10 @@ def token_ids(name: str, value: Any) -> tuple[int, ...]:
         value = value.reshape(-1).tolist()
     if isinstance(value, str | bytes) or not isinstance(value, Iterable):
         raise InputError(f"{name} must be a collection of token ids, not {value!r}")
-    ids = sorted({whole_number(f"each id in {name}", item, least=None) for item in value})
+    items = list(value)
+    if strays := [item for item in items if not fits(item, int)]:
+        raise InputError(f"each id in {name} must be a whole number, not {strays[0]!r}")
+    ids = sorted(set(map(int, items)))
     if ids and ids[0] < 0:
         raise InputError(f"{name} holds id {ids[0]}, which is out of range: ids start at 0")
     return tuple(ids)
@@ -78,20 +56,10 @@ def table_refs(name: str, value: Any) -> tuple[TableRef, ...] | None:
     return refs
 
 
-def flag(name: str, value: Any) -> bool:
-    if not isinstance(value, bool):
-        raise InputError(f"{name} must be True or False, not {value!r}")
-    return value
-
-
 def function(name: str, value: Any) -> Callable[..., Any] | None:
     if value is not None and not callable(value):
         raise InputError(f"{name} must be a function, not {value!r}")
     return value
-
-
-def seed(name: str, value: Any) -> int:
-    return whole_number(name, value, least=None)
 
 
 _CHECKS: dict[str, Callable[[str, Any], Any]] = {

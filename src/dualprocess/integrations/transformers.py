@@ -18,7 +18,12 @@ from .recipes import ForgettingRecipe, MonitorRecipe, Recipe
 __all__ = ["ForgettingCallback", "MonitorCallback", "ProbabilisticForgettingCallback"]
 
 
-class ForgettingCallback(TrainerCallback):
+class _EditsTables(TrainerCallback):
+    def on_init_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        _check_arguments(args)
+
+
+class ForgettingCallback(_EditsTables):
     """Runs `dualprocess.Forgetting`, and takes the same keyword options.
 
         Trainer(..., callbacks=[ForgettingCallback(every=10, std="init", keep=ids)])
@@ -32,9 +37,6 @@ class ForgettingCallback(TrainerCallback):
         self._recipe = ForgettingRecipe(every=every, std=std, **options)
         self._forgetting: Forgetting | None = None
         self._logger = _ResetLogger(self._recipe)
-
-    def on_init_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        _check_arguments(args)
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self.on_train_end(args, state, control)  # An exception may have ended the last run.
@@ -75,7 +77,7 @@ class _ResetLogger(TrainerCallback):
             state.log_history[-1].update(resets)
 
 
-class ProbabilisticForgettingCallback(TrainerCallback):
+class ProbabilisticForgettingCallback(_EditsTables):
     """Runs `dualprocess.ProbabilisticForgetting`, and takes the same keyword options.
 
     `ids` takes a batch and returns its token ids, for batches that have no `input_ids`.
@@ -90,9 +92,6 @@ class ProbabilisticForgettingCallback(TrainerCallback):
         self._recipe = Recipe(ProbabilisticForgetting, std=std, **options)
         self._ids = function("ids", ids)
         self._swap: ProbabilisticForgetting | None = None
-
-    def on_init_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        _check_arguments(args)
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         _check_arguments(args)
@@ -128,7 +127,7 @@ class _SwappingStep:
             return self.plain(model, inputs, *args, **kwargs)
 
 
-class MonitorCallback(TrainerCallback):
+class MonitorCallback(_EditsTables):
     """Logs a `dualprocess.Monitor`'s losses as `monitor/...`, and takes the same keyword options.
 
     It measures after every `every` steps, before any reset that falls on the same step.
@@ -139,9 +138,6 @@ class MonitorCallback(TrainerCallback):
     ) -> None:
         self._recipe = MonitorRecipe(batches, every, head=head, std=std, **options)
         self._monitor: Monitor | None = None
-
-    def on_init_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        _check_arguments(args)
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         _check_arguments(args)
@@ -158,7 +154,15 @@ class MonitorCallback(TrainerCallback):
 
 
 def _calling_trainer() -> Any:
-    """The trainer that sent the current event, if any. It does not pass itself to callbacks."""
+    """The trainer that sent the current event, if any, found on the call stack.
+
+    transformers offers a callback no other way to it. An event carries the arguments, the state,
+    the unwrapped model, the optimizer and the loaders, none of which refers to the trainer. No
+    event shows a batch or an exception, and none lets a callback log or see the model's wrappers.
+    Hooks on the model are no substitute: `torch.compile` can ignore them, and none runs when the
+    backward pass fails. The supported way, a subclass of `Trainer`, would shut out every library
+    that brings a subclass of its own.
+    """
     frame = inspect.currentframe()
     while frame is not None:
         if frame.f_code.co_varnames[:1] == ("self",):

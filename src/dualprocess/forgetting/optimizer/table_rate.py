@@ -6,9 +6,8 @@ from typing import Any
 from torch import Tensor
 from torch.optim import Optimizer
 
-from ...common.errors import InputError
 from ...common.schedule import Schedule
-from ..checks import is_number
+from ...common.settings import convert
 from .wrappers import before_update
 
 
@@ -21,10 +20,7 @@ def rate_at(table_lr: Callable[[int], float], schedule: Schedule, step: int) -> 
 
 
 def checked_rate(table_lr: Callable[[int], float], age: int) -> float:
-    rate = table_lr(age)
-    if not is_number(rate) or rate < 0:
-        raise InputError(f"table_lr({age}) must be a number of at least 0, not {rate!r}")
-    return float(rate)
+    return convert(f"table_lr({age})", table_lr(age), float, least=0)
 
 
 class TableRate:

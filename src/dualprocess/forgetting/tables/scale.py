@@ -5,7 +5,7 @@ import math
 from torch import Tensor, nn
 
 from ...common.errors import InputError
-from ..checks import is_number
+from ...common.settings import fits
 from .shards import local
 
 # Where Hugging Face configs state the scale of a new table, the most specific first.
@@ -23,7 +23,7 @@ def initial_std(model: nn.Module, name: str) -> float:
         config = getattr(model.get_submodule(".".join(path[:depth])), "config", None)
         for field in _CONFIG_FIELDS:
             value = getattr(config, field, 0)
-            if is_number(value) and value > 0:
+            if fits(value, float) and value > 0:
                 return float(value)
     return _torch_default(name, model.get_parameter(name))
 

@@ -7,7 +7,6 @@ from torch import nn, optim
 from torch.nn.parallel import DistributedDataParallel
 
 from dualprocess import Forgetting, InputError, Monitor, ProbabilisticForgetting
-from tests.forgetting import ranks
 from tests.forgetting.models import Operations, Plain, batch, drawn, loss_of, tiny
 
 KEEP = [1, 18, 19, 36]  # On both sides of the uneven split, at 19.
@@ -233,11 +232,3 @@ CHECKS = [
     fsdp1_is_refused,
     gathered_copy_is_refused,
 ]
-
-
-def test_two_ranks(tmp_path):
-    ranks.launch("tests.forgetting.test_distributed", CHECKS, tmp_path)
-
-
-if __name__ == "__main__":
-    ranks.run_checks(CHECKS)

@@ -9,7 +9,6 @@ from transformers.distributed import DistributedConfig
 
 from dualprocess import InputError
 from dualprocess.integrations import transformers as for_trainer
-from tests.forgetting import ranks
 from tests.integrations import hf_runs, runs
 from tests.integrations.runs import FORGET, HELD_OUT, MONITOR, SWAP
 
@@ -94,11 +93,3 @@ if hasattr(DistributedConfig, "fsdp_size"):
     CHECKS += [trainer_with_fsdp2]
 if find_spec("lightning"):
     CHECKS += [lightning_with_ddp, lightning_with_fsdp2]
-
-
-def test_two_ranks(tmp_path):
-    ranks.launch("tests.integrations.test_distributed", CHECKS, tmp_path)
-
-
-if __name__ == "__main__":
-    ranks.run_checks(CHECKS)
