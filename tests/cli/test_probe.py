@@ -34,6 +34,7 @@ def probe(line, *more):
     return main(["probe", *line.split(), *more])
 
 
+@pytest.mark.slow
 def test_every_task_in_one_command(tmp_path, capsys):
     tasks = get_args(TaskName)
     with (tmp_path / "toy.conllu").open("a") as file:
@@ -55,6 +56,7 @@ def test_every_task_in_one_command(tmp_path, capsys):
     assert (tmp_path / "out/figures/probe-tasks.pdf").exists()
 
 
+@pytest.mark.slow
 def test_the_default_corpus_a_config_file_and_a_messy_copy_agree(tmp_path, monkeypatch):
     text = (tmp_path / "toy.conllu").read_text()
     for split in ("train", "dev"):
@@ -102,6 +104,7 @@ def test_bad_input_exits_2_with_one_line_and_leaves_nothing(tmp_path, capsys, li
     assert not (tmp_path / "runs").exists()
 
 
+@pytest.mark.slow
 def test_help_does_not_import_torch():
     command = [sys.executable, "-X", "importtime", "-m", "dualprocess", "probe", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)

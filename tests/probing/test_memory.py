@@ -10,6 +10,7 @@ SCRIPT = """
 import random, sys, tempfile
 from pathlib import Path
 from dualprocess.corpora.treebanks.sentence import Sentence
+from dualprocess.probing.tasks.base import Split
 from dualprocess.probing.tasks.tagging import tagging_task
 from tests.probing import tiny
 
@@ -17,7 +18,7 @@ network, draw = tiny.network(hidden_size=384, num_hidden_layers=1), random.Rando
 for count in (400, 4_000):
     texts = [tuple(draw.choices(tiny.ADJECTIVES, k=30)) for _ in range(count)]
     sentences = [Sentence(t, "", tuple(word[-1] for word in t)) for t in texts]
-    task = tagging_task("cpos", sentences, sentences[:50])
+    task = tagging_task("cpos", Split(sentences, sentences[:50]))
     with tempfile.TemporaryFile(dir=sys.argv[1]) as file:
         task.score(tiny.vectors_of(network, task.words(), file, Path(sys.argv[1])))
         peak = Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]
@@ -25,6 +26,7 @@ for count in (400, 4_000):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
 def test_ten_times_the_words_take_little_more_memory(tmp_path, pytestconfig):
     command = [sys.executable, "-c", SCRIPT, tmp_path]

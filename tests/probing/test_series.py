@@ -58,6 +58,7 @@ def test_other_layouts(folders):
 @pytest.mark.parametrize(
     ("models", "choice", "message"),
     [
+        (["C:\\gone"], {}, "no folder matches"),
         (["./gone"], {}, "no folder matches"),
         (["run/a-1/config.json"], {}, "is a file"),
         (["."], {}, "holds no config.json"),

@@ -8,8 +8,10 @@ from scipy.stats import spearmanr
 
 from dualprocess import InputError
 from dualprocess.corpora.treebanks.sentence import Sentence
+from dualprocess.probing.config import ProbeSettings
 from dualprocess.probing.fitting import tree_scores as trees
-from dualprocess.probing.tasks.structural import Structural
+from dualprocess.probing.tasks.base import Split
+from dualprocess.probing.tasks.structural import Structural, structural_task
 from tests.probing import tiny
 
 
@@ -80,4 +82,4 @@ def test_the_baseline_is_a_chain_and_a_sentence_with_a_lost_word_is_left_out(run
 def test_sentences_too_short_to_score_are_refused():
     short = [Sentence(("a", "b"), "dependencies", heads=(0, 1))]
     with pytest.raises(InputError, match="5 to 50 words"):
-        Structural("depth", short, short, 0)
+        structural_task("depth", Split(short, short), ProbeSettings(models="m"))

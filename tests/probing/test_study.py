@@ -1,6 +1,7 @@
 """Whole studies on tiny models: series, resuming, gaps and the hub client."""
 
 import shutil
+from pathlib import Path, PureWindowsPath
 
 import pandas as pd
 import pytest
@@ -9,19 +10,17 @@ import torch
 from dualprocess import InputError
 from dualprocess.probing.config import ProbeSettings
 from dualprocess.results import load
-from dualprocess.studies import model_probes, probe
+from dualprocess.studies import model_probes
+from tests import bare
 from tests.probing import tiny
 from tests.probing.hub import local_hub
 
 
 @pytest.fixture
-def run(corpora, tmp_path, monkeypatch):
-    """Probe without drawing the report, which has tests of its own."""
-    monkeypatch.setattr(model_probes, "build", lambda folder: None)
-
+def run(corpora, tmp_path):
     def run(*models, out="out", **changes):
         options = {"train": corpora[0], "examples": 20, **changes}
-        return probe(ProbeSettings(models=models, **options), out=tmp_path / out, device="cpu")
+        return bare.probe(ProbeSettings(models=models, **options), out=tmp_path / out, device="cpu")
 
     return run
 
@@ -101,10 +100,15 @@ def test_a_bad_second_model_is_refused_before_any_work(run, bert, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-def test_multiberts_go_through_the_hub_client_past_gaps(run, saved, tmp_path, monkeypatch):
-    pickled = shutil.copytree(saved[2], tmp_path / "pickled")
-    (pickled / "model.safetensors").unlink()
-    torch.save(tiny.model(seed=2).state_dict(), pickled / "pytorch_model.bin")
+@pytest.fixture
+def pickled(saved, tmp_path):
+    folder = shutil.copytree(saved[2], tmp_path / "pickled")
+    (folder / "model.safetensors").unlink()
+    torch.save(tiny.model(seed=2).state_dict(), folder / "pytorch_model.bin")
+    return folder
+
+
+def test_multiberts_go_through_the_hub_client_past_gaps(run, saved, pickled, tmp_path, monkeypatch):
     names = [f"google/multiberts-seed_{s}-step_{k}k" for s, k in ((0, 0), (0, 20), (1, 20))]
     folders = {(name, "main"): one for name, one in zip(names, [*saved[:2], pickled], strict=True)}
     choice = {"model_seeds": (0, 1), "model_steps": (0, 20_000)}
@@ -129,6 +133,29 @@ def test_multiberts_go_through_the_hub_client_past_gaps(run, saved, tmp_path, mo
     assert not list((tmp_path / "out").rglob("*.bin"))
     local = run(saved[2], out="local").metrics["value"].tolist()
     assert results.metrics.query("run == @names[2]")["value"].tolist() == local
+
+
+@pytest.mark.parametrize("model", ["multiberts", "google/multiberts-seed_0-step_0k"])
+def test_a_pickle_is_refused_before_it_is_downloaded(run, pickled, tmp_path, monkeypatch, model):
+    folders = {("google/multiberts-seed_0-step_0k", "main"): pickled}
+    with local_hub(monkeypatch, folders, tmp_path / "cache") as downloads:
+        with pytest.raises(InputError, match="--allow-pickle"):
+            run(model)
+        assert {file for _, _, file in downloads} == {"config.json"}
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_hub_name_keeps_its_slash_on_windows(run, saved, tmp_path, monkeypatch):
+    class Respelled(type(Path())):
+        def __str__(self):
+            plain = super().__str__()
+            return plain if plain.startswith("/") else str(PureWindowsPath(plain))
+
+    assert str(Respelled("lab/m")) == "lab\\m"
+    for module in ("models.loading", "models.series", "studies.model_probes"):
+        monkeypatch.setattr(f"dualprocess.{module}.Path", Respelled)
+    with local_hub(monkeypatch, {("lab/m", "main"): saved[0]}, tmp_path / "cache"):
+        assert run("lab/m", tokenizer="lab/m@main").runs["run"].tolist() == ["lab/m"]
 
 
 def test_pythia_revisions_with_the_same_weights_are_flagged(

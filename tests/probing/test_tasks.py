@@ -15,6 +15,7 @@ from dualprocess.models.syllogism import syllogism_scores
 from dualprocess.probing.config import ProbeSettings
 from dualprocess.probing.measuring import pushdown
 from dualprocess.probing.preparing import prepare
+from dualprocess.probing.tasks.base import Split
 from dualprocess.probing.tasks.generated import generated_task, single_token_words
 from dualprocess.probing.tasks.tagging import entity_spans, tagging_task
 from tests.corpora.samples import TREES
@@ -28,7 +29,7 @@ def data(train, *tasks, **changes):
 def test_phrase_labels_mark_the_edges_of_constituents(tmp_path):
     (tmp_path / "a.mrg").write_text(TREES, encoding="utf-8")
     trees = read(tmp_path / "a.mrg")  # [The old cafés] [tried [to [close]]] .
-    starts, ends = (tagging_task(f"phrase-{end}", trees, trees) for end in ("start", "end"))
+    starts, ends = (tagging_task(f"phrase-{end}", Split(trees, trees)) for end in ("start", "end"))
     assert starts.train[0].labels == ["yes", "no", "no", "yes", "yes", "yes", "no"]
     assert ends.train[0].labels == ["no", "no", "yes", "no", "no", "yes", "yes"]
 
@@ -37,7 +38,7 @@ def test_a_lost_word_takes_its_label_along_and_a_new_label_counts_as_wrong(run_p
     words = ("\u200b", "bog", "jig", "bog")
     train = [Sentence(words, "dependencies", ("X", "NOUN", "ADJ", "NOUN"))] * 100
     dev = [Sentence((*words, "hat"), "dependencies", ("X", "NOUN", "ADJ", "NOUN", "NEW"))]
-    task = tagging_task("cpos", train, dev)
+    task = tagging_task("cpos", Split(train, dev))
     scores = task.score(run_pass(tiny.network(), task.words()))
     assert scores["cpos"].tolist() == [0.75] * 3
     assert scores["cpos_baseline"] == 0.5
@@ -56,7 +57,7 @@ def test_entities_are_scored_whole(planted):
     train, dev = (Sentence((word,) * 4, "columns", entities=right) for word in "ab")
     code = torch.eye(3).repeat(1, 20)[:, None]
     vectors = planted({train.words: code[[0, 1, 2, 0]], dev.words: code[[0, 2, 2, 0]]})
-    scores = tagging_task("ner", [train] * 100, [dev]).score(vectors)
+    scores = tagging_task("ner", Split([train] * 100, [dev])).score(vectors)
     assert (scores["ner"].tolist(), scores["ner_f1"].tolist()) == ([0.75], [0.5])
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from dualprocess import InputError
+from dualprocess import Forgetting, InputError
 from dualprocess.models.encoding import MASK, Text, encode
 from dualprocess.models.network import Network, Unseen
 from dualprocess.probing.vectors import _BATCH_TOKENS, ABSENT, NotFinite, Words
@@ -113,6 +113,15 @@ def test_unseen_vectors_are_distinct_and_have_the_chosen_scale(std, wanted):
     drawn = Unseen(network, std, 0)(torch.arange(500))
     assert drawn.std() == pytest.approx(wanted, rel=0.05)
     assert torch.corrcoef(drawn).fill_diagonal_(0).abs().mean() < 0.3
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_init_is_the_scale_that_forgetting_resets_to(family):
+    network = tiny.network(family, vocab_size=1_000)
+    std = Unseen(network, "init", 0).std
+    optimizer = torch.optim.SGD(network.model.parameters())
+    assert Forgetting(network.model, optimizer, every=1, std="init").before_step(1)
+    assert network.embeddings.weight.std().item() == pytest.approx(std, rel=0.05)
 
 
 @pytest.mark.parametrize("kind", tiny.TOKENIZERS)

@@ -4,6 +4,9 @@ import html
 
 import pytest
 
+from dualprocess import InputError
+from dualprocess.common.settings import recorded
+from dualprocess.probing.config import ProbeSettings
 from dualprocess.report import build
 from dualprocess.report.probe.curves import GAINS, STRATEGY, curves
 from dualprocess.report.probe.sections import findings, sections, summary
@@ -13,11 +16,12 @@ from dualprocess.results.writer import ResultsWriter
 
 STEPS = (0, 10, 100, 10_000)
 LAYERS = range(4)
+SETTINGS = recorded(ProbeSettings(models="m"))
 
 
 def write(path, scores, *, model="m", seeds=(0,), steps=STEPS, note=None, same=()):
     """`scores(seed, index of the step)` gives by metric a value for all layers, or a list."""
-    with ResultsWriter(path, kind="probe", settings={"margin": 0.01}, device="cpu") as writer:
+    with ResultsWriter(path, kind="probe", settings=SETTINGS, device="cpu") as writer:
         for seed in seeds:
             for index, step in enumerate(steps):
                 metrics = []
@@ -111,6 +115,7 @@ def test_the_order_of_pushdown(tmp_path):
     assert text.endswith("do not improve on dist.")
 
 
+@pytest.mark.slow
 def test_a_series_gets_the_papers_figures_and_one_model_only_layers(tmp_path):
     def plots(results):
         blocks = [block for part in sections([results]) for block in part.blocks]
@@ -127,6 +132,7 @@ def test_a_series_gets_the_papers_figures_and_one_model_only_layers(tmp_path):
     assert by_step == [rising(index, 1) for index in range(4)]
 
 
+@pytest.mark.slow
 def test_folders_side_by_side_with_skips_and_odd_names(tmp_path):
     name = "_<b>$\\x$=1"
     skips = {"skipped": {"words that the tokenizer drops": 1_234}}
@@ -144,6 +150,31 @@ def test_folders_side_by_side_with_skips_and_odd_names(tmp_path):
     ):
         assert words in html.unescape(source)
     assert (tmp_path / "both/figures/probe-series.png").exists()
+
+
+@pytest.mark.parametrize(
+    ("same", "kept"), [((10, 100), [0, 10, 10_000]), ((0, 10, 10_000), [100, 10_000])]
+)
+def test_repeated_weights_are_left_out_and_the_last_step_keeps_its_own(tmp_path, same, kept):
+    results = write(tmp_path, everything, same=same)
+    assert curves([results])[0].steps == kept
+    named = ", ".join(f"m-0-{step}" for step in STEPS if step not in kept)
+    assert next(findings(results)).endswith(f"another's weights: {named}.")
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new"),
+    [
+        ("manifest.json", '"margin": 0.01', '"margin": "x"'),
+        ("data/probe.json", '"skipped"', '"other"'),
+        ("metrics.csv", ",unseen,", ",other,"),
+    ],
+)
+def test_a_damaged_file_is_named(tmp_path, file, old, new):
+    write(tmp_path, everything, note={"runs": {"a": {"skipped": {}}}})
+    (tmp_path / file).write_text((tmp_path / file).read_text().replace(old, new, 1))
+    with pytest.raises(InputError, match=file):
+        sections([load(tmp_path)])
 
 
 def test_a_folder_without_results_still_has_a_report(tmp_path):

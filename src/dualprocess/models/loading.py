@@ -54,19 +54,37 @@ def fetch(
     checkpoint: Checkpoint, *, tokenizer: str | None, allow_pickle: bool, cache: Path | None = None
 ) -> Files:
     """Download what is not local, into `cache` or else the hub client's own."""
+    config, name = fetch_config(checkpoint, cache), weights_name(checkpoint, allow_pickle, cache)
     with explained(checkpoint.source):
-        config = fetch_config(checkpoint, cache)
         words = _tokenizer(checkpoint, tokenizer, cache)
-        return Files(checkpoint.source, _weights(checkpoint, allow_pickle, cache), config, words)
+        weights = _needed(checkpoint, name, cache)
+        if weights.suffix == ".json":
+            for shard in sorted(set(json.loads(weights.read_bytes())["weight_map"].values())):
+                _needed(checkpoint, shard, cache)
+    return Files(checkpoint.source, weights, config, words)
 
 
 def fetch_config(checkpoint: Checkpoint, cache: Path | None = None) -> Any:
     """The cheapest proof that a checkpoint exists."""
     with explained(checkpoint.source):
-        file = _file(checkpoint, "config.json", cache)
-        if file is None:
-            raise Unusable(f"{checkpoint.source} has no config.json")
-        return AutoConfig.from_pretrained(file.parent, trust_remote_code=False)
+        folder = _needed(checkpoint, "config.json", cache).parent
+        return AutoConfig.from_pretrained(folder, trust_remote_code=False)
+
+
+def weights_name(checkpoint: Checkpoint, allow_pickle: bool, cache: Path | None = None) -> str:
+    """The file that holds or lists the weights, decided without downloading any."""
+    # Not left to `from_pretrained`, which on meeting a pickle asks a web service to convert it.
+    with explained(checkpoint.source):
+        present = (n for n in (*_SAFE, *_PICKLED) if _file(checkpoint, n, cache, dry_run=True))
+        name = next(present, None)
+    if name is None:
+        raise Unusable(f"{checkpoint.source} has no weights ({_SAFE[0]})")
+    if name in _PICKLED and not allow_pickle:
+        raise InputError(
+            f"{checkpoint.source} has only pickled weights ({name}); "
+            "add --allow-pickle if you trust their source"
+        )
+    return name
 
 
 def load(files: Files, device: torch.device, *, with_head: bool = False) -> Network:
@@ -106,13 +124,22 @@ def signature(folder: Path) -> str:
     return digest.hexdigest()
 
 
-def _file(checkpoint: Checkpoint, name: str, cache: Path | None) -> Path | None:
+def _needed(checkpoint: Checkpoint, name: str, cache: Path | None) -> Path:
+    if found := _file(checkpoint, name, cache):
+        return Path(found)
+    raise Unusable(f"{checkpoint.source} has no {name}")
+
+
+def _file(checkpoint: Checkpoint, name: str, cache: Path | None, dry_run: bool = False) -> Any:
+    """Its path, or in a dry run the hub's metadata. None if there is no such file."""
     if checkpoint.local:
         path = Path(checkpoint.source, name)
         return path if path.is_file() else None
     repository, _, revision = checkpoint.source.partition("@")
     try:
-        return Path(hf_hub_download(repository, name, revision=revision or None, cache_dir=cache))
+        return hf_hub_download(
+            repository, name, revision=revision or None, cache_dir=cache, dry_run=dry_run
+        )
     except hub_errors.LocalEntryNotFoundError:
         if name != "config.json":
             return None  # Offline, the cache may hold the weights under another name.
@@ -125,25 +152,6 @@ def _file(checkpoint: Checkpoint, name: str, cache: Path | None) -> Path | None:
         raise InputError(f"{repository} is gated: accept its terms and run hf auth login") from None
     except (hub_errors.RepositoryNotFoundError, hub_errors.RevisionNotFoundError):
         raise Unusable(f"{checkpoint.source} is no folder, and is not on the hub") from None
-
-
-def _weights(checkpoint: Checkpoint, allow_pickle: bool, cache: Path | None) -> Path:
-    # Not left to `from_pretrained`, which on meeting a pickle asks a web service to convert it.
-    for name in (*_SAFE, *_PICKLED):
-        if weights := _file(checkpoint, name, cache):
-            break
-    else:
-        raise Unusable(f"{checkpoint.source} has no weights ({_SAFE[0]})")
-    if name in _PICKLED and not allow_pickle:
-        raise InputError(
-            f"{checkpoint.source} has only pickled weights ({name}); "
-            "add --allow-pickle if you trust their source"
-        )
-    if weights.suffix == ".json":
-        for shard in sorted(set(json.loads(weights.read_bytes())["weight_map"].values())):
-            if _file(checkpoint, shard, cache) is None:
-                raise Unusable(f"{checkpoint.source} lacks {shard}")
-    return weights
 
 
 def _tokenizer(checkpoint: Checkpoint, chosen: str | None, cache: Path | None) -> Any:
@@ -165,8 +173,8 @@ def load_tokenizer(
     source: str, cache: Path | None = None, *, failure: type[InputError] = InputError
 ) -> Any:
     """From a folder, or a hub name with an optional `@revision`."""
-    source = str(Path(source).expanduser())
-    name, _, revision = (source, "", "") if Path(source).is_dir() else source.partition("@")
+    folder = Path(source).expanduser()  # Only to look: on Windows it respells a hub name.
+    name, _, revision = (str(folder), "", "") if folder.is_dir() else source.partition("@")
     advice = "name one with --tokenizer"
     try:
         with hushed():

@@ -4,6 +4,7 @@ import inspect
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -11,6 +12,8 @@ from torch import Tensor, nn
 
 from ..common import draws
 from ..common.errors import InputError
+from ..forgetting.tables.lookup import name_of
+from ..forgetting.tables.scale import initial_std
 from .encoding import Encoded
 
 
@@ -22,15 +25,17 @@ class Unseen:
     """Numbered random vectors that stand for tokens the model never met."""
 
     def __init__(self, network: "Network", std: float | str, seed: int) -> None:
-        table = network.embeddings.weight
-        if std == "init":
-            names = ("initializer_range", "init_std")
-            std = next(filter(None, (getattr(network.config, n, None) for n in names)), "table")
-        self.std = float(table.detach().std() if std == "table" else std)
-        self._key, self._width = draws.stream_key(seed, "probe/unseen"), table.shape[1]
+        self._model, self._table, self._std = network.model, network.embeddings.weight, std
+        self._key = draws.stream_key(seed, "probe/unseen")
+
+    @cached_property
+    def std(self) -> float:
+        if self._std == "init":
+            return initial_std(self._model, name_of(self._model, self._table))
+        return float(self._table.detach().std() if self._std == "table" else self._std)
 
     def __call__(self, numbers: Tensor) -> Tensor:
-        return draws.normal(self._key, 0, numbers, self._width) * self.std
+        return draws.normal(self._key, 0, numbers, self._table.shape[1]) * self.std
 
 
 class Network:

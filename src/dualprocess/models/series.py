@@ -4,7 +4,6 @@ import glob
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import product
 from pathlib import Path
 
 from ..common.errors import InputError
@@ -78,7 +77,7 @@ def _expand(model: str, seeds: Sequence[int], steps: Sequence[int]) -> list[Chec
         )
     if fields and (matches := list(_local_matches(model, str(path)))):
         return _chosen(model, matches, seeds, steps)
-    if model.startswith((".", "/", "~")) or model.partition("@")[0].count("/") > 1:
+    if model.startswith((".", "/", "~")) or "\\" in model or model.partition("@")[0].count("/") > 1:
         raise InputError(f"no folder matches {model}")
     return _hub_series(model, model, seeds, steps) if fields else [Checkpoint(model, model, False)]
 
@@ -93,18 +92,12 @@ def _hub_series(
             raise InputError(f"no folder matches {model}; a series on the hub needs --model-{flag}")
     if "thousands" in fields and (odd := [step for step in steps if step % 1_000]):
         raise InputError(f"{model} counts steps in thousands, so it has no step {odd[0]}")
-    return [
-        Checkpoint(
-            model,
-            pattern.format(seed=seed, step=step, thousands=(step or 0) // 1_000),
-            False,
-            seed,
-            step,
-        )
-        for seed, step in product(
-            sorted(seeds) if by_seed else [None], sorted(steps) if by_step else [None]
-        )
-    ]
+    found = []
+    for seed in sorted(seeds) if by_seed else [None]:
+        for step in sorted(steps) if by_step else [None]:
+            source = pattern.format(seed=seed, step=step, thousands=(step or 0) // 1_000)
+            found.append(Checkpoint(model, source, False, seed, step))
+    return found
 
 
 def _local_matches(model: str, pattern: str) -> Iterable[Checkpoint]:

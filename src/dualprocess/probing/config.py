@@ -2,27 +2,17 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from ..common import shared_flags
 from ..common.errors import InputError
 from ..common.settings import Settings, setting
+from .tasks import TASKS
 
-TaskName = Literal[
-    "strategy",
-    "cpos",
-    "fpos",
-    "dep",
-    "ner",
-    "phrase-start",
-    "phrase-end",
-    "depth",
-    "dist",
-    "prev",
-    "dup",
-    "ind",
-    "syllogism",
-]
+if TYPE_CHECKING:
+    TaskName = str
+else:
+    TaskName = Literal[*TASKS, "syllogism"]  # The syllogism fits no probe.
 SLOTS = ("<noun>", "<adj>")
 
 _FULL = {"sentences": None, "dev_sentences": None, "examples": 1_500}

@@ -12,11 +12,9 @@ from ..common.progress import Progress
 from ..models.network import Network, Unseen
 from ..models.syllogism import syllogism_scores
 from .config import ProbeSettings
+from .tasks import GENERATED, TASKS
 from .tasks.base import ProbeTask, Scores
-from .tasks.generated import generated_task
 from .vectors import Vectors, extract
-
-GENERATED = ("prev", "dup", "ind")
 
 
 def measure(
@@ -30,8 +28,8 @@ def measure(
     """The scores of `settings.tasks`, and counts of what was skipped."""
     examples, seed, quiet = settings.examples or 0, settings.seed, settings.quiet
     unseen = Unseen(network, settings.unseen_std, seed)
-    generated = [name for name in settings.tasks if name in GENERATED]
-    tasks = [*corpus_tasks, *(generated_task(name, network, examples, seed) for name in generated)]
+    names = [name for name in settings.tasks if name in GENERATED]
+    tasks = [*corpus_tasks, *(TASKS[name].make(name, network, examples, seed) for name in names)]
     scores: Scores = {}
     if "syllogism" in settings.tasks:
         with Progress(f"{title}: syllogisms", 1, quiet=quiet) as progress:

@@ -11,12 +11,10 @@ from ..corpora.treebanks.ewt import fetch_ewt
 from ..corpora.treebanks.formats import read
 from ..corpora.treebanks.sentence import Sentence
 from .config import ProbeSettings
-from .tasks.base import ProbeTask
-from .tasks.strategy import strategy_task, word_lists
-from .tasks.structural import Structural
-from .tasks.tagging import ANNOTATIONS, tagging_task
+from .tasks import TASKS
+from .tasks.base import ProbeTask, Split
 
-_NEEDS = {"strategy": "cpos", "depth": "heads", "dist": "heads", **ANNOTATIONS}
+_NEEDS = {name: kind.annotation for name, kind in TASKS.items() if kind.annotation}
 _DESCRIPTIONS = {
     "cpos": "parts of speech (CoNLL-U, CoNLL-X, bracketed trees or CoNLL-2012)",
     "fpos": "fine parts of speech (CoNLL-U, CoNLL-X, bracketed trees or CoNLL-2012)",
@@ -79,15 +77,8 @@ def prepare(settings: ProbeSettings) -> ProbeData:
             "dev_in_train": sum(sentence.words in known for sentence in scored),
             "unannotated": lacking,
         }
-        if name == "strategy":
-            lists = word_lists(pool, settings.tags, settings.list_size)
-            data.facts[name]["list_size"] = len(lists[0].head)
-            data.facts[name]["list_words"] = [one.available for one in lists]
-            data.tasks.append(strategy_task(settings, fitted, scored, lists))
-        elif name in ANNOTATIONS:
-            data.tasks.append(tagging_task(name, fitted, scored))
-        else:
-            data.tasks.append(Structural(name, fitted, scored, settings.seed))
+        split = Split(fitted, scored, pool, data.facts[name])
+        data.tasks.append(TASKS[name].make(name, split, settings))
     return data
 
 

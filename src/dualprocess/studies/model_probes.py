@@ -14,19 +14,20 @@ from ..common.devices import resolve_device
 from ..common.errors import InputError
 from ..common.progress import Progress
 from ..common.settings import defaults, recorded
-from ..models.loading import Files, Unusable, fetch, fetch_config, load, signature
+from ..models.loading import Files, Unusable, fetch, fetch_config, load, signature, weights_name
 from ..models.network import NotFinite
 from ..models.series import Checkpoint, find_checkpoints, passed_over
 from ..models.syllogism import letter_tokens
 from ..probing.config import ProbeSettings
-from ..probing.measuring import GENERATED, measure
+from ..probing.measuring import measure
 from ..probing.preparing import ProbeData, prepare
+from ..probing.tasks import GENERATED
 from ..probing.tasks.base import Scores
 from ..probing.tasks.generated import single_token_words
+from ..report.probe.curves import note
 from ..results import Results
 from ..results import load as load_results
 from ..results.folder_format import Metric
-from ..results.reader import read_note
 from ..results.writer import ResultsWriter
 from .reporting import reported
 
@@ -55,17 +56,11 @@ def probe(settings: ProbeSettings, *, out: str | PathLike[str], device: str = "a
 
 class _Prober:
     def __init__(
-        self,
-        settings: ProbeSettings,
-        data: ProbeData,
-        writer: ResultsWriter,
-        device: torch.device,
+        self, settings: ProbeSettings, data: ProbeData, writer: ResultsWriter, device: torch.device
     ) -> None:
-        self._settings, self._data, self._writer = settings, data, writer
-        self._device = device
+        self._settings, self._data, self._writer, self._device = settings, data, writer, device
         self._say = Progress("", 0, quiet=settings.quiet).note
-        saved = read_note(writer.path, _NOTE, _is_sound) or {}
-        self._note: dict[str, Any] = {"data": data.facts, "runs": saved.get("runs", {}), "gaps": {}}
+        self._note: dict[str, Any] = note(writer.path) | {"data": data.facts, "gaps": {}}
 
     def run(self, checkpoints: Sequence[Checkpoint]) -> None:
         waiting = [checkpoint for checkpoint in checkpoints if not self._is_done(checkpoint)]
@@ -91,7 +86,6 @@ class _Prober:
                     raise
                 self._say(f"warning: skipped: {gap}")
                 self._note["gaps"][checkpoint.source] = str(gap)
-                self._writer.write_note(_NOTE, self._note)
         self._writer.write_note(_NOTE, self._note)
         if len(self._note["gaps"]) == len(checkpoints):
             first = next(iter(self._note["gaps"].values()))
@@ -138,29 +132,23 @@ class _Prober:
         self._writer.flush()
 
 
-def _is_sound(note: Any) -> bool:
-    runs = note.get("runs", {}) if isinstance(note, dict) else None
-    return isinstance(runs, dict) and all(isinstance(run, dict) for run in runs.values())
-
-
 def _check_models(checkpoints: Sequence[Checkpoint], settings: ProbeSettings) -> None:
-    """Find a sound checkpoint of each model. Of a series on the hub, only the config is fetched."""
+    """Find a sound checkpoint of each model. Of a series on the hub, no weights are fetched."""
     for model in settings.models:
         errors = []
         for checkpoint in (own := [one for one in checkpoints if one.model == model]):
             try:
                 if checkpoint.in_series and not checkpoint.local:
                     fetch_config(checkpoint)
+                    weights_name(checkpoint, settings.allow_pickle)
                 else:
                     _fetch(checkpoint, settings, None)
                 break
             except Unusable as error:
                 errors.append(error)
         else:
-            whole = (
-                f"none of the {len(own)} checkpoints of {model} can be used: " if own[1:] else ""
-            )
-            raise InputError(f"{whole}{errors[0]}")
+            whole = f"none of the {len(own)} checkpoints of {model} can be used: "
+            raise InputError(f"{whole}{errors[0]}" if own[1:] else str(errors[0]))
 
 
 def _fetch(checkpoint: Checkpoint, settings: ProbeSettings, cache: Path | None) -> Files:

@@ -3,11 +3,12 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from ...common.errors import InputError
+from ...corpora.treebanks.sentence import Sentence
 from ..fitting.logistic import LinearProbe, fit_logistic
 from ..vectors import ABSENT, Vectors, Words
 
@@ -24,6 +25,17 @@ class ProbeTask(Protocol):
 
     def score(self, vectors: Vectors) -> Scores:
         """Fit and score the probes. Anything left out is counted in `vectors.skipped`."""
+
+
+@dataclass(frozen=True)
+class Split:
+    """The sentences that a task is fitted and scored on. `train` is a sample of `pool`."""
+
+    train: Sequence[Sentence]
+    dev: Sequence[Sentence]
+    pool: Sequence[Sentence] = ()
+    facts: dict[str, Any] = field(default_factory=dict)
+    """What the report says about them. A task may add to it."""
 
 
 class Example(NamedTuple):

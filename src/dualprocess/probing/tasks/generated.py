@@ -1,7 +1,8 @@
 """`prev`, `dup` and `ind`: tasks on random sequences, which only the context can solve."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from ...common.errors import InputError
@@ -18,15 +19,11 @@ def generated_task(name: str, network: Network, examples: int, seed: int) -> Lab
     """Fit on `examples` sequences, and score on a third as many others."""
     opener, *vocabulary = single_token_words(network.tokenizer, seed)
     masked = not network.decoder and network.tokenizer.mask_token_id is not None
-    make: dict[str, Callable[[], Example]] = {
-        "prev": lambda: _previous(opener, vocabulary, draw),
-        "dup": lambda: _duplicate(opener, vocabulary, draw),
-        "ind": lambda: _induction(opener, vocabulary, draw, masked),
-    }
     draw = random.Random(f"{seed}/{name}")
-    train = [make[name]() for _ in range(examples)]
+    make: Any = {"prev": _previous, "dup": _duplicate}.get(name, partial(_induction, masked=masked))
+    train = [make(opener, vocabulary, draw) for _ in range(examples)]
     used = {example.words.text for example in train}
-    others = (make[name]() for _ in range(examples))
+    others = (make(opener, vocabulary, draw) for _ in range(examples))
     dev = [example for example in others if example.words.text not in used]
     return Labelling(name, train, dev[: examples // 3])
 

@@ -14,7 +14,7 @@ from ...corpora.treebanks.sentence import Sentence
 from ...models.encoding import Text
 from ..config import SLOTS, ProbeSettings
 from ..vectors import Vectors, Words
-from .base import Classifier, Example, Scores
+from .base import Classifier, Example, Scores, Split
 
 _PURITY = 0.8
 _MADE_UP_LETTERS = 8
@@ -53,15 +53,11 @@ class Strategy:
         }
 
 
-def strategy_task(
-    settings: ProbeSettings,
-    train: Sequence[Sentence],
-    dev: Sequence[Sentence],
-    lists: Sequence[WordLists],
-) -> Strategy:
-    """`lists` are for the first tag and the second."""
+def strategy_task(name: str, split: Split, settings: ProbeSettings) -> Strategy:
     tags, count = settings.tags, settings.examples or 0
-    fitted, scored = _tagged(train, tags), _tagged(dev, tags)
+    lists = word_lists(split.pool, tags, settings.list_size)
+    split.facts.update(list_size=len(lists[0].head), list_words=[one.available for one in lists])
+    fitted, scored = _tagged(split.train, tags), _tagged(split.dev, tags)
     for tag in tags:
         if not any(tag in example.labels for example in fitted):
             raise InputError(
@@ -83,13 +79,13 @@ def strategy_task(
         "unseen_subwords": [(_made_up(draw), _made_up(draw)) for _ in range(count)],
     }
     sets = {"dev": scored}
-    for name, pairs in fillers.items():
-        sets[name] = []
+    for kind, pairs in fillers.items():
+        sets[kind] = []
         for number, pair in enumerate(pairs):
             words, places = _filled(settings.templates[number % len(settings.templates)], pair)
             swaps = zip(places, (2 * number, 2 * number + 1), strict=True)
-            text = Text(words, tuple(swaps) if name == "unseen" else ())
-            sets[name].append(Example(Words(text, places), tags))
+            text = Text(words, tuple(swaps) if kind == "unseen" else ())
+            sets[kind].append(Example(Words(text, places), tags))
     return Strategy(fitted, sets)
 
 

@@ -18,10 +18,11 @@ from ...common import draws
 from ...common.errors import InputError
 from ...corpora.treebanks.sentence import Sentence
 from ...models.encoding import Text
+from ..config import ProbeSettings
 from ..fitting import tree_scores as trees
 from ..fitting.logistic import moments
 from ..vectors import ABSENT, Vectors, Words
-from .base import Scores
+from .base import Scores, Split
 
 RANK = 64
 _BATCH = 20
@@ -44,15 +45,12 @@ class Structural:
     dev: Sequence[Sentence] = field(repr=False)
     seed: int
 
-    def __post_init__(self) -> None:
-        self._check(self.train, self.dev)
-
     def words(self) -> Iterable[Words]:
         return map(_all_words, (*self.train, *self.dev))
 
     def score(self, vectors: Vectors) -> Scores:
         train, dev = self._whole(vectors, self.train), self._whole(vectors, self.dev)
-        self._check([one.sentence for one in train], [one.sentence for one in dev])
+        _check(self.name, [one.sentence for one in train], [one.sentence for one in dev])
         matrix = self._fit(vectors, train)
         correlations, right, total = [], np.zeros(vectors.layers + 1), 0
         for sentence, rows in dev:
@@ -73,13 +71,6 @@ class Structural:
             **{name: values[:-1] for name, values in both.items()},
             **{f"{name}_baseline": float(values[-1]) for name, values in both.items()},
         }
-
-    def _check(self, train: Sequence[Sentence], dev: Sequence[Sentence]) -> None:
-        if not train or not any(len(one.words) in trees.SPEARMAN_LENGTHS for one in dev):
-            raise InputError(
-                f"{self.name} needs training sentences, and dev sentences of 5 to 50 words, that "
-                "the model can read"
-            )
 
     def _whole(self, vectors: Vectors, sentences: Sequence[Sentence]) -> list[_Parsed]:
         found = [_Parsed(sentence, vectors.rows(_all_words(sentence))) for sentence in sentences]
@@ -122,9 +113,8 @@ class Structural:
     def _loss(self, vectors: Vectors, batch: Sequence[_Parsed], matrix: Tensor) -> Tensor:
         """Each sentence's mean error, summed over the sentences and the layers."""
         lengths = np.array([len(one.rows) for one in batch])
-        places = np.minimum(
-            np.arange(lengths.max()), lengths[:, None] - 1
-        )  # Padding repeats a word.
+        # Padding repeats a sentence's last word.
+        places = np.minimum(np.arange(lengths.max()), lengths[:, None] - 1)
         places += (np.cumsum(lengths) - lengths)[:, None]
         points = vectors.read(np.concatenate([one.rows for one in batch])) @ matrix
         points = points.index_select(1, torch.from_numpy(places.ravel()).to(matrix.device))
@@ -136,6 +126,19 @@ class Structural:
             targets[corner], weights[corner] = target, 1 / target.size
         errors = (predicted - torch.from_numpy(targets).to(matrix.device)).abs()
         return (errors * torch.from_numpy(weights).to(matrix.device)).sum()
+
+
+def structural_task(name: str, split: Split, settings: ProbeSettings) -> Structural:
+    _check(name, split.train, split.dev)
+    return Structural(name, split.train, split.dev, settings.seed)
+
+
+def _check(name: str, train: Sequence[Sentence], dev: Sequence[Sentence]) -> None:
+    if not train or not any(len(one.words) in trees.SPEARMAN_LENGTHS for one in dev):
+        raise InputError(
+            f"{name} needs training sentences, and dev sentences of 5 to 50 words, that the model "
+            "can read"
+        )
 
 
 def _all_words(sentence: Sentence) -> Words:

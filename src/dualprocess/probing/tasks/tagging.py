@@ -8,16 +8,8 @@ from ...common.errors import InputError
 from ...corpora.treebanks.sentence import Sentence
 from ...models.encoding import Text
 from ..vectors import ABSENT, Vectors, Words
-from .base import Example, Labelling, Scores
-
-ANNOTATIONS = {
-    "cpos": "cpos",
-    "fpos": "fpos",
-    "dep": "relations",
-    "ner": "entities",
-    "phrase-start": "phrases",
-    "phrase-end": "phrases",
-}
+from . import TASKS
+from .base import Example, Labelling, Scores, Split
 
 
 class _Entities(Labelling):
@@ -32,10 +24,10 @@ class _Entities(Labelling):
         return {"ner_f1": np.array(f1)}
 
 
-def tagging_task(name: str, train: Sequence[Sentence], dev: Sequence[Sentence]) -> Labelling:
+def tagging_task(name: str, split: Split, settings: object = None) -> Labelling:
     examples = [
         [Example(Words(Text(s.words), range(len(s.words))), _labels(name, s)) for s in sentences]
-        for sentences in (train, dev)
+        for sentences in (split.train, split.dev)
     ]
     labels = {label for example in examples[0] for label in example.labels}
     if len(labels) < 2:
@@ -62,8 +54,8 @@ def entity_spans(
 
 
 def _labels(name: str, sentence: Sentence) -> Sequence[str]:
-    annotation = getattr(sentence, ANNOTATIONS[name])
-    if ANNOTATIONS[name] != "phrases":
+    annotation = getattr(sentence, TASKS[name].annotation)
+    if TASKS[name].annotation != "phrases":
         return annotation
     edges = {start if name == "phrase-start" else end - 1 for _, start, end in annotation}
     return ["yes" if place in edges else "no" for place in range(len(sentence.words))]

@@ -2,32 +2,27 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from ...common.errors import InputError
 from ...results import Results
-from ...results.reader import read_note
+from ...results.folder_format import MANIFEST, METRICS
+from ...results.reader import fits, read_note
 
 STRATEGY = ("dev", "head", "tail", "head_switch", "tail_switch", "unseen", "unseen_subwords")
 GAINS = ("head_gain", "tail_gain")
 SYLLOGISMS = ("syllogism", "syllogism_unseen")
-TASKS = {
-    "cpos": "accuracy",
-    "fpos": "accuracy",
-    "dep": "accuracy",
-    "ner": "accuracy",
-    "phrase-start": "accuracy",
-    "phrase-end": "accuracy",
-    "depth": "Spearman",
-    "dist": "Spearman",
-    "prev": "accuracy",
-    "dup": "accuracy",
-    "ind": "accuracy",
-}
 SECOND_SCORES = {"ner": "ner_f1", "depth": "depth_root", "dist": "dist_uuas"}
 NO_LAYER = -1
+
+_COUNTS = ("train", "train_available", "dev", "dev_available", "dev_in_train", "unannotated")
+_FACTS = {"format": str, **dict.fromkeys(_COUNTS, int), "list_size?": int, "list_words?": [int]}
+_SETTINGS: dict[str, Any] = {"margin": float, "list_size": int, "examples": int}
+_SETTINGS |= {key: [str] for key in ("train", "dev", "tags", "templates")}
+_NOTE = {"data?": {str: _FACTS}, "runs?": {str: {"skipped": {str: int}}}, "gaps?": {str: str}}
 
 
 @dataclass(frozen=True)
@@ -53,7 +48,8 @@ class Curves:
 
     @property
     def tasks(self) -> list[str]:
-        return [task for task in TASKS if {task, f"{task}_baseline"} <= self.means.keys()]
+        others = (*STRATEGY, *SYLLOGISMS, *SECOND_SCORES.values())
+        return [m for m in self.means if f"{m}_baseline" in self.means and m not in others]
 
     @property
     def layer(self) -> int:
@@ -93,17 +89,43 @@ def curves(folders: Sequence[Results]) -> list[Curves]:
             continue
         if "model" not in folder.runs:
             raise InputError(f"the list of runs in {folder.path} lacks the column 'model'")
-        for model, runs in folder.runs.groupby("model", sort=False):
+        kept = folder.runs[~folder.runs["run"].isin(repeats(folder))]
+        for model, runs in kept.groupby("model", sort=False):
             metrics = folder.metrics[folder.metrics["run"].isin(runs["run"])]
+            if metrics.dropna(subset="layer").groupby("run")["metric"].nunique().nunique() > 1:
+                raise InputError(f"{folder.path / METRICS} lacks some metrics of {model}")
             if not metrics.empty:
                 name = f"{folder.path.resolve().name}: {model}" if folders[1:] else str(model)
-                found.append(_average(name, metrics, folder.manifest["settings"].get("margin", 0)))
+                found.append(_average(name, metrics, settings_of(folder)["margin"]))
     return found
 
 
-def note(folder: Results) -> dict[str, Any]:
+def repeats(folder: Results) -> dict[str, str]:
+    """Each checkpoint that has the weights of another in its series, with the one that is kept.
+
+    That is the earliest, unless the last step is among them: published series have served their
+    final weights under early steps.
+    """
+    steps = folder.metrics.groupby("run")["step"].first()
+    runs = folder.runs.reindex(columns=["run", "model", "fingerprint"]).join(steps, "run", "inner")
+    found: dict[str, str] = {}
+    for _, series in runs.sort_values("step", kind="stable").groupby("model"):
+        for _, same in series.groupby("fingerprint"):
+            final = same[same["step"] == series["step"].max()]
+            kept = (final if len(final) else same)["run"].iloc[0]
+            found |= {run: kept for run in same["run"] if run != kept}
+    return found
+
+
+def settings_of(folder: Results) -> dict[str, Any]:
+    if not fits(folder.manifest["settings"], _SETTINGS):
+        raise InputError(f"{folder.path / MANIFEST} is damaged: its settings are not a probe's")
+    return folder.manifest["settings"]
+
+
+def note(folder: Path) -> dict[str, Any]:
     """What the study wrote down about the data, the gaps and each run's skips."""
-    return {"data": {}, "runs": {}, "gaps": {}, **(read_note(folder.path, "probe") or {})}
+    return {"data": {}, "runs": {}, "gaps": {}, **(read_note(folder, "probe", _NOTE) or {})}
 
 
 def _average(name: str, metrics: pd.DataFrame, margin: float) -> Curves:

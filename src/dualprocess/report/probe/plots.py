@@ -12,21 +12,16 @@ from matplotlib.colors import BoundaryNorm, ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 
-from ..style import MARKERS, line_style, panels, short_number
-from .curves import GAINS, NO_LAYER, SYLLOGISMS, TASKS, Curves
+from ..style import MARKERS, line_style, panels, short_number, with_legend
+from .curves import GAINS, NO_LAYER, SYLLOGISMS, Curves
 
-_SWITCHES = ("head_switch", "tail_switch")
-_LAYER_PANELS = {
-    "Words in their usual places": ("head", "tail", "dev"),
-    "Gain over layer 0": GAINS,
-    "Switched words, scored by place": _SWITCHES,
-    "Unseen tokens": ("unseen", "unseen_subwords"),
-}
+SWITCHES = ("head_switch", "tail_switch")
 _STEP_PANELS = {
     "Unseen tokens": ("unseen", "unseen_subwords"),
     "Gain over layer 0": GAINS,
-    "Switched words, scored by place": _SWITCHES,
+    "Switched words, scored by place": SWITCHES,
 }
+_LAYER_PANELS = {"Words in their usual places": ("head", "tail", "dev"), **_STEP_PANELS}
 
 
 def strategy_by_layer(model: Curves) -> Figure:
@@ -56,35 +51,35 @@ def unseen_by_step(model: Curves) -> Figure:
     means, errors = model.means["unseen"], model.errors["unseen"]
     colours = _colour_bar(figure, [panel], "Layer", list(means.columns))
     for layer, colour in zip(means.columns, colours, strict=True):
-        _line(panel, means[layer], errors[layer], 0, None, color=colour)
+        _line(panel, means[layer], errors[layer], 0, "", color=colour)
     _accuracy_axis(panel)
     _step_axis(panel, model.steps)
     return figure
 
 
-def series_compared(models: Sequence[Curves]) -> Figure:
-    metrics = ("unseen", *_SWITCHES)
+def series_compared(models: Sequence[Curves], metrics: Sequence[str]) -> Figure:
+    """A panel per metric. Those of the strategy test are read at each model's own layer."""
     figure, axes = panels(len(metrics), height=3)
     for panel, metric in zip(axes, metrics, strict=True):
         for index, model in enumerate(models):
-            _by_step(panel, model, metric, model.layer, index, f"{model.name}, layer {model.layer}")
+            layer = NO_LAYER if metric in SYLLOGISMS else model.layer
+            label = model.name if layer == NO_LAYER else f"{model.name}, layer {layer}"
+            _by_step(panel, model, metric, layer, index, label)
         panel.set_title(metric)
         _accuracy_axis(panel)
         _step_axis(panel, [step for model in models for step in model.steps])
-    _legend_below(figure, axes)
-    return figure
+    return with_legend(figure)
 
 
 def tasks_by_layer(models: Sequence[Curves]) -> Figure:
-    tasks = [task for task in TASKS if any(task in model.tasks for model in models)]
+    tasks = list(dict.fromkeys(task for model in models for task in model.tasks))
     figure, axes = panels(len(tasks), height=2.3)
     for panel, task in zip(axes, tasks, strict=True):
         for index, model in enumerate(models):
             if task in model.tasks:
                 _line(panel, model.final(task), model.errors[task].iloc[-1], index, model.name)
                 _task_panel(panel, model, task)
-    _legend_below(figure, axes)
-    return figure
+    return with_legend(figure)
 
 
 def pushdown_by_layer(model: Curves) -> Figure:
@@ -94,7 +89,7 @@ def pushdown_by_layer(model: Curves) -> Figure:
     for panel, task in zip(axes, model.tasks, strict=True):
         means, errors = model.means[task].T, model.errors[task].T
         for step in means.columns:
-            _line(panel, means[step], errors[step], 0, None, color=colours[int(step)], marker="")
+            _line(panel, means[step], errors[step], 0, "", color=colours[int(step)], marker="")
         _task_panel(panel, model, task)
     return figure
 
@@ -102,7 +97,7 @@ def pushdown_by_layer(model: Curves) -> Figure:
 def pushdown_by_step(model: Curves, tasks: Sequence[str]) -> Figure:
     figure, axes = panels(len(tasks), height=1.9)
     for panel, task in zip(axes, tasks, strict=True):
-        _by_step(panel, model, f"{task}_pushdown", NO_LAYER, 0, None)
+        _by_step(panel, model, f"{task}_pushdown", NO_LAYER, 0, "")
         panel.set(
             title=task, ylabel="Earliest layer", ylim=(-0.4, model.means[task].shape[1] - 0.6)
         )
@@ -111,36 +106,21 @@ def pushdown_by_step(model: Curves, tasks: Sequence[str]) -> Figure:
     return figure
 
 
-def syllogisms_by_step(models: Sequence[Curves]) -> Figure:
-    figure, axes = panels(len(SYLLOGISMS))
-    for panel, metric in zip(axes, SYLLOGISMS, strict=True):
-        for index, model in enumerate(models):
-            _by_step(panel, model, metric, NO_LAYER, index, model.name)
-        panel.set_title(metric)
-        _accuracy_axis(panel)
-        _step_axis(panel, [step for model in models for step in model.steps])
-    _legend_below(figure, axes)
-    return figure
-
-
 def _line(
-    panel: Axes, means: pd.Series, errors: pd.Series, index: int, label: str | None, **look: Any
+    panel: Axes, means: pd.Series, errors: pd.Series, index: int, label: str, **look: Any
 ) -> None:
     """A line with a band of one standard error."""
     look = {**line_style(index), "marker": MARKERS[index % len(MARKERS)], **look}
     x, y, error = (np.asarray(values, float) for values in (means.index, means, errors))
-    (line,) = panel.plot(x, y, markersize=3, linewidth=1.3, **look)
-    line.set_label(label or "")
+    if label:  # Without the space, matplotlib would hide a name that starts with `_`.
+        look["label"] = f" {label}" if len(label) <= 90 else f"...{label[-87:]}"
+    panel.plot(x, y, markersize=3, linewidth=1.3, **look)
     if not np.isnan(error).all():
         panel.fill_between(x, y - error, y + error, color=look["color"], alpha=0.2, linewidth=0)
 
 
-def _by_step(
-    panel: Axes, model: Curves, metric: str, layer: int, index: int, label: str | None
-) -> None:
-    means, errors = (
-        table[metric][layer].reindex(model.steps) for table in (model.means, model.errors)
-    )
+def _by_step(panel: Axes, model: Curves, metric: str, layer: int, index: int, label: str) -> None:
+    means, errors = (t[metric][layer].reindex(model.steps) for t in (model.means, model.errors))
     _line(panel, means, errors, index, label)
 
 
@@ -156,7 +136,7 @@ def _strategy_panel(panel: Axes, title: str, metrics: Sequence[str]) -> None:
 
 def _task_panel(panel: Axes, model: Curves, task: str) -> None:
     _reference(panel, model.final(f"{task}_baseline")[NO_LAYER])
-    panel.set(title=task, ylabel=TASKS[task].capitalize())
+    panel.set(title=task, ylabel="Spearman" if task in ("depth", "dist") else "Accuracy")
     _layer_axis(panel)
 
 
@@ -199,19 +179,3 @@ def _colour_bar(figure: Figure, axes: Sequence[Axes], title: str, values: Sequen
     bar.set_ticks(ticks.tolist(), labels=[short_number(values[tick]) for tick in ticks])
     bar.minorticks_off()
     return colours
-
-
-def _legend_below(figure: Figure, axes: Sequence[Axes]) -> None:
-    """One entry per model. Its own list, as matplotlib would hide a name that starts with `_`."""
-    lines = {
-        str(line.get_label()): line
-        for panel in axes
-        for line in panel.get_lines()
-        if line.get_marker() != "None"
-    }
-    columns = 1 if max(map(len, lines)) > 45 else 2
-    legend = figure.legend(
-        [*lines.values()], ["-"] * len(lines), loc="outside lower center", ncols=columns
-    )
-    for text, name in zip(legend.get_texts(), lines, strict=True):
-        text.set_text(name if len(name) <= 90 else f"...{name[-87:]}")

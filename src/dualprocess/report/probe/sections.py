@@ -6,7 +6,17 @@ from collections.abc import Iterator, Sequence
 from ...results import Results
 from ..page import Plot, Section, Table
 from . import plots as figures
-from .curves import GAINS, SECOND_SCORES, STRATEGY, SYLLOGISMS, Curves, curves, note
+from .curves import (
+    GAINS,
+    SECOND_SCORES,
+    STRATEGY,
+    SYLLOGISMS,
+    Curves,
+    curves,
+    note,
+    repeats,
+    settings_of,
+)
 from .findings import order_in_words, strategy_in_words, transience_in_words
 
 _Blocks = Iterator[str | Table | Plot]
@@ -36,25 +46,19 @@ def summary(results: Results) -> Table:
     for model in curves([results]):
         places = [(metric, model.layer) for metric in STRATEGY if model.has_strategy]
         own = [
-            [
-                metric,
-                str(at),
-                model.text(metric, at),
-                model.text(metric, 0),
-                _baseline(model, metric),
-            ]
-            for metric, at in (*places, *_best_layers(model))
-        ] + [
-            [metric, "", model.text(metric), "", model.text("syllogism_baseline")]
-            for metric in SYLLOGISMS
-            if metric in model.means
+            [name, str(at), model.text(name, at), model.text(name, 0), _baseline(model, name)]
+            for name, at in (*places, *_best_layers(model))
         ]
+        for name in filter(model.means.__contains__, SYLLOGISMS):
+            own.append([name, "", model.text(name), "", _baseline(model, "syllogism")])
         rows += [["" if index else model.name, *row] for index, row in enumerate(own)]
     return Table(["Model", "Metric", "Layer", "Score", "At layer 0", "Baseline"], rows)
 
 
 def findings(results: Results) -> Iterator[str]:
     """The report's verdicts, a paragraph each."""
+    if left_out := repeats(results):
+        yield f"Left out of the curves, for having another's weights: {', '.join(left_out)}."
     for model in curves([results]):
         if model.has_strategy:
             yield " ".join(strategy_in_words(model))
@@ -91,7 +95,8 @@ def _transience(models: Sequence[Curves]) -> _Blocks:
     yield from map(transience_in_words, models)
     if len(models) > 1:
         caption = "The series side by side, each at the layer where its probe ends best on dev."
-        yield Plot("probe-series", figures.series_compared(models), caption)
+        figure = figures.series_compared(models, ("unseen", *figures.SWITCHES))
+        yield Plot("probe-series", figure, caption)
     for number, model in enumerate(models, 1):
         yield Plot(
             f"probe-transience-{number}",
@@ -166,32 +171,25 @@ def _syllogisms(models: Sequence[Curves]) -> _Blocks:
     rows = [[_last(model), *map(model.text, SYLLOGISMS)] for model in models]
     yield Table(["Model", "Letters", "Unseen"], rows)
     if series := [model for model in models if model.is_series]:
-        yield Plot("probe-syllogisms", figures.syllogisms_by_step(series), "Syllogisms by step.")
+        yield Plot("probe-syllogisms", figures.series_compared(series, SYLLOGISMS), "By step.")
 
 
 def _data(results: Sequence[Results]) -> _Blocks:
     for folder in results:
-        data, settings = note(folder)["data"], folder.manifest["settings"]
+        data, settings = note(folder.path)["data"], settings_of(folder)
         if not data:
             continue
-        train, dev = (", ".join(settings.get(key) or []) for key in ("train", "dev"))
+        train, dev = (", ".join(settings[key]) for key in ("train", "dev"))
         source = f"fitted on {train}; scored on {dev or 'a tenth held out of it'}"
         yield f"{folder.path.resolve().name}: {source if train else 'UD English EWT 2.16'}."
+        cells = ("{format}", "{train:,} of {train_available:,}", "{dev:,} of {dev_available:,}")
         rows = [
-            [
-                task,
-                facts["format"],
-                *(
-                    f"{facts[part]:,} of {facts[f'{part}_available']:,}"
-                    for part in ("train", "dev")
-                ),
-                f"{facts['dev_in_train']:,}",
-            ]
+            [task, *(cell.format_map(facts) for cell in (*cells, "{dev_in_train:,}"))]
             for task, facts in data.items()
         ]
         yield Table(["Task", "Format", "Training sentences", "Dev sentences", "In both"], rows)
-        if facts := data.get("strategy"):
-            counts = zip(facts["list_words"], settings["tags"], strict=True)
+        if {"list_size", "list_words"} <= (facts := data.get("strategy", {})).keys():
+            counts = zip(facts["list_words"], settings["tags"], strict=False)
             shrunk = facts["list_size"] < settings["list_size"]
             yield (
                 f"The head and tail lists hold {facts['list_size']:,} words each"
@@ -205,7 +203,7 @@ def _data(results: Sequence[Results]) -> _Blocks:
 def _skipped(results: Sequence[Results]) -> _Blocks:
     rows = []
     for folder in results:
-        saved = note(folder)
+        saved = note(folder.path)
         prefix = f"{folder.path.resolve().name}: " if results[1:] else ""
         for task, facts in saved["data"].items():
             if count := facts["unannotated"]:
@@ -220,11 +218,8 @@ def _skipped(results: Sequence[Results]) -> _Blocks:
         rows += [[prefix + run, f"not probed: {why}", "1"] for run, why in saved["gaps"].items()]
         for run in folder.runs["run"][~folder.runs["run"].isin(folder.metrics["run"])]:
             rows.append([prefix + run, "is listed, but its metrics are missing", "1"])
-        if "fingerprint" in folder.runs:
-            for _, same in folder.runs.groupby("fingerprint", sort=False):
-                first, *repeats = same["run"]
-                what = f"has the same weights as {first}; it is still in the figures"
-                rows += [[prefix + run, what, "1"] for run in repeats]
+        for run, kept in repeats(folder).items():
+            rows.append([prefix + run, f"has the same weights as {kept}, and is left out", "1"])
     yield Table(["Where", "What", "Count"], rows) if rows else "Nothing was skipped."
 
 
