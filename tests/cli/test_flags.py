@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from dualprocess.cli import main
-from dualprocess.cli.entry import _COMMANDS
+from dualprocess.cli.commands import COMMANDS
 from dualprocess.cli.flags import parse
 from dualprocess.studies import DemoSettings, TrainSettings
 
@@ -57,7 +57,7 @@ def test_an_unwritable_folder_is_refused(tmp_path, capsys, out):
         (b"keep-top = 1\nkeep_top = 2", "set twice"),
         (b"\n# caf\xe9", "line 2: not UTF-8"),
         (b"seed = " + b"[" * 5000, "nested"),
-        (b"#" * 1_000_001, "larger than"),
+        ((b"#" * 999 + b"\n") * 1_001, "larger than"),
     ],
     ids=lambda value: value[:20],
 )
@@ -92,7 +92,8 @@ def test_each_seed_of_the_demo_has_its_own_default_folder():
     assert call.out.as_posix() == "runs/demo-3"
 
 
-@pytest.mark.parametrize("command", [[], *([name] for name in _COMMANDS)], ids=str)
+@pytest.mark.slow
+@pytest.mark.parametrize("command", [[], *([name] for name in COMMANDS)], ids=str)
 def test_help_does_not_import_torch(command):
     arguments = [sys.executable, "-X", "importtime", "-m", "dualprocess", *command, "--help"]
     done = subprocess.run(arguments, capture_output=True, text=True, check=True)

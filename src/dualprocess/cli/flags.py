@@ -3,6 +3,7 @@
 import argparse
 import difflib
 import inspect
+import io
 import tomllib
 from collections.abc import Sequence
 from dataclasses import MISSING, Field, dataclass, field, fields, make_dataclass
@@ -14,9 +15,10 @@ import tyro
 
 from ..common.errors import InputError
 from ..common.settings import Settings, convert, setting
+from ..common.text import named, text_lines
 
 S = TypeVar("S", bound=Settings)
-_MAX_CONFIG_BYTES = 1_000_000
+_MAX_CHARACTERS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -123,21 +125,14 @@ def _config(arguments: Sequence[str], hints: dict[str, Any]) -> dict[str, Any]:
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
+    text = io.StringIO()
+    with named(path, "the config file"):
+        for line in text_lines(path):
+            text.write(line)
+            if text.tell() > _MAX_CHARACTERS:
+                raise InputError(f"{path} is larger than a config file may be (1 MB)")
     try:
-        with path.expanduser().open("rb") as file:
-            content = file.read(_MAX_CONFIG_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"cannot read the config file {path}: {error.strerror}") from None
-    if len(content) > _MAX_CONFIG_BYTES:
-        raise InputError(
-            f"{path} is larger than a config file may be ({_MAX_CONFIG_BYTES:,} bytes)"
-        )
-    utf16 = content.startswith((b"\xff\xfe", b"\xfe\xff"))  # As Windows PowerShell writes.
-    try:
-        return tomllib.loads(content.decode("utf-16" if utf16 else "utf-8-sig"))
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}: not UTF-8 text; save it as UTF-8") from None
+        return tomllib.loads(text.getvalue())
     except ValueError as error:
         raise InputError(f"{path} is not valid TOML: {error}") from None
     except RecursionError:

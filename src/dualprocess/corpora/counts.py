@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..common.errors import InputError
+from ..common.text import Malformed, delimiter, named, table_rows
 from .documents import read_documents, text_files
-from .lines import Line, Malformed, named, quoted, read_lines
+from .lines import Line, quoted, read_lines
 
 MAX_TOKENS = 5_000_000
 _HEADER_WITHIN = 20
@@ -34,7 +35,7 @@ class _Row(NamedTuple):
 def read_counts(path: Path) -> list[int]:
     """The counts above zero in a CSV file with a row per token, largest first."""
     with named(path, "the counts"):
-        rows = _rows(read_lines(path.expanduser()))
+        rows = _rows(read_lines(path))
         first = list(islice(rows, _HEADER_WITHIN))
         if not first:
             raise InputError(f"{path} is empty")
@@ -67,28 +68,19 @@ def count_words(paths: Sequence[Path], field: str = "text") -> list[int]:
 
 def _rows(lines: Iterator[Line]) -> Iterator[_Row]:
     first = list(islice(lines, 2 * _HEADER_WITHIN))
-    separator = max("\t;,", key=lambda mark: sum(mark in line.text for line in first))
-    if not any(separator in line.text for line in first):
-        separator = ","
-    reader = csv.reader(
+    separator = delimiter([line.text for line in first])
+    rows = table_rows(
         (f"{line.text}\n" for line in chain(first, lines)),
         delimiter=separator,
         # Tab-separated files are seldom quoted, and a quotation mark is a common token.
         quoting=csv.QUOTE_NONE if separator == "\t" else csv.QUOTE_MINIMAL,
         skipinitialspace=True,
-        strict=True,
     )
-    number = 1
-    try:
-        for cells in reader:
-            cells = [cell.strip() for cell in cells]
-            if separator == "\t":
-                cells = [re.sub(r'^"(.+)"$', r"\1", cell) for cell in cells]
-            if any(cells):
-                yield _Row(number, cells)
-            number = reader.line_num + 1
-    except csv.Error as error:
-        raise Malformed(number, f'{error}; the token " is written """"') from None
+    for number, cells in rows:
+        cells = [cell.strip() for cell in cells]
+        if separator == "\t":
+            cells = [re.sub(r'^"(.+)"$', r"\1", cell) for cell in cells]
+        yield _Row(number, cells)
 
 
 def _find_counts(rows: Sequence[_Row]) -> tuple[int, int]:

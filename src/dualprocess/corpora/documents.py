@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..common.errors import InputError
-from .lines import NOT_TEXT, Line, Malformed, named, quoted, read_lines
+from ..common.text import NOT_TEXT, Malformed, named
+from .lines import Line, quoted, read_lines
 from .treebanks.formats import files_below
 
 _JSON = {".jsonl", ".ndjson", ".json"}

@@ -17,7 +17,8 @@ from ..results.folder_format import METRICS, RUNS
 from ..results.reader import read_arrays
 from .page import Section, Table
 
-_NEEDED = ("method", "status", "last_step", "steps", "every", "start", "until")
+_NEEDED: dict[str, Any] = {"method": str, "status": str, "last_step": int, "steps": int}
+_NEEDED |= dict.fromkeys(("every", "start", "until"), int | None)
 
 
 @dataclass(frozen=True)
@@ -51,10 +52,10 @@ def run_views(results: Sequence[Results]) -> list[RunView]:
         names = [str(folder.path) for folder in results]
     views = []
     for name, folder in zip(names, results, strict=True):
-        _check(folder)
         by_run = dict(iter(folder.metrics.groupby("run")))
         for row in folder.runs.to_dict("records"):
             settings = {str(key): None if pd.isna(value) else value for key, value in row.items()}
+            method = _checked_method(folder, settings)
             metrics = by_run.get(row["run"], folder.metrics.iloc[:0])
             curves = metrics.pivot_table(index="step", columns="metric", values="value")
             if settings["status"] == "finished" and settings["last_step"] not in curves.index:
@@ -64,7 +65,7 @@ def run_views(results: Sequence[Results]) -> list[RunView]:
                 )
             is_clear = len(results) == 1 or name == row["run"]
             label = row["run"] if is_clear else f"{name}/{row['run']}"
-            views.append(RunView(label, folder.path, settings, _method(folder, settings), curves))
+            views.append(RunView(label, folder.path, settings, method, curves))
     return views
 
 
@@ -108,24 +109,16 @@ def setting_text(value: Any) -> str:
     return "" if value is None else str(value).removesuffix(".0")
 
 
-def _method(folder: Results, row: dict[str, Any]) -> Method:
+def _checked_method(folder: Results, row: dict[str, Any]) -> Method:
     # pandas makes floats of a column of whole numbers that has an empty cell.
-    whole = {name: int(x) for name, x in row.items() if isinstance(x, float) and x.is_integer()}
+    row = row | {name: int(x) for name, x in row.items() if isinstance(x, float) and x.is_integer()}
     try:
+        for column, kind in _NEEDED.items():
+            if column not in row:
+                raise InputError(f"the column {column} is missing")
+            convert(column, row[column], kind)
         if row["method"] == "control":
             return Method(init_std=convert("init_std", row.get("init_std"), float))
-        return Method.of(row | whole)
+        return Method.of(row)
     except InputError as error:
         raise InputError(f"{folder.path / RUNS}, run {row['run']!r}: {error}") from None
-
-
-def _check(folder: Results) -> None:
-    for column in _NEEDED if len(folder.runs) else ():
-        if column not in folder.runs:
-            raise InputError(f"{folder.path / RUNS} lacks the column {column}")
-        values = folder.runs[column]
-        numeric = pd.api.types.is_numeric_dtype(values)
-        if column not in ("method", "status") and not numeric:
-            raise InputError(f"{folder.path / RUNS}: the column {column} holds text, not numbers")
-        if column in ("status", "last_step", "steps") and values.isna().any():
-            raise InputError(f"{folder.path / RUNS}: the column {column} has an empty cell")

@@ -1,7 +1,6 @@
 """Names and encodings of the files in a results folder."""
 
 import csv
-import io
 import json
 import os
 import zlib
@@ -15,6 +14,7 @@ import safetensors
 import safetensors.numpy
 
 from ..common.errors import InputError
+from ..common.text import Malformed, delimiter, named, table_rows, text_lines
 
 FORMAT = 1
 MANIFEST, RUNS, METRICS, REPORT = "manifest.json", "runs.csv", "metrics.csv", "report.html"
@@ -37,6 +37,10 @@ class Metric(NamedTuple):
     layer: int | None
     metric: str
     value: float
+
+
+def note_file(folder: Path, name: str) -> Path:
+    return folder / DATA / f"{name}.json"
 
 
 def checkpoint_file(folder: Path, name: str) -> Path:
@@ -85,26 +89,17 @@ def _guard(cell: Any) -> Any:
 
 def read_rows(path: Path, required: Iterable[str]) -> Iterator[tuple[int, dict[str, str]]]:
     """Yield each row with its line number. Blank rows and a spreadsheet's separators are fine."""
-    try:
-        text = path.read_bytes().decode("utf-8-sig")
-    except FileNotFoundError:
-        raise InputError(f"{path} is missing") from None
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text ({error.reason}); save it as UTF-8") from None
-    separator = max(",;\t", key=text.lstrip().partition("\n")[0].count)
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, strict=True)
-    rows = (row for row in reader if any(cell.strip() for cell in row))
-    try:
-        header = [name.strip() for name in next(rows, [])]
+    with named(path, "the table"):
+        lines = list(text_lines(path))
+        first = next((line for line in lines if line.strip()), "")
+        rows = table_rows(lines, delimiter=delimiter([first]))
+        header = [name.strip() for name in next(rows, (1, []))[1]]
         if missing := [name for name in required if name not in header]:
-            raise InputError(f"{path}, line 1: the header lacks {', '.join(missing)}")
-        for row in rows:
+            raise Malformed(1, f"the header lacks {', '.join(missing)}")
+        for number, row in rows:
             if len(row) != len(header):
-                raise csv.Error(f"{len(row)} cells where the header has {len(header)}")
-            cells = (cell.removeprefix("'") for cell in row)
-            yield reader.line_num, dict(zip(header, cells, strict=True))
-    except csv.Error as error:
-        raise InputError(f"{path}, line {reader.line_num}: {error}") from None
+                raise Malformed(number, f"{len(row)} cells where the header has {len(header)}")
+            yield number, dict(zip(header, (cell.removeprefix("'") for cell in row), strict=True))
 
 
 def encode_arrays(arrays: Arrays, state: Any = None) -> bytes:

@@ -13,7 +13,7 @@ import pandas as pd
 
 from ..common.errors import InputError
 from . import folder_format
-from .folder_format import Metric
+from .folder_format import DATA, FORMAT, MANIFEST, METRIC_COLUMNS, METRICS, RUNS, Metric
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,11 +35,11 @@ def load(path: str | PathLike[str]) -> Results:
     manifest = read_manifest(path)
     # Metrics first: the writer lists a run before it saves that run's metrics.
     rows = [(run, *metric) for run, metric in read_metrics(path)]
-    metrics = pd.DataFrame(rows, columns=list(folder_format.METRIC_COLUMNS))
+    metrics = pd.DataFrame(rows, columns=list(METRIC_COLUMNS))
     metrics = metrics.astype({"step": "int64", "layer": "Int64", "value": "float64"})
     listed = read_runs(path)
     if strays := sorted(set(metrics["run"]) - set(listed)):
-        raise InputError(f"{path / folder_format.RUNS} lacks run {strays[0]!r}, which has metrics")
+        raise InputError(f"{path / RUNS} lacks run {strays[0]!r}, which has metrics")
     runs = pd.DataFrame(list(listed.values()), columns=None if listed else ["run"])
     for name in runs.columns.drop("run"):
         runs[name] = _typed(runs[name])
@@ -47,36 +47,34 @@ def load(path: str | PathLike[str]) -> Results:
 
 
 def read_manifest(path: Path) -> dict[str, Any]:
-    file = path / folder_format.MANIFEST
+    file = path / MANIFEST
     if not file.is_file():
-        reason = f"it has no {folder_format.MANIFEST}" if path.exists() else "it does not exist"
+        reason = f"it has no {MANIFEST}" if path.exists() else "it does not exist"
         raise InputError(f"{path} is not a results folder: {reason}")
     manifest = folder_format.read_json(file)
     for key, shape in {"format": int, "kind": str, "settings": dict, "versions?": dict}.items():
         if not fits(manifest, {key: shape}):
             raise InputError(f"{file} is damaged or not ours: it has no valid {key.strip('?')!r}")
-        if manifest["format"] != folder_format.FORMAT:
+        if manifest["format"] != FORMAT:
             raise InputError(
                 f"{file} has format {manifest['format']}, but this version reads format "
-                f"{folder_format.FORMAT}; upgrade dualprocess"
+                f"{FORMAT}; upgrade dualprocess"
             )
     return manifest
 
 
 def read_runs(path: Path) -> dict[str, dict[str, str]]:
     runs = {}
-    for line, row in folder_format.read_rows(path / folder_format.RUNS, ["run"]):
+    for line, row in folder_format.read_rows(path / RUNS, ["run"]):
         if row["run"] in runs:
-            raise InputError(
-                f"{path / folder_format.RUNS}, line {line}: run {row['run']!r} is repeated"
-            )
+            raise InputError(f"{path / RUNS}, line {line}: run {row['run']!r} is repeated")
         runs[row["run"]] = row
     return runs
 
 
 def read_metrics(path: Path) -> Iterator[tuple[str, Metric]]:
-    file, seen = path / folder_format.METRICS, set()
-    for line, row in folder_format.read_rows(file, folder_format.METRIC_COLUMNS):
+    file, seen = path / METRICS, set()
+    for line, row in folder_format.read_rows(file, METRIC_COLUMNS):
         try:
             layer = _count(row["layer"]) if row["layer"].strip() else None
             metric = Metric(_count(row["step"]), layer, row["metric"].strip(), float(row["value"]))
@@ -92,7 +90,7 @@ def read_metrics(path: Path) -> Iterator[tuple[str, Metric]]:
 
 def read_note(path: Path, name: str, shape: Any = dict) -> Any:
     """What `ResultsWriter.write_note` saved under `name`, or None. See `fits` for `shape`."""
-    file = path / folder_format.DATA / f"{name}.json"
+    file = folder_format.note_file(path, name)
     if not file.exists():
         return None
     try:
@@ -111,7 +109,8 @@ def fits(value: Any, shape: Any) -> bool:
     present), a tuple of alternatives, or a function that judges the value.
     """
     if isinstance(shape, tuple | UnionType):
-        return any(fits(value, option) for option in get_args(shape) or shape)
+        options = shape if isinstance(shape, tuple) else get_args(shape)
+        return any(fits(value, option) for option in options)
     if isinstance(shape, type):
         return isinstance(value, int | float if shape is float else shape)
     if isinstance(shape, list):
@@ -135,7 +134,7 @@ def read_timings(path: Path, name: str = "timings") -> list[Any]:
 
 def read_arrays(path: Path, name: str) -> dict[str, np.ndarray] | None:
     """What `ResultsWriter.write_arrays` saved under `name`, or None."""
-    file = path / folder_format.DATA / f"{name}.safetensors"
+    file = path / DATA / f"{name}.safetensors"
     return folder_format.read_arrays(file)[0] if file.exists() else None
 
 

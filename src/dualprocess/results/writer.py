@@ -17,16 +17,25 @@ from safetensors import SafetensorError
 
 from ..common.errors import InputError
 from . import folder_format, reader
-from .folder_format import Arrays, Metric, write_atomically
+from .folder_format import (
+    CHECKPOINTS,
+    DATA,
+    FIGURES,
+    FORMAT,
+    LOCK,
+    MANIFEST,
+    METRIC_COLUMNS,
+    METRICS,
+    PARTIAL,
+    REPORT,
+    RUNS,
+    Arrays,
+    Metric,
+    write_atomically,
+)
 
 _LIBRARIES = ("dualprocess", "torch", "transformers", "numpy", "scikit-learn")
-_WRITTEN = (
-    folder_format.RUNS,
-    folder_format.METRICS,
-    folder_format.REPORT,
-    folder_format.CHECKPOINTS,
-    folder_format.FIGURES,
-)
+_WRITTEN = (RUNS, METRICS, REPORT, CHECKPOINTS, FIGURES)
 
 
 class Store:
@@ -37,13 +46,11 @@ class Store:
 
     def write_note(self, name: str, data: Any) -> None:
         """Save JSON that is no metric, such as timings or counts of what was skipped."""
-        write_atomically(
-            self.path / folder_format.DATA / f"{name}.json", folder_format.encode_json(data)
-        )
+        write_atomically(folder_format.note_file(self.path, name), folder_format.encode_json(data))
 
     def write_arrays(self, name: str, arrays: Arrays) -> None:
         """Save arrays that the report draws."""
-        file = self.path / folder_format.DATA / f"{name}.safetensors"
+        file = self.path / DATA / f"{name}.safetensors"
         write_atomically(file, folder_format.encode_arrays(arrays))
 
     def write_checkpoint(self, name: str, arrays: Arrays, state: Any) -> None:
@@ -55,7 +62,7 @@ class Store:
     def write_folder(self, name: str) -> Iterator[Path]:
         """Yield a hidden folder to fill. It takes the place of `name` once it is whole."""
         folder = self.path / name
-        draft = folder.with_name(f".{folder.name}{folder_format.PARTIAL}")
+        draft = folder.with_name(f".{folder.name}{PARTIAL}")
         shutil.rmtree(draft, ignore_errors=True)  # What a killed process left.
         try:
             draft.mkdir(parents=True)
@@ -97,7 +104,7 @@ class ResultsWriter(Store):
         self._defaults = json.loads(folder_format.encode_json(dict(defaults or {})))
         self._metrics: dict[str, list[Metric]] = {}
         self._encoded: dict[str, bytes] = {}  # So a flush formats only the runs that changed.
-        self._lock = FileLock(self.path / folder_format.LOCK, timeout=0)
+        self._lock = FileLock(self.path / LOCK, timeout=0)
 
     def __enter__(self) -> Self:
         try:
@@ -120,15 +127,15 @@ class ResultsWriter(Store):
 
     def check(self) -> bool:
         """Refuse a folder that holds something else. Returns whether it has been used."""
-        if (self.path / folder_format.MANIFEST).exists():
+        if (self.path / MANIFEST).exists():
             return self._is_resumed(reader.read_manifest(self.path))
         if self.path.is_file():
             raise InputError(f"cannot write to the folder {self.path}: it is a file")
         for name in (*_WRITTEN, *self._also):
             # The first process of several may have made the manifest by now.
-            if (self.path / name).exists() and not (self.path / folder_format.MANIFEST).exists():
+            if (self.path / name).exists() and not (self.path / MANIFEST).exists():
                 raise InputError(
-                    f"{self.path} already holds {name} but no {folder_format.MANIFEST}; "
+                    f"{self.path} already holds {name} but no {MANIFEST}; "
                     "choose another folder, so that nothing is overwritten"
                 )
         return False
@@ -137,9 +144,9 @@ class ResultsWriter(Store):
         """Take in what the folder holds, without writing. Returns whether it has been used."""
         if not self.check():
             return False
-        if (self.path / folder_format.RUNS).exists():
+        if (self.path / RUNS).exists():
             self.runs.update(reader.read_runs(self.path))
-        if (self.path / folder_format.METRICS).exists():
+        if (self.path / METRICS).exists():
             for run, metric in reader.read_metrics(self.path):
                 self.runs.setdefault(run, {"run": run})
                 self._metrics.setdefault(run, []).append(metric)
@@ -155,7 +162,7 @@ class ResultsWriter(Store):
             return int(str(self.runs[run].get("last_step")).strip().removesuffix(".0"))
         except ValueError:
             raise InputError(
-                f"{self.path / folder_format.RUNS} is damaged: run {run!r} has no valid last_step"
+                f"{self.path / RUNS} is damaged: run {run!r} has no valid last_step"
             ) from None
 
     def set_run(self, run: str, row: Mapping[str, Any], metrics: Iterable[Metric]) -> None:
@@ -168,38 +175,36 @@ class ResultsWriter(Store):
         """Write `runs.csv`, then `metrics.csv`. After a crash a listed run may lack metrics."""
         columns = list(dict.fromkeys(["run", *(key for row in self.runs.values() for key in row)]))
         rows = ([row.get(column) for column in columns] for row in self.runs.values())
-        write_atomically(
-            self.path / folder_format.RUNS, folder_format.encode_rows([columns, *rows])
-        )
+        write_atomically(self.path / RUNS, folder_format.encode_rows([columns, *rows]))
         for run in self.runs.keys() - self._encoded.keys():
             self._encoded[run] = folder_format.encode_rows((run, *row) for row in self.metrics(run))
         parts = [
-            folder_format.encode_rows([folder_format.METRIC_COLUMNS]),
+            folder_format.encode_rows([METRIC_COLUMNS]),
             *map(self._encoded.__getitem__, self.runs),
         ]
-        write_atomically(self.path / folder_format.METRICS, b"".join(parts))
+        write_atomically(self.path / METRICS, b"".join(parts))
 
     def _open(self) -> None:
         if not self.read():
             self._create()
-        for name in ("", folder_format.DATA, folder_format.CHECKPOINTS):
-            for leftover in (self.path / name).glob(f".*{folder_format.PARTIAL}"):
+        for name in ("", DATA, CHECKPOINTS):
+            for leftover in (self.path / name).glob(f".*{PARTIAL}"):
                 if leftover.is_file():  # `write_folder` clears up after itself.
                     leftover.unlink(missing_ok=True)
         self.flush()
 
     def _create(self) -> None:
-        if (self.path / folder_format.MANIFEST).exists():  # Other settings, which never trained.
-            shutil.rmtree(self.path / folder_format.CHECKPOINTS / "step-0", ignore_errors=True)
+        if (self.path / MANIFEST).exists():  # Other settings, which never trained.
+            shutil.rmtree(self.path / CHECKPOINTS / "step-0", ignore_errors=True)
             self.flush()
         manifest = {
-            "format": folder_format.FORMAT,
+            "format": FORMAT,
             "kind": self._kind,
             "settings": self._settings,
             "versions": _versions(),
             "device": self._device,
         }
-        write_atomically(self.path / folder_format.MANIFEST, folder_format.encode_json(manifest))
+        write_atomically(self.path / MANIFEST, folder_format.encode_json(manifest))
 
     def _is_resumed(self, manifest: Mapping[str, Any]) -> bool:
         """False for other settings that made no progress, as when they ran out of memory."""
@@ -213,12 +218,15 @@ class ResultsWriter(Store):
         return not found
 
     def _has_progress(self) -> bool:
-        saved = (self.path / folder_format.CHECKPOINTS).glob("[!.]*")
-        if any(file.name != "step-0" for file in saved):
+        """Whether anything is saved beyond what training runs write at their step 0."""
+        saved = {file.name for file in (self.path / CHECKPOINTS).glob("[!.]*")}
+        if saved - {"step-0"} or any((self.path / name).exists() for name in self._also):
             return True
-        rows = reader.read_runs(self.path).values()
-        states = {(row.get("status"), row.get("last_step")) for row in rows}
-        return bool(states - {("unfinished", "0"), ("failed", "0")})
+        rows = reader.read_runs(self.path)
+        states = {(row.get("status"), row.get("last_step")) for row in rows.values()}
+        return bool(states - {("unfinished", "0"), ("failed", "0")}) or any(
+            metric.step or run not in rows for run, metric in reader.read_metrics(self.path)
+        )
 
 
 def differences(old: Any, new: Any, defaults: Any, name: str = "") -> list[str]:

@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from ..lines import Line, Malformed, blocks, quoted
+from ...common.text import Malformed
+from ..lines import Line, blocks, quoted
 from . import penn
 from .sentence import Sentence
 

@@ -5,7 +5,8 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from ..lines import Line, Malformed, check_length, quoted
+from ...common.text import Malformed
+from ..lines import Line, check_length, quoted
 from .sentence import Sentence
 from .trees import Tree
 

@@ -4,7 +4,8 @@ import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 
-from ..lines import Line, Malformed, check_length, quoted
+from ...common.text import Malformed
+from ..lines import Line, check_length, quoted
 from . import penn
 from .sentence import Sentence
 

@@ -6,7 +6,8 @@ from itertools import chain, islice
 from pathlib import Path
 
 from ...common.errors import InputError
-from ..lines import Line, Malformed, named, read_lines
+from ...common.text import Malformed, named
+from ..lines import Line, read_lines
 from .columns import find_layout, read_columns
 from .conll2012 import is_conll2012, read_conll2012
 from .dependencies import read_dependencies

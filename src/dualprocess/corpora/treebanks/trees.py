@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ..lines import Line, Malformed, check_length, quoted
+from ...common.text import Malformed
+from ..lines import Line, check_length, quoted
 from . import penn
 from .head_rules import head_child
 from .sentence import Sentence
