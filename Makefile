@@ -2,13 +2,27 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
 
-.PHONY: demo test lint benchmark wheel lowest
+.PHONY: demo test quick pins lint benchmark wheel lowest
 
 demo: .venv/installed
 	$(BIN)/dualprocess demo
 
 test: .venv/installed-dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+# Without the tests that launch processes, compile or draw.
+quick: .venv/installed-dev
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile -m "not slow"
+
+# Whether constraints.txt can be installed on other machines than this one. It reads metadata alone.
+pins: .venv/installed-dev
+	for system in x86_64-manylinux_2_28 aarch64-apple-darwin x86_64-pc-windows-msvc; do \
+	for python in 3.11 3.12 3.13; do for extra in "" "--extra dev"; do \
+		MACOSX_DEPLOYMENT_TARGET=14.0 $(BIN)/uv pip compile pyproject.toml $$extra --quiet \
+			--constraint constraints.txt --only-binary :all: \
+			--python-platform $$system --python-version $$python > /dev/null || exit 1; \
+		echo "Resolved: $$system, Python $$python $$extra"; \
+	done; done; done
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -18,7 +18,7 @@ import torch
 import transformers
 from transformers.trainer_callback import PrinterCallback
 
-from dualprocess.studies import PretrainSettings, language_models, pretrain
+from dualprocess.studies import PretrainSettings, pretrain
 
 VOCAB = 8_000
 VARIANTS = {"no forgetting": {}, "every=10": {"every": 10, "reset_std": "init"}}
@@ -68,7 +68,6 @@ def plain(settings, start, device):
 def main(steps, rounds, size, device):
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    language_models.build = lambda folder: None  # No report is read.
     print(f"{'model':8}{'training':16}{'tokens/s':>10}{'of plain':>10}")
     with tempfile.TemporaryDirectory() as name:
         text, draw = Path(name, "text.txt"), random.Random(0)

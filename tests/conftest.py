@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from pathlib import Path
@@ -9,6 +10,11 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 # Triton's interpreter must be chosen before Triton is imported. With a GPU, the real thing runs.
 if not shutil.which("nvidia-smi"):
     os.environ.setdefault("TRITON_INTERPRET", "1")
+
+
+def pytest_collection_finish():
+    """Every `Trainer` collects garbage, and would walk through all that was imported each time."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

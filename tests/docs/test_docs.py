@@ -8,23 +8,14 @@ import pytest
 import torch
 from transformers import TrainingArguments
 
-from dualprocess import Forgetting, frequent_tokens, studies
-from dualprocess.cli.flags import parse
+from dualprocess import Forgetting, frequent_tokens
+from dualprocess.cli.commands import COMMANDS
 from dualprocess.synthetic.config import Run
 from tests.forgetting.models import tiny
 from tests.report.test_synthetic import folder_of
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-SETTINGS = {
-    "demo": studies.DemoSettings,
-    "train": studies.TrainSettings,
-    "tune": studies.TuneSettings,
-    "paper": studies.PaperSettings,
-    "probe": studies.ProbeSettings,
-    "pretrain": studies.PretrainSettings,
-    "finetune": studies.FinetuneSettings,
-}
 
 
 def blocks(page, language):
@@ -36,8 +27,9 @@ def pages_with(language):
     return pytest.mark.parametrize("page", found, ids=lambda page: page.name)
 
 
+@pytest.mark.slow
 @pages_with("python")
-def test_python_runs(page, tmp_path, monkeypatch, no_report):
+def test_python_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     folder_of(tmp_path / "runs" / "demo-0", {Run(): [(1, 1, 1, 1)]})
     Path("corpus.txt").write_text(page.read_text("utf-8"), "utf-8")
@@ -65,10 +57,10 @@ def test_python_runs(page, tmp_path, monkeypatch, no_report):
 def test_commands_take_their_flags(page, monkeypatch):
     monkeypatch.chdir(ROOT)
     for line in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():
-        words = [word for word in shlex.split(line, comments=True) if word != "--dry-run"]
+        words = shlex.split(line, comments=True)
         words = words[words.index("-m") + 1 :] if "-m" in words else words  # After a launcher.
-        if words[:1] == ["dualprocess"] and words[1] != "report":
-            parse(SETTINGS[words[1]], words[2:], command=words[1])
+        if words[:1] == ["dualprocess"]:
+            COMMANDS[words[1]].parse(words[1], words[2:])
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -9,14 +9,16 @@ from dualprocess import InputError
 from dualprocess.cli import main
 from dualprocess.report.language.sections import findings
 from dualprocess.results import load
-from dualprocess.studies import FinetuneSettings, ProbeSettings, finetune, pretrain, probe
+from dualprocess.studies import FinetuneSettings, ProbeSettings
+from tests.bare import finetune, pretrain, probe
 from tests.language import toy
 from tests.probing import tiny
 
 SMALL = [f"--{name.replace('_', '-')}={value}" for name, value in toy.SMALL.items()]
 
 
-def test_from_text_to_a_probed_series_and_a_comparison(files, tmp_path, capsys, monkeypatch):
+@pytest.mark.slow
+def test_from_text_to_a_comparison(files, tmp_path, capsys):
     rows = "".join(json.dumps({"body": line}) + "\n" for line in toy.lines())
     (tmp_path / "text.jsonl").write_text(rows)
     flags = ["pretrain", *SMALL, f"--model-config={files}/llama.json", "--vocab=300"]
@@ -31,13 +33,15 @@ def test_from_text_to_a_probed_series_and_a_comparison(files, tmp_path, capsys, 
     assert "add the control" in page and "<b>$" not in page
     assert "=<b>$_x$/temporary" in capsys.readouterr().out
 
-    monkeypatch.setattr("dualprocess.studies.reporting.build", lambda folder: None)
+
+def test_the_checkpoints_are_a_series_to_probe(files, tmp_path):
+    pretrain(toy.settings(files, "llama"), out=tmp_path / "out")
     corpus = tiny.write_corpora(tmp_path / "corpus")[0]
-    settings = ProbeSettings(models=temporary, train=corpus, tasks="cpos", quiet=True)
+    settings = ProbeSettings(models=tmp_path / "out", train=corpus, tasks="cpos", quiet=True)
     assert probe(settings, out=tmp_path / "probe").runs["step"].tolist() == [0, 5, 8]
 
 
-def test_the_comparison_follows_the_metrics(files, tmp_path, no_report):
+def test_the_comparison_follows_the_metrics(files, tmp_path):
     pretrain(toy.settings(files, "llama"), out=tmp_path / "a")
     pretrain(toy.settings(files, "llama", every=2, reset_std="init"), out=tmp_path / "b")
     plain, active = load(tmp_path / "a"), load(tmp_path / "b")
@@ -47,7 +51,7 @@ def test_the_comparison_follows_the_metrics(files, tmp_path, no_report):
             for metric, value in zip(("loss", "copy_unseen"), values, strict=True):
                 results.metrics.loc[results.metrics["metric"] == metric, "value"] = value
         changed = replace(active, runs=active.runs.assign(**settings))
-        return " ".join(findings([plain, changed]))
+        return " ".join(findings(plain, changed))
 
     assert "2.72 times as high" in said(3.0, 1)
     assert "10.5% higher" in said(2.1, 1) and "1.00 against 0.50: better" in said(2.1, 1)

@@ -12,20 +12,11 @@ from dualprocess import InputError
 from dualprocess.corpora.documents import Document
 from dualprocess.language import token_store, vocabulary
 from dualprocess.language.batches import Sequences, shuffled
-from dualprocess.language.token_store import Texts, tokenise
+from dualprocess.language.token_store import Texts
 from dualprocess.language.vocabulary import frame_of, subword_tokenizer, symbol_tokenizer
-from dualprocess.results.writer import Store
 from tests.language import toy
+from tests.language.toy import tokens_of
 from tests.probing import tiny
-
-
-def tokens_of(settings, out, tokenizer=None, causal=False):
-    texts = Texts(settings)
-
-    def make():
-        return tokenizer or symbol_tokenizer(texts.documents("train"), 10_000, causal=causal)
-
-    return tokenise(texts, texts.survey(out), "key", make, Store(out), quiet=True)
 
 
 def everything(stream):

@@ -15,12 +15,11 @@ from dualprocess.language.evaluation import Evaluator
 from dualprocess.language.loop import evaluation_steps
 from dualprocess.models.network import Network
 from dualprocess.models.predictions import mean_loss
-from dualprocess.studies import FinetuneSettings, finetune, pretrain
+from dualprocess.studies import FinetuneSettings
+from tests.bare import finetune, pretrain
 from tests.language import toy
-from tests.language.test_data import tokens_of
+from tests.language.toy import tokens_of
 from tests.probing import tiny
-
-pytestmark = pytest.mark.usefixtures("no_report")
 
 
 def plain_loop(model, data, settings, forget=None, swap=None):
@@ -120,7 +119,7 @@ def test_new_inputs_are_as_in_an_untied_model_with_a_new_input_table(files, tmp_
     own = {"vocab_size": len(data.tokenizer), "initializer_range": 0.3, "tie_word_embeddings": True}
     config = AutoConfig.for_model(**toy.CONFIG | own | {"model_type": family})
     model = (AutoModelForCausalLM if causal else AutoModelForMaskedLM).from_config(config)
-    evaluator = Evaluator(model, data, length=12, examples=10, say=print)
+    evaluator = Evaluator(model, data, settings, print)
     found = evaluator.measure(2.0)
     table = model.get_input_embeddings()
     table.weight = torch.nn.Parameter(table.weight.clone())
@@ -137,11 +136,11 @@ def test_copying_is_scored_on_the_token_that_followed(files, tmp_path, monkeypat
         return torch.nn.functional.one_hot(torch.tensor(found), 100).float()
 
     monkeypatch.setattr(Network, "next_logits", answer)
-    settings = toy.settings(files, length=20)
+    settings = toy.settings(files, length=20, examples=20)
     data = Sequences(tokens_of(settings, tmp_path, causal=True), settings, causal=True)
     said = []
     model = tiny.model("llama")
-    metrics = Evaluator(model, data, length=20, examples=20, say=said.append).measure(1.0)
+    metrics = Evaluator(model, data, settings, said.append).measure(1.0)
     assert (metrics["copy"], metrics["copy_unseen"]) == (share, share)
     assert "syllogism" not in metrics and "No syllogism test" in said[0]
 

@@ -11,12 +11,12 @@ import torch
 from dualprocess import InputError
 from dualprocess.language.loop import LanguageLoop
 from dualprocess.results import load
-from dualprocess.studies import FinetuneSettings, finetune, language_models, pretrain
+from dualprocess.studies import FinetuneSettings
+from tests.bare import finetune, pretrain
 from tests.forgetting import ranks
 from tests.language import toy
 from tests.probing import tiny
 
-pytestmark = pytest.mark.usefixtures("no_report")
 WAYS = {"active": {"every": 2}, "selective": {"every": 1, "keep_mass": 0.5, "reset_std": "init"}}
 
 
@@ -149,6 +149,7 @@ def two_ranks_fine_tune(folder):
 CHECKS = [two_ranks_train, a_signal_to_one_rank_stops_both_and_they_resume, two_ranks_fine_tune]
 
 
+@pytest.mark.slow
 def test_two_ranks_train_as_one_process_does(tmp_path):
     ranks.launch("tests.language.test_resuming", CHECKS, toy.write(tmp_path))
     alone = pretrain(without_dropout(tmp_path), out=tmp_path / "one")
@@ -158,5 +159,4 @@ def test_two_ranks_train_as_one_process_does(tmp_path):
 
 
 if __name__ == "__main__":
-    language_models.build = lambda folder: None
     ranks.run_checks(CHECKS)

@@ -5,6 +5,9 @@ import random
 
 from safetensors.torch import load_file
 
+from dualprocess.language.token_store import Texts, tokenise
+from dualprocess.language.vocabulary import symbol_tokenizer
+from dualprocess.results.writer import Store
 from dualprocess.studies import PretrainSettings
 from tests.probing.tiny import ADJECTIVES, NOUNS
 
@@ -48,3 +51,12 @@ def weights(out, name="model"):
 def last(results, run=None):
     rows = results.metrics if run is None else results.metrics[results.metrics["run"] == run]
     return dict(rows[rows["step"] == rows["step"].max()][["metric", "value"]].to_numpy())
+
+
+def tokens_of(settings, out, tokenizer=None, causal=False):
+    texts = Texts(settings)
+
+    def make():
+        return tokenizer or symbol_tokenizer(texts.documents("train"), 10_000, causal=causal)
+
+    return tokenise(texts, texts.survey(out), "key", make, Store(out), quiet=True)

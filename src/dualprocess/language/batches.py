@@ -1,6 +1,6 @@
 """Batches from a stream of tokens. Each depends on the seed and the step alone."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..common import draws
 from ..common.errors import InputError
+from ..common.methods.base import Way
 from ..forgetting.outputs import IGNORED
 from ..models.predictions import Batch
 from .config import LanguageSettings
@@ -46,7 +47,7 @@ class Sequences:
         """How many times the whole run goes through the text."""
         return self._settings.steps * self._settings.batch / (len(self.train) // self._span)
 
-    def batch(self, step: int, rows: range) -> Batch:
+    def batch(self, step: int, rows: range, ways: Sequence[Way] = ()) -> Batch:
         """Those `rows` of the step's batch."""
         count, seed = len(self.train) // self._span, self._settings.seed
         numbers = step * self._settings.batch + np.arange(rows.start, rows.stop)
@@ -57,7 +58,10 @@ class Sequences:
             windows = shuffled(places[epochs == epoch], count, keys[1:])
             starts[epochs == epoch] = windows * self._span + keys[0] % self._span  # New cuts.
         starts = starts.clip(max=len(self.train) - self._span)
-        return self._example(self.train, starts, seed, step, rows)
+        ids = self.train.windows(starts.tolist(), self._span)
+        for way in ways:
+            ids = way.renamed(ids, seed, step)
+        return self._example(ids, seed, step, rows)
 
     def held_out(self) -> Iterator[Batch]:
         """The same under every seed. Special tokens are not scored."""
@@ -67,7 +71,7 @@ class Sequences:
         together = max(_TOKENS_IN_A_HELD_OUT_BATCH // self._settings.length, 1)
         for at in range(0, size, together):
             rows = range(at, min(at + together, size))
-            batch = self._example(self._dev, starts[at : rows.stop], -1, 0, rows)
+            batch = self._example(self._dev.windows(starts[rows].tolist(), self._span), -1, 0, rows)
             batch["labels"][torch.isin(batch["labels"], torch.tensor(self.special))] = IGNORED
             yield batch
 
@@ -92,10 +96,7 @@ class Sequences:
             )
         return train, dev
 
-    def _example(
-        self, stream: Stream, starts: np.ndarray, seed: int, step: int, rows: range
-    ) -> Batch:
-        ids = stream.windows(starts.tolist(), self._span)
+    def _example(self, ids: Tensor, seed: int, step: int, rows: range) -> Batch:
         opening, closing = (
             torch.tensor(tokens, dtype=torch.long).expand(len(ids), -1)
             for tokens in self._frame[:2]

@@ -7,6 +7,7 @@ from typing import Literal
 
 from ..common import shared_flags
 from ..common.errors import InputError
+from ..common.methods import refuse_idle_flags, takes_ways
 from ..common.settings import Settings, changed, setting
 
 _VOCAB = 8_000
@@ -82,6 +83,7 @@ class LanguageSettings(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
+@takes_ways("pretrain")
 class PretrainSettings(LanguageSettings):
     """Train a new masked or causal language model on your text, with or without forgetting.
 
@@ -109,13 +111,10 @@ class PretrainSettings(LanguageSettings):
         above=0,
         help="The table's initial scale, if not the model's. 1 without resets is the control.",
     )
-    reset_bias: bool = shared_flags.reset_bias(True)
-    reset_optimizer: bool = shared_flags.reset_optimizer(True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.every is None:
-            shared_flags.refuse_without_every(self)
+        refuse_idle_flags(self, "pretrain")
         if self.tokenizer and (flags := changed(self, ["symbols", "vocab"])):
             raise InputError(f"{flags[0]} is for a new tokenizer; leave it out with --tokenizer")
         if self.model_config and changed(self, ["size"]):
@@ -123,6 +122,7 @@ class PretrainSettings(LanguageSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
+@takes_ways("finetune")
 class FinetuneSettings(LanguageSettings):
     """Fine-tune a pretrained language model with probabilistic forgetting, and then its control.
 

@@ -20,6 +20,7 @@ from ..models.network import Network, NotFinite, Unseen
 from ..models.predictions import predict
 from ..models.syllogism import syllogism_scores
 from .batches import Sequences
+from .config import LanguageSettings
 
 _HEAD_MASS = 0.8
 _COPIED = 10
@@ -31,18 +32,16 @@ class Evaluator:
     """Leaves the model as it was. docs/language.md defines the metrics."""
 
     def __init__(
-        self, model: Any, data: Sequences, *, length: int, examples: int, say: Callable[[str], None]
+        self, model: Any, data: Sequences, settings: LanguageSettings, say: Callable[[str], None]
     ) -> None:
-        self._model, self._data, self._examples, self._say = model, data, examples, say
+        self._model, self._data, self._examples, self._say = model, data, settings.examples, say
         self._batches = list(data.held_out())
         ranked = torch.tensor(commonest(data.counts, mass=1))
         self._head = commonest(data.counts, mass=_HEAD_MASS)
         self._tail = sorted(set(range(len(data.counts))) - {*self._head, *data.special})
-        self._deciles = torch.full_like(
-            data.counts, 9
-        )  # With the tokens that training never shows.
+        self._deciles = torch.full_like(data.counts, 9)  # With those that training never shows.
         self._deciles[ranked] = torch.arange(len(ranked)) * 10 // len(ranked)
-        self._ranked, self._copied = ranked, min(_COPIED, length // 2)
+        self._ranked, self._copied = ranked, min(_COPIED, settings.length // 2)
 
     def measure(self, scale: float | str) -> dict[str, float]:
         """`scale` is that of the random vectors, as the setting `unseen_std` gives it."""

@@ -2,14 +2,13 @@
 
 import math
 import time
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from transformers import TrainerCallback
 
+from ..common.pacing import Pacer
 from ..common.progress import Progress
 from ..common.signals import held_signals
 from ..models.loading import hushed
@@ -20,11 +19,9 @@ from ..results.writer import ResultsWriter
 from .batches import Sequences
 from .checkpoint import LanguageRecord, restore
 from .config import LanguageSettings
-from .evaluation import Evaluator
 from .runs import LanguageRun
 from .step import LanguageTrainer, new_optimizer
 
-_MOST_TIME_SAVING = 0.02
 _LIVE_METRICS = ("train_loss", "loss", "tail_loss", "replaced_head_loss", "copy_unseen")
 
 
@@ -52,7 +49,7 @@ class LanguageLoop(TrainerCallback):
         self._folder, self._arguments = folder, arguments
         self._writes = arguments.process_index == 0
         self._stops = evaluation_steps(settings.steps, settings.evals)
-        self._seconds: dict[str, float] = defaultdict(float)
+        self._pacer = Pacer(settings.checkpoint_seconds)
         self.record, self._arrays = LanguageRecord.resume(folder, run)
 
     def carry_out(self, model: Any, *, at_start: Sequence[Metric] = ()) -> None:
@@ -65,13 +62,7 @@ class LanguageLoop(TrainerCallback):
         title, quiet = f"Training {self._run.name}", settings.quiet or not self._writes
         with hushed(), Progress(title, settings.steps, done=record.step, quiet=quiet) as progress:
             self._progress = progress
-            self._evaluator = Evaluator(
-                model,
-                self._data,
-                length=settings.length,
-                examples=settings.examples,
-                say=progress.note_once,
-            )
+            self._evaluator = self._run.evaluator(model, self._data, settings, progress.note_once)
             if record.step:
                 progress.note(f"Resuming from step {record.step:,}.")
             elif self._writes:
@@ -80,13 +71,13 @@ class LanguageLoop(TrainerCallback):
             self._trainer = LanguageTrainer(
                 model,
                 self._optimizer,
+                self._run,
                 self._data,
                 settings,
                 self._arguments,
                 first=record.step,
-                callbacks=[*self._run.callbacks, self],
+                callbacks=[self],
             )
-            self._save_at = time.monotonic() + settings.checkpoint_seconds
             with held_signals() as self._signals:
                 self._trainer.train()
         del self._model, self._optimizer, self._trainer, self._evaluator  # The next run needs room.
@@ -102,7 +93,7 @@ class LanguageLoop(TrainerCallback):
         own = torch.stack([trainer.step_loss, trainer.step_loss.new_tensor(len(self._signals))])
         loss, stopping = trainer.accelerator.reduce(own, "mean").tolist()
         trainer.step_loss.zero_()
-        self._seconds["training"] += time.monotonic() - self._began
+        self._pacer.spent["training"] += time.monotonic() - self._began
         record.step = state.global_step
         record.losses = (record.losses[0] + loss, record.losses[1] + 1)
         self._progress.advance()
@@ -115,7 +106,7 @@ class LanguageLoop(TrainerCallback):
         if self._writes:
             if record.step in self._stops and record.status != DIVERGED:
                 self._evaluate()
-            if control.should_training_stop or time.monotonic() >= self._save_at:
+            if control.should_training_stop or self._pacer.due:
                 self._save()
         self._began = time.monotonic()
 
@@ -123,10 +114,12 @@ class LanguageLoop(TrainerCallback):
         record, (total, count) = self.record, self.record.losses
         if record.step or not record.metrics:
             with (
-                self._timed("evaluation"),
+                self._pacer.timed("evaluation"),
                 self._progress.paused(f"evaluating step {record.step:,}"),
             ):
-                std = self._settings.unseen_std or self._run.last_std(record.step)
+                std = self._settings.unseen_std or self._run.method.last_std(
+                    record.step, self._run.std
+                )
                 try:
                     found = self._evaluator.measure(std)
                 except NotFinite:
@@ -142,15 +135,15 @@ class LanguageLoop(TrainerCallback):
             ["step", *names], [[str(record.step), *(f"{last[n]:.3f}" for n in names)]]
         )
         if self._run.saves_series:
-            self._save_model(f"{CHECKPOINTS}/step-{record.step}")
+            with self._pacer.timed("saving"):
+                self._save_model(f"{CHECKPOINTS}/step-{record.step}")
         if record.status == UNFINISHED:  # An ended run is entered only once its model is saved.
             record.enter(self._folder, self._run)
 
     def _save(self) -> None:
-        started = time.monotonic()
-        if self.record.status == FINISHED:
-            self._save_model(self._run.model_folder)
-        with self._timed("saving"):
+        with self._pacer.saving():
+            if self.record.status == FINISHED:
+                self._save_model(self._run.model_folder)
             self.record.save(self._folder, self._run, self._model, self._optimizer)
         timing = {
             "run": self._run.name,
@@ -158,21 +151,11 @@ class LanguageLoop(TrainerCallback):
             "processes": self._arguments.world_size,
             "first_step": self._first,
             "last_step": self.record.step,
-            "seconds": {name: round(value, 3) for name, value in self._seconds.items()},
+            "seconds": self._pacer.seconds,
         }
         self._folder.write_note("timings", [*self._earlier, timing])
-        wait = self._settings.checkpoint_seconds
-        if wait:
-            wait = max(wait, (time.monotonic() - started) / _MOST_TIME_SAVING)
-        self._save_at = time.monotonic() + wait
 
     def _save_model(self, name: str) -> None:
-        with self._timed("saving"), self._folder.write_folder(name) as draft:
+        with self._folder.write_folder(name) as draft:
             self._model.save_pretrained(draft)
             self._data.tokenizer.save_pretrained(draft)
-
-    @contextmanager
-    def _timed(self, name: str) -> Iterator[None]:
-        started = time.monotonic()
-        yield
-        self._seconds[name] += time.monotonic() - started

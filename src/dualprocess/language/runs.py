@@ -5,98 +5,84 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..common.errors import InputError
-from ..common.schedule import Schedule
+from ..common.methods import Method
 from ..common.settings import recorded
-from ..common.shared_flags import FORGETTING_OPTIONS, method_name
 from ..forgetting.counting import commonest
 from ..forgetting.tables.targets import Tables
-from ..integrations.transformers import ForgettingCallback, ProbabilisticForgettingCallback
+from ..integrations import transformers as adapters
+from ..models.predictions import mean_loss
 from ..results.folder_format import CONTROL_MODEL, MODEL
 from .batches import Sequences
 from .config import FinetuneSettings, LanguageSettings, PretrainSettings
+from .evaluation import Evaluator
 
 
 @dataclass(frozen=True, kw_only=True)
 class LanguageRun:
-    name: str
     row: dict[str, Any]
     """Its settings, for `runs.csv`."""
-    callbacks: list[Any]
-    last_std: Callable[[int], float]
-    """The scale that rows were last drawn at, once so many steps are done."""
+    name: str
+    method: Method
+    std: float
+    """The scale at which rows were drawn before any reset."""
+    keep: list[int]
+    """The ids that forgetting spares."""
     model_folder: str = MODEL
     saves_series: bool = False
+    loss: Callable[..., Any] = mean_loss
+    evaluator: Callable[..., Any] = Evaluator
+
+    def callbacks(self, seed: int) -> list[Any]:
+        wanted = filter(None, (way.callback() for way in self.method.ways))
+        return [getattr(adapters, kind)(**own, keep=self.keep, seed=seed) for kind, own in wanted]
 
 
-def pretraining(settings: PretrainSettings, model: Any, data: Sequences) -> LanguageRun:
-    keep, spared = _kept(settings, data)
+def pretraining(settings: PretrainSettings, model: Any, data: Sequences) -> list[LanguageRun]:
     initial = settings.init_std or _initial_std(model)
-    std = initial if settings.reset_std == "init" else settings.reset_std
-    every, until, start = settings.every, settings.until, settings.start
-    name = method_name(
-        every=every, until=until, spares=spared > 0, rescaled=bool(settings.init_std)
-    )
-    row = _row(name, settings, model, data) | {"init_std": initial}
-    if every is None:
-        row |= dict.fromkeys(FORGETTING_OPTIONS)
-        return LanguageRun(
-            name=name, row=row, callbacks=[], last_std=lambda _: initial, saves_series=True
-        )
-    schedule = Schedule(every, start, until)
-    if not schedule.resets(settings.steps):
+    keep, method = _method(settings, data, initial, settings.init_std)
+    if method.reset and not method.resets(settings.steps):
         raise InputError(
-            f"nothing would ever be reset: the first reset falls on step {schedule.first:,}; check "
-            "--every, --start, --until and --steps"
+            "nothing would ever be reset: the first reset falls on step "
+            f"{method.reset.schedule.first:,}; check --every, --start, --until and --steps"
         )
-    forgetting = ForgettingCallback(
-        every=every,
-        start=start,
-        until=until,
-        std=std,
-        keep=keep,
-        reset_bias=settings.reset_bias,
-        reset_optimizer=settings.reset_optimizer,
-        seed=settings.seed,
-    )
-    return LanguageRun(
-        name=name,
-        row=row | {"reset_std": std, "keep_top": spared},
-        callbacks=[forgetting],
-        last_std=lambda step: std if schedule.resets(step) else initial,
-        saves_series=True,
-    )
+    row = _row(method.name, settings, model, data) | method.row("pretrain")
+    row |= {"init_std": initial, "keep_mass": settings.keep_mass if method.reset else None}
+    own: dict[str, Any] = {"std": initial, "keep": keep, "saves_series": True}
+    return [LanguageRun(row=row, name=method.name, method=method, **own)]
 
 
 def fine_tuning(settings: FinetuneSettings, model: Any, data: Sequences) -> list[LanguageRun]:
-    """The run that was asked for, then its control."""
-    keep, spared = _kept(settings, data)
+    """The run that was asked for, then its control. Both are tested at the scale `reset_std`."""
     std = _initial_std(model) if settings.reset_std == "init" else settings.reset_std
+    keep, asked = _method(settings, data, std)
+    methods = [asked, Method()] if asked.ways and settings.control else [asked]
     runs = []
-    for p in dict.fromkeys([settings.p, *[0.0] * settings.control]):
-        name = "probabilistic" if p else "control"
-        swap = ProbabilisticForgettingCallback(p=p, std=std, keep=keep, seed=settings.seed)
-        own = {"p": p, "reset_std": std, "keep_top": spared}
+    for method, folder in zip(methods, (MODEL, CONTROL_MODEL), strict=False):
+        name = method.name if method.ways else "control"
+        row = _row(name, settings, model, data) | method.row("finetune")
+        row |= {"p": row["p"] or 0.0, "reset_std": std, "keep_top": len({*keep} - {*data.special})}
         runs.append(
-            LanguageRun(
-                name=name,
-                row=_row(name, settings, model, data) | own,
-                callbacks=[swap] if p else [],
-                last_std=lambda _: std,
-                model_folder=MODEL if p == settings.p else CONTROL_MODEL,
-            )
+            LanguageRun(row=row, name=name, method=method, std=std, keep=keep, model_folder=folder)
         )
     return runs
 
 
-def _kept(settings: LanguageSettings, data: Sequences) -> tuple[list[int], int]:
-    """The ids to spare, and how many of them are ordinary tokens."""
+def _method(
+    settings: PretrainSettings | FinetuneSettings,
+    data: Sequences,
+    initial: float,
+    init_std: float | None = None,
+) -> tuple[list[int], Method]:
+    """The ids to spare, and the method with numbers in place of `init` and `keep_mass`."""
     if settings.keep_mass:
         common = commonest(data.counts, mass=settings.keep_mass)
     else:
         common = commonest(data.counts, top=settings.keep_top)
     if len(common) == int(data.counts.count_nonzero()):
         raise InputError(f"that would spare all {len(common):,} different tokens of the text")
-    return [*common, *data.special * settings.keep_special], len(common)
+    std = initial if settings.reset_std == "init" else settings.reset_std
+    method = Method.of(vars(settings) | {"reset_std": std, "keep_top": len(common)}, init_std)
+    return common + (data.special if settings.keep_special else []), method
 
 
 def _initial_std(model: Any) -> float:

@@ -135,6 +135,8 @@ def _auto(config: Any) -> Any:
 
 def _check_memory(model: Any, device: torch.device) -> None:
     count, free = model.num_parameters(), free_memory(device)
+    if model.device == device:
+        free += 4 * count  # The weights are there already.
     if count * _BYTES_PER_WEIGHT > free:
         raise InputError(
             f"training {count:,} weights takes over {count * _BYTES_PER_WEIGHT / 1e9:,.1f} GB, and "

@@ -5,7 +5,8 @@ exactly, and without the pickles that `Trainer` itself would save.
 """
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +18,10 @@ from transformers.trainer_callback import PrinterCallback
 
 from ..common import draws
 from ..common.errors import InputError
-from ..models.predictions import mean_loss
+from ..common.processes import local_rank
 from .batches import Batch, Sequences
 from .config import LanguageSettings, PretrainSettings
+from .runs import LanguageRun
 
 _UNSUPPORTED = {
     "ACCELERATE_USE_FSDP": ("true", "FSDP"),
@@ -35,7 +37,7 @@ def check_launch(settings: LanguageSettings, device: torch.device) -> None:
                 f"this command cannot resume {name} exactly; launch it without, or add "
                 "ForgettingCallback to a Trainer of your own"
             )
-    if device.type == "cuda" and device.index:
+    if device.type == "cuda" and device.index not in (0, local_rank()):
         raise InputError(f"Trainer takes the first GPU; set CUDA_VISIBLE_DEVICES={device.index}")
     parts = int(os.environ.get("WORLD_SIZE", "1")) * settings.accumulate
     if settings.batch % parts:
@@ -54,10 +56,9 @@ class _Arguments(TrainingArguments):
 def training_arguments(settings: LanguageSettings, out: Path, device: torch.device) -> Any:
     """Making them joins the other processes, if there are any."""
     is_preset = isinstance(settings, PretrainSettings) and not settings.model_config
-    return _Arguments(
+    arguments = _Arguments(
         output_dir=str(out),
         use_cpu=device.type == "cpu",
-        bf16=settings.bfloat16 and device.type == "cuda" and torch.cuda.is_bf16_supported(False),
         max_steps=settings.steps,
         gradient_accumulation_steps=settings.accumulate,
         ddp_find_unused_parameters=not is_preset,  # Other models may leave weights out of a step.
@@ -66,6 +67,15 @@ def training_arguments(settings: LanguageSettings, out: Path, device: torch.devi
         report_to="none",
         disable_tqdm=True,
     )
+    arguments.mixed_precision = "no"  # Accelerate would wrap the model, for evaluations too.
+    return arguments
+
+
+def uses_bfloat16(settings: LanguageSettings, device: torch.device) -> bool:
+    """In training steps. Evaluations are always in float32."""
+    launched_so = os.environ.get("ACCELERATE_MIXED_PRECISION", "").lower() == "bf16"
+    has_it = device.type == "cuda" and torch.cuda.is_bf16_supported(False)
+    return settings.bfloat16 and (has_it or launched_so)
 
 
 def new_optimizer(model: Any, settings: LanguageSettings) -> Optimizer:
@@ -93,6 +103,7 @@ class LanguageTrainer(Trainer):
         self,
         model: Any,
         optimizer: Optimizer,
+        run: LanguageRun,
         data: Sequences,
         settings: LanguageSettings,
         arguments: Any,
@@ -103,17 +114,18 @@ class LanguageTrainer(Trainer):
         rates = torch.optim.lr_scheduler.LambdaLR(
             optimizer, lambda done: rate_share(first + done, settings)
         )
-        batches = _Batches(data, settings, first, arguments.process_index, arguments.world_size)
+        batches = _Batches(partial(data.batch, ways=run.method.ways), settings, first, arguments)
         arguments.use_cache = getattr(model.config, "use_cache", False)  # Trainer copies it back.
         super().__init__(
             model,
             arguments,
             train_dataset=batches,
             optimizers=(optimizer, rates),
-            callbacks=[_Clock(first, settings.seed), *callbacks],
+            callbacks=[_Clock(first, settings.seed), *run.callbacks(settings.seed), *callbacks],
         )
         self.remove_callback(PrinterCallback)
         self.model_accepts_loss_kwargs = False  # Our loss is a mean, for Trainer to divide.
+        self._loss, self._bfloat16 = run.loss, uses_bfloat16(settings, arguments.device)
         self.step_loss = torch.zeros((), device=arguments.device)
 
     def get_train_dataloader(self) -> DataLoader:
@@ -121,7 +133,8 @@ class LanguageTrainer(Trainer):
         return DataLoader(batches, batch_size=None)
 
     def compute_loss(self, model: Any, inputs: Any, *_: Any, **__: Any) -> torch.Tensor:
-        loss = mean_loss(model, inputs)
+        with torch.autocast(self.args.device.type, torch.bfloat16, enabled=self._bfloat16):
+            loss = self._loss(model, inputs)
         self.step_loss += loss.detach() / self.args.gradient_accumulation_steps
         return loss
 
@@ -133,16 +146,11 @@ class LanguageTrainer(Trainer):
 class _Batches(Dataset):
     """One process's parts of the batches from step `first` on, in order."""
 
-    def __init__(
-        self, data: Sequences, settings: LanguageSettings, first: int, rank: int, ranks: int
-    ) -> None:
-        self._data, self._steps, self._parts = (
-            data,
-            range(first, settings.steps),
-            settings.accumulate,
-        )
-        self._size = settings.batch // (ranks * self._parts)
-        self._first_part = rank * self._parts
+    def __init__(self, make: Callable, settings: LanguageSettings, first: int, arguments: Any):
+        self._make, self._parts = make, settings.accumulate
+        self._steps = range(first, settings.steps)
+        self._size = settings.batch // (arguments.world_size * self._parts)
+        self._first_part = arguments.process_index * self._parts
 
     def __len__(self) -> int:
         return len(self._steps) * self._parts
@@ -150,7 +158,7 @@ class _Batches(Dataset):
     def __getitem__(self, index: int) -> Batch:
         step, part = divmod(index, self._parts)
         start = (self._first_part + part) * self._size
-        return self._data.batch(self._steps[step], range(start, start + self._size))
+        return self._make(self._steps[step], range(start, start + self._size))
 
 
 class _Clock(TrainerCallback):

@@ -1,7 +1,9 @@
 """Running a language model on a batch, for training and for evaluation alike."""
 
+from contextlib import ExitStack
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from ..forgetting.outputs import IGNORED
@@ -18,6 +20,8 @@ def predict(model: Any, batch: Batch) -> tuple[Tensor, Tensor]:
 
     A masked model scores few positions, so only those are handed to its output layer. Most of a
     small model's work is there. A model that never calls that layer gives all positions.
+
+    That layer works in float32 even under autocast: logits near 1,000 are 8 apart in bf16.
     """
     inner: Any = [*unwrapped(model)][-1]
     ids, labels = batch["input_ids"], batch["labels"].flatten()
@@ -25,14 +29,17 @@ def predict(model: Any, batch: Batch) -> tuple[Tensor, Tensor]:
     if getattr(inner.config, "use_cache", False):
         inputs["use_cache"] = False
     places, head = (labels != IGNORED).nonzero()[:, 0], inner.get_output_embeddings()
-    if len(places) > _MOST_PICKED * len(labels) or not isinstance(head, nn.Linear):
-        return model(**inputs).logits.flatten(0, 1), labels
 
     def pick(_: nn.Module, given: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-        whole = given[0].shape[:-1] == ids.shape
-        return (given[0].flatten(0, 1)[places][None],) if whole else given
+        in_float32.enter_context(torch.autocast(ids.device.type, enabled=False))
+        states = given[0].float()
+        if states.shape[:-1] == ids.shape and len(places) <= _MOST_PICKED * len(labels):
+            states = states.flatten(0, 1)[places][None]
+        return (states,)
 
-    with head.register_forward_pre_hook(pick):
+    with ExitStack() as in_float32:
+        if isinstance(head, nn.Linear):
+            in_float32.enter_context(head.register_forward_pre_hook(pick))
         logits = model(**inputs).logits.flatten(0, 1)
     return logits, labels if len(logits) == len(labels) else labels[places]
 

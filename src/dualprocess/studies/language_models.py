@@ -1,15 +1,17 @@
 """`pretrain` and `finetune`: from text to a model, in a results folder with its report."""
 
+import gc
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from ..common.devices import resolve_device
+from ..common.devices import advising_on_memory, resolve_device
 from ..common.errors import InputError
 from ..common.processes import is_main_process
 from ..common.progress import Progress
@@ -74,7 +76,7 @@ def pretrain(
         tokenizer_key=[settings.tokenizer, settings.symbols, settings.vocab, causal],
         tokenizer=tokenizer,
         model=lambda words: starting.new_model(config, words, settings, place),
-        runs=lambda model, data: [pretraining(settings, model, data)],
+        runs=partial(pretraining, settings),
     )
     return _carry_out(job, settings, texts, Path(out), place)
 
@@ -97,7 +99,7 @@ def finetune(
         tokenizer_key=[settings.tokenizer, settings.model],
         tokenizer=lambda texts, survey: files.tokenizer,
         model=lambda words: starting.pretrained_model(files, place),
-        runs=lambda model, data: fine_tuning(settings, model, data),
+        runs=partial(fine_tuning, settings),
     )
     return _carry_out(job, settings, texts, Path(out), place)
 
@@ -108,6 +110,7 @@ def _begin(settings: LanguageSettings, device: str) -> tuple[torch.device, Texts
     return place, Texts(settings if is_main_process() else replace(settings, quiet=True))
 
 
+@advising_on_memory("raise --accumulate, which changes no result, or lower --batch or --length")
 def _carry_out(
     job: _Commission, settings: LanguageSettings, texts: Texts, out: Path, device: torch.device
 ) -> Results:
@@ -145,6 +148,7 @@ def _carry_out(
             if training.record.status == UNFINISHED:
                 training.carry_out(model or job.model(data.tokenizer), at_start=at_start)
                 model = None
+                gc.collect()  # `Trainer` is a cycle, and holds the weights that must make room.
             else:
                 _say(settings, f"{run.name} has nothing left to train.")
             at_start = [row for row in training.record.metrics if row.step == 0]
@@ -166,7 +170,7 @@ def _describe(
         _say(settings, "Warning: it may learn so little text by heart; watch the held-out loss.")
     if data.unknown_share > _MUCH_UNKNOWN:
         _say(settings, f"Warning: {data.unknown_share:.0%} of them are unknown to the tokenizer.")
-    if runs[0].row["every"] and runs[0].row["until"] is None:
+    if (reset := runs[0].method.reset) and reset.until is None:
         _say(settings, "Without --until, the rows that are not spared end nearly random.")
 
 
