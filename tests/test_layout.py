@@ -43,6 +43,7 @@ def test_no_test_file_imports_another():
 
 def test_a_command_is_one_module_and_one_line(monkeypatch, tmp_path):
     printed = []
+    monkeypatch.setattr("dualprocess.results.load", lambda folder: folder)
     module = SimpleNamespace(Settings=Settings, count=lambda settings, out, device: out)
     monkeypatch.setitem(sys.modules, "dualprocess.studies.counting", module)
     line = StudyCommand("count", ".counting:count", ".counting:Settings")

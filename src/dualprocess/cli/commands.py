@@ -33,6 +33,7 @@ class StudyCommand:
 
     def run(self, command: str, arguments: Sequence[str]) -> None:
         call = self.parse(command, arguments)
+        from ..results import load
         from . import output
 
         dry = getattr(call.settings, "dry_run", False)
@@ -46,7 +47,7 @@ class StudyCommand:
         if dry:
             output.print_estimate(found)
         else:
-            output.print_results(getattr(found, "results", found))
+            output.print_results(load(call.out))
 
 
 @dataclass(frozen=True, kw_only=True)

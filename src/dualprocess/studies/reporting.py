@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from functools import wraps
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from ..common.errors import RunsFailed
 from ..common.processes import is_main_process
 from ..report import build
+from ..results.reader import read_manifest
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -22,7 +24,7 @@ def reported(study: F) -> F:
             build(out)  # Of the runs that did not fail.
             raise
         # Every process of a launcher trains one language model; other studies are each one's own.
-        if is_main_process() or getattr(found, "results", found).manifest["kind"] != "language":
+        if is_main_process() or read_manifest(Path(out))["kind"] != "language":
             build(out)
         return found
 

@@ -80,7 +80,7 @@ def findings(*results: Results) -> Iterator[str]:
             "changes how a model learns, so add the control: --init-std at that scale, without "
             "--every."
         )
-    endless = [run.label for run in ended if run.settings["every"] and not run.settings["until"]]
+    endless = [run.label for run in ended if run.method.reset and not run.method.reset.until]
     if endless:
         yield (
             f"Forgetting never stopped in {' and '.join(endless)}, so the rows that were not "
@@ -121,9 +121,10 @@ def _is_plain(run: RunView) -> bool:
 
 
 def _needs_control(run: RunView, runs: Sequence[RunView]) -> bool:
-    std, initial = run.settings.get("reset_std"), run.settings.get("init_std")
-    controls = [other.settings.get("init_std") for other in runs if not other.settings["every"]]
-    return bool(run.settings["every"] and std and initial and std > initial and std not in controls)
+    reset, initial = run.method.reset, run.settings.get("init_std")
+    if not (reset and initial and reset.reset_std > initial):
+        return False
+    return run.method.control(initial) not in [other.method for other in runs]
 
 
 def _differing(run: RunView, other: RunView, names: Sequence[str]) -> list[str]:
@@ -137,8 +138,10 @@ def _distance(run: RunView, other: RunView) -> tuple[int, bool]:
 
 def _alike(run: RunView) -> tuple[str, ...]:
     """A fine-tuning run and its control are by default tested at the scale `reset_std`."""
-    tested_at_it = run.settings.get("p") and not run.settings.get("unseen_std")
-    return (*_SAME_TRAINING, "unseen_std", *["reset_std"] * bool(tested_at_it))
+    names = (*_SAME_TRAINING, "unseen_std")
+    if run.settings.get("p") and not run.settings.get("unseen_std"):
+        return (*names, "reset_std")
+    return names
 
 
 def _measured(runs: Sequence[RunView], metrics: Sequence[str]) -> list[str]:
@@ -159,7 +162,7 @@ def _finals(runs: Sequence[RunView], losses: Sequence[str], tests: Sequence[str]
             return f"{value:.2f} ± {plots.error(run, metric).iloc[-1]:.2f}"
         return f"{value:.3f}"
 
-    names = [*["perplexity"] * bool(losses), *losses, *_measured(runs, tests)]
+    names = [*(["perplexity", *losses] if losses else []), *_measured(runs, tests)]
     return Table(["run", *names], [[run.label, *(cell(run, n) for n in names)] for run in runs])
 
 
