@@ -21,7 +21,6 @@ import torch
 from dualprocess.common.devices import resolve_device
 from dualprocess.synthetic.config import Run, Shape
 from dualprocess.synthetic.engines import has_bfloat16, make_engine
-from dualprocess.synthetic.grammar import ANSWER, LENGTH, table_size
 from dualprocess.synthetic.stack import Stack
 
 
@@ -46,11 +45,12 @@ def ceilings(device):
     yield f"memory {2 * source.nbytes / best / 1e9:,.0f} GB/s"
 
 
-def step_flops(shape):
+def step_flops(layout):
     """The products of one step, forward and backward, counting the scored positions' logits."""
+    shape = layout.shape
     layer = 4 * shape.width**2 + 2 * shape.width * shape.feed_forward
-    output = shape.width * (shape.width + table_size(shape.vocab))
-    return 6 * shape.batch * (LENGTH * shape.layers * layer + ANSWER * output)
+    output = shape.width * (shape.width + layout.rows)
+    return 6 * shape.batch * (layout.length * shape.layers * layer + layout.answers * output)
 
 
 def stock_trainer(shape, device):
@@ -64,7 +64,7 @@ def stock_trainer(shape, device):
         work = stack.work(steps)
         stack.step += steps
         labels = torch.full_like(work.inputs[0], -100)
-        labels[..., -ANSWER:] = work.targets[0].unflatten(-1, (-1, ANSWER))
+        labels[..., -stack.layout.answers :] = work.targets[0].view(steps, shape.batch, -1)
         for inputs, wanted in zip(work.inputs[0], labels, strict=True):
             optimizer.zero_grad()
             model(input_ids=inputs, labels=wanted).loss.backward()
@@ -91,7 +91,7 @@ def measure(options, name, vocab, runs):
     device, shape = resolve_device(options.device), Shape(vocab=vocab)
     started = time.perf_counter()
     stack = Stack(
-        [Run(shape=shape, seed=seed, every=options.every) for seed in range(runs)], device
+        [Run(shape=shape, seed=seed).using(every=options.every) for seed in range(runs)], device
     )
     engine, name = make_engine(
         stack, name, bfloat16=True, say=lambda line: print(line, file=sys.stderr)
@@ -117,7 +117,7 @@ def measure(options, name, vocab, runs):
     stock_time, our_time = map(statistics.median, zip(*turns, strict=True))
     return (
         f"| {name} | {vocab:,} | {runs} | {stock_time * 1e3:.1f} | {our_time * 1e3:.3g} "
-        f"| {stock_time / our_time:.1f} | {step_flops(shape) / our_time / 1e9:,.0f} "
+        f"| {stock_time / our_time:.1f} | {step_flops(stack.layout) / our_time / 1e9:,.0f} "
         f"| {peak / 1e6:,.0f} | {start_up:.1f} |"
     )
 

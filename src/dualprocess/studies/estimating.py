@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
 
-from ..common.devices import resolve_device
+from ..common.devices import advising_on_memory, resolve_device
 from ..synthetic.checkpoint import Record
 from ..synthetic.config import Run
 from ..synthetic.engines import make_engine
+from ..synthetic.evaluation import Evaluation
+from ..synthetic.layout import Layout
 from ..synthetic.loop import Plan, evaluation_steps
-from ..synthetic.memory import checkpoint_bytes, stack_size
-from ..synthetic.scoring import Scorer
+from ..synthetic.memory import ADVICE, checkpoint_bytes, stack_size
 from ..synthetic.stack import Stack
 from .replication.study import paper_study
 from .sweeps.config import PaperSettings, TrainSettings
@@ -45,24 +46,25 @@ def estimate(
     folder = study.folder(out, plan.device)
     folder.read()
     records = [record for run in runs if (record := Record.resume(folder, run)).left()]
-    seconds = 0.0
-    for shape in {record.run.shape for record in records}:
-        alike = [record for record in records if record.run.shape == shape]
-        per_step, per_evaluation = _trial([record.run for record in alike], plan)
-        stops = evaluation_steps(shape.steps, plan.evals)
+    seconds, layouts = 0.0, {run: Layout(run) for run in runs}
+    for key in {layouts[record.run].key for record in records}:
+        alike = [record for record in records if layouts[record.run].key == key]
+        with advising_on_memory(ADVICE):
+            per_step, per_evaluation = _trial([record.run for record in alike], plan)
+        stops = evaluation_steps(alike[0].run.shape.steps, plan.evals)
         for record in alike:
             seconds += record.left() * per_step
             seconds += sum(stop >= record.step for stop in stops) * per_evaluation
-    return Estimate(len(runs), len(records), seconds, sum(checkpoint_bytes(r.shape) for r in runs))
+    return Estimate(len(runs), len(records), seconds, sum(map(checkpoint_bytes, layouts.values())))
 
 
 def _trial(runs: Sequence[Run], plan: Plan) -> tuple[float, float]:
     """One run's seconds for a step and for an evaluation, in a stack that fills the device."""
     device = resolve_device(plan.device)
-    size = min(stack_size(runs[0].shape, device, plan.eval_size), _TRIAL_RUNS)
+    size = min(stack_size(Layout(runs[0]), device, plan.eval_size), _TRIAL_RUNS)
     stack = Stack(runs[: min(size, 4) if device.type == "cpu" else size], device)
     engine, _ = make_engine(stack, plan.engine, bfloat16=plan.bfloat16, say=lambda line: None)
-    scorer = Scorer(stack, engine, plan.eval_size)
+    evaluation = Evaluation(stack.tasks, plan.eval_size, causal=stack.shape.causal)
     engine.train(stack.work(1))
     steps, seconds = 1, 0.0
     while seconds < _TRIAL_SECONDS:
@@ -71,5 +73,5 @@ def _trial(runs: Sequence[Run], plan: Plan) -> tuple[float, float]:
         engine.train(stack.work(steps)).cpu()
         seconds = time.monotonic() - started
     started = time.monotonic()
-    scorer.metrics()
+    evaluation.of_stack(stack, engine)
     return seconds / steps / len(stack.runs), (time.monotonic() - started) / len(stack.runs)

@@ -76,7 +76,7 @@ class Record:
         """Write the checkpoint from the run's `state [3, size]`."""
         arrays = {}
         if self.status != DIVERGED:
-            views = Layout(self.run.shape).views(state.cpu())
+            views = Layout(self.run).views(state.cpu())
             arrays = {
                 f"{part}/{name}": view[index].numpy()
                 for name, view in views.items()
@@ -97,7 +97,7 @@ class Record:
     def restore(self, store: Store, state: Tensor) -> None:
         """Fill `state [3, size]` from the checkpoint."""
         arrays = self._arrays(store)
-        for name, view in Layout(self.run.shape).views(state).items():
+        for name, view in Layout(self.run).views(state).items():
             for index, part in enumerate(STATE):
                 view[index] = torch.from_numpy(arrays[f"{part}/{name}"])
 

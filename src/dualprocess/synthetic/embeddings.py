@@ -1,10 +1,10 @@
 """What the token table has learned: a noun/adjective probe, and maps of its rows."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import torch
 from torch import Tensor
-
-from .grammar import Grammar
 
 _FOLDS = 5
 _ROWS_PER_GROUP = 50
@@ -31,18 +31,15 @@ def probe_accuracy(nouns: Tensor, adjectives: Tensor) -> float:
     return right / len(rows)
 
 
-def embedding_maps(grammar: Grammar, table: Tensor) -> dict[str, np.ndarray]:
-    """Two-dimensional maps of head, tail and held-out rows, by `METHOD/GROUP`.
+def embedding_maps(groups: Mapping[str, Tensor], table: Tensor) -> dict[str, np.ndarray]:
+    """Two-dimensional maps of groups of rows, by `METHOD/GROUP`.
 
     Each group is an even spread of its tokens. One PCA and one t-SNE are fitted to all groups.
     """
     from sklearn.decomposition import PCA
     from sklearn.manifold import TSNE
 
-    groups = {"unseen": _spread(grammar.held_out)}
-    for name, tenth in (("head", 0), ("tail", 9)):
-        ranks = _spread(grammar.tenth(tenth))
-        groups |= {f"{name}_nouns": ranks, f"{name}_adjectives": ranks + grammar.ranks}
+    groups = {name: _spread(ids) for name, ids in groups.items()}
     rows = table[torch.cat(list(groups.values()))].double().numpy()
     if min(rows.shape) < 2 or not rows.std(0).any():
         return {}

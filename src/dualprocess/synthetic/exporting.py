@@ -13,7 +13,6 @@ from ..common.errors import InputError
 from ..results.reader import read_checkpoint, read_manifest, read_runs
 from .checkpoint import FINISHED
 from .config import MODEL_STD, Shape
-from .grammar import LENGTH, table_size
 from .model import NORM_EPS
 
 _NAMES = {
@@ -64,14 +63,14 @@ def to_transformers(shape: Shape, weights: Mapping[str, Tensor]) -> Any:
     from transformers import BertConfig, BertForMaskedLM, BertLMHeadModel
 
     config = BertConfig(
-        vocab_size=table_size(shape.vocab),
+        vocab_size=len(weights["table"]),
         hidden_size=shape.width,
         num_hidden_layers=shape.layers,
         num_attention_heads=shape.heads,
         intermediate_size=shape.feed_forward,
         hidden_dropout_prob=shape.dropout,
         attention_probs_dropout_prob=shape.dropout,
-        max_position_embeddings=LENGTH,
+        max_position_embeddings=len(weights["position"]),
         type_vocab_size=1,
         initializer_range=MODEL_STD,
         layer_norm_eps=NORM_EPS,

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from ..common.draws import normal, stream_key
-from .config import MODEL_STD, Run, Shape
-from .grammar import LENGTH, table_size
+from .config import MODEL_STD, Run
+from .tasks import task_of
 
 _ALIGNMENT = 16  # Floats in a cache line.
 
@@ -19,13 +19,16 @@ class Layout:
     The native kernel takes the offsets in this order.
     """
 
-    def __init__(self, shape: Shape) -> None:
-        self.rows, self.width = table_size(shape.vocab), shape.width
-        width = shape.width
+    def __init__(self, run: Run) -> None:
+        shape, task, width = run.shape, task_of(run), run.shape.width
+        self.shape, self.length, self.answers = shape, task.length, task.answers
+        self.rows, self.width = max(task.tokens, task.mask + 1), width
+        self.key = (shape, type(task), self.rows, self.length, self.answers)
+        """What runs must have in common to share a stack."""
         self.shapes: dict[str, tuple[int, ...]] = {
             "table": (self.rows, width),
             "bias": (self.rows,),
-            "position": (LENGTH, width),
+            "position": (self.length, width),
             "segment": (1, width),
         }
         self._add("embedding_norm", width)

@@ -3,15 +3,15 @@
 import math
 import time
 import traceback
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import torch
 
-from ..common.devices import resolve_device
+from ..common.devices import advising_on_memory, resolve_device
 from ..common.errors import InputError
+from ..common.pacing import Pacer
 from ..common.progress import Progress
 from ..common.signals import held_signals
 from ..results.folder_format import Metric
@@ -20,16 +20,16 @@ from ..results.writer import Store
 from .checkpoint import DIVERGED, FAILED, FINISHED, UNFINISHED, Record
 from .embeddings import embedding_maps
 from .engines import make_engine
-from .evaluation import DUAL
-from .memory import stack_size
-from .scoring import Scorer
+from .evaluation import Evaluation
+from .layout import Layout
+from .memory import ADVICE, stack_size
 from .stack import Stack
+from .tasks.grammar import DUAL
 
 # How soon the display moves and a signal is answered. Each run's state must come into the cache
 # once a chunk, so a large stack on a CPU takes longer ones.
 _SECONDS_PER_CHUNK, _SECONDS_PER_RUN = 1.0, 0.1
 _SENTENCES_PER_CHUNK = 2**19
-_MOST_TIME_SAVING = 0.05
 _LIVE_METRICS, _LIVE_ROWS = ("val", *DUAL), 12
 
 
@@ -74,15 +74,17 @@ def train_records(
     The runs of a stack that raises are tried alone. One that raises alone is marked as failed.
     """
     device, alone = resolve_device(plan.device), set()
+    keys = {record: Layout(record.run).key for record in records}
     while pending := [record for record in records if record.left(pause)]:
-        shape, step = pending[0].run.shape, pending[0].step
-        chosen = [r for r in pending if (r.run.shape, r.step) == (shape, step)]
-        size = 1 if pending[0].run in alone else stack_size(shape, device, plan.eval_size)
+        first = pending[0]
+        chosen = [r for r in pending if (keys[r], r.step) == (keys[first], first.step)]
+        size = 1 if first.run in alone else stack_size(Layout(first.run), device, plan.eval_size)
         chosen = chosen[: math.ceil(len(chosen) / math.ceil(len(chosen) / size))]  # Even stacks.
         try:
-            _LabLoop(chosen, device, plan, bench).run(pause or shape.steps)
+            with nullcontext() if chosen[1:] else advising_on_memory(ADVICE):
+                _LabLoop(chosen, device, plan, bench).run(pause or first.run.shape.steps)
         except (OSError, InputError):
-            raise  # The folder is at fault, so the other runs would fare no better.
+            raise  # The folder or a size is at fault, so the other runs would fare no better.
         except Exception as error:
             for record in chosen:
                 alone.add(record.run)
@@ -101,8 +103,8 @@ class _LabLoop:
     ) -> None:
         self._records, self._plan, self._bench = records, plan, bench
         self._store, self._progress = bench.store, bench.progress
-        self._seconds: dict[str, float] = defaultdict(float)
-        with self._timed("start_up"):
+        self._pacer = Pacer(plan.checkpoint_seconds)
+        with self._pacer.timed("start_up"):
             stack = self._stack = Stack([record.run for record in records], device)
             stack.step = records[0].step
             for index, record in enumerate(records):
@@ -113,12 +115,11 @@ class _LabLoop:
             self._engine, name = make_engine(
                 stack, plan.engine, bfloat16=plan.bfloat16, say=self._progress.note_once
             )
-            self._scorer = Scorer(stack, self._engine, plan.eval_size)
+            self._evaluation = Evaluation(stack.tasks, plan.eval_size, causal=stack.shape.causal)
         self._earlier = read_timings(self._store.path, bench.timings)
         self._timing = {"engine": name, "device": str(device), "runs": len(records)}
         self._timing["first_step"] = stack.step
         self._chunk = 1
-        self._save_at = time.monotonic() + plan.checkpoint_seconds
 
     def run(self, pause: int) -> None:
         stack = self._stack
@@ -127,7 +128,7 @@ class _LabLoop:
             if stack.step == 0:
                 self._evaluate()
             while not signals and all(record.left(pause) for record in self._records):
-                if time.monotonic() >= self._save_at:
+                if self._pacer.due:
                     self._save()
                 stop = next(step for step in stops if step > stack.step)
                 self._train(min(self._chunk, stop - stack.step))
@@ -139,7 +140,7 @@ class _LabLoop:
 
     def _train(self, count: int) -> None:
         stack, started = self._stack, time.monotonic()
-        with self._timed("training"):
+        with self._pacer.timed("training"):
             finite = self._engine.train(stack.work(count)).isfinite().cpu()
         seconds = _SECONDS_PER_CHUNK
         if stack.device.type == "cpu":
@@ -156,9 +157,9 @@ class _LabLoop:
 
     def _evaluate(self) -> None:
         stack, shown = self._stack, []
-        with self._timed("evaluation"):
+        with self._pacer.timed("evaluation"):
             finite = stack.weights.isfinite().all(1).tolist()
-            scores = self._scorer.metrics()
+            scores = self._evaluation.of_stack(stack, self._engine)
         for record, sound, metrics in zip(self._records, finite, scores, strict=True):
             if record.status == UNFINISHED and not sound:
                 self._diverge(record, stack.step)
@@ -178,29 +179,17 @@ class _LabLoop:
     def _finish(self) -> None:
         stack = self._stack
         tables = stack.layout.views(stack.weights)["table"]
-        with self._timed("embedding_maps"):
-            for record, grammar, table in zip(self._records, stack.grammars, tables, strict=True):
+        with self._pacer.timed("embedding_maps"):
+            for record, task, table in zip(self._records, stack.tasks, tables, strict=True):
                 if record.status == UNFINISHED:
-                    maps = embedding_maps(grammar, table.cpu())
+                    maps = embedding_maps(task.groups(), table.cpu())
                     self._store.write_arrays(f"embeddings/{record.run.name}", maps)
                     record.status = FINISHED
 
     def _save(self) -> None:
-        started = time.monotonic()
-        with self._timed("saving"):
+        with self._pacer.saving():
             for index, record in enumerate(self._records):
                 record.save(self._store, self._stack.state[:, index])
             self._bench.on_save(self._records)
-        seconds = {name: round(value, 3) for name, value in self._seconds.items()}
-        timing = self._timing | {"last_step": self._stack.step, "seconds": seconds}
+        timing = self._timing | {"last_step": self._stack.step, "seconds": self._pacer.seconds}
         self._store.write_note(self._bench.timings, [*self._earlier, timing])
-        wait = self._plan.checkpoint_seconds
-        if wait:
-            wait = max(wait, (time.monotonic() - started) / _MOST_TIME_SAVING)
-        self._save_at = time.monotonic() + wait
-
-    @contextmanager
-    def _timed(self, name: str) -> Iterator[None]:
-        started = time.monotonic()
-        yield
-        self._seconds[name] += time.monotonic() - started

@@ -1,15 +1,12 @@
 """The room that runs take, in memory and on disk."""
 
-from functools import cache
-
 import torch
 
 from ..common.devices import free_memory
 from ..common.errors import InputError
-from .config import Shape
-from .grammar import ANSWER, LENGTH
 from .layout import Layout
 
+ADVICE = "lower --vocab, --width, --layers or --batch"
 _USABLE = 0.8
 # More runs gain no speed on a CPU; on a GPU they make compiling and each checkpoint slow.
 _MOST_RUNS = {"cpu": 32}
@@ -17,23 +14,23 @@ _MOST_RUNS_ELSEWHERE = 96
 _FIXED_BYTES = 2**28  # Batches sampled ahead, and evaluation's buffers.
 
 
-@cache
-def checkpoint_bytes(shape: Shape) -> int:
+def checkpoint_bytes(layout: Layout) -> int:
     """The weights and two moments of one run."""
-    return 3 * 4 * Layout(shape).size
+    return 3 * 4 * layout.size
 
 
-def stack_size(shape: Shape, device: torch.device, eval_size: int) -> int:
-    """The most runs of `shape` to train at once. Refuses a model that does not fit even alone.
+def stack_size(layout: Layout, device: torch.device, eval_size: int) -> int:
+    """The most such runs to train at once. Refuses a model that does not fit even alone.
 
     The estimate is the plain engine's, the hungriest, since any other may fall back to it.
     """
-    layout = Layout(shape)
-    # Weights, two moments and evaluation's copy; the grammar; about 15 sets of 10 ids a sentence.
-    held = 4 * 4 * layout.size + 32 * shape.vocab + 15 * 10 * 8 * 2 * eval_size
-    activations = LENGTH * shape.layers * (20 * shape.width + 3 * shape.feed_forward)
+    shape = layout.shape
+    # Weights, two moments and evaluation's copy; the task; about 15 sets of sentences.
+    held = 4 * 4 * layout.size + 32 * shape.vocab + 15 * 3 * 8 * layout.length * eval_size
+    activations = layout.length * shape.layers * (20 * shape.width + 3 * shape.feed_forward)
     # Gradients and a checkpoint's copies; logits, their softmax and its gradient; activations.
-    passing = 4 * (7 * layout.size + shape.batch * (3 * ANSWER * layout.rows + activations))
+    logits = 3 * layout.answers * layout.rows
+    passing = 4 * (7 * layout.size + shape.batch * (logits + activations))
     free = free_memory(device)
     room = _USABLE * free - _FIXED_BYTES
     if held + passing > room:
@@ -41,7 +38,7 @@ def stack_size(shape: Shape, device: torch.device, eval_size: int) -> int:
         raise InputError(
             f"the model is too large for memory: one run of {layout.size:,} weights at batch "
             f"{shape.batch:,} needs about {needed / 1e9:,.1f} GB, and {device} has "
-            f"{free / 1e9:,.1f} GB free; lower vocab, width, layers or batch"
+            f"{free / 1e9:,.1f} GB free; {ADVICE}"
         )
     most = _MOST_RUNS.get(device.type, _MOST_RUNS_ELSEWHERE)
     fit = room // (held + passing)

@@ -8,8 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..common.draws import bits
-from .config import Shape
-from .grammar import ANSWER, LENGTH
+from .layout import Layout
 
 NORM_EPS = 1e-12
 
@@ -24,34 +23,36 @@ def dropout_threshold(rate: float) -> int:
 class Dropout:
     """One step's masks. A mask's row is the token's place in the batch; its column, the site's."""
 
-    def __init__(self, rate: float, keys: Tensor, step: Tensor) -> None:
-        self._rate, self._keys, self._step = rate, keys, step
+    def __init__(self, layout: Layout, keys: Tensor, step: Tensor) -> None:
+        self._rate, self._length = layout.shape.dropout, layout.length
+        self._keys, self._step = keys, step
         self._column = 0  # Sites take columns in the order in which the forward pass meets them.
 
     def __call__(self, x: Tensor) -> Tensor:
         """`x` is `[R, B, T, ...]`, the last T positions of each sentence."""
         if not self._rate:
             return x
-        rows = torch.arange(x.shape[1] * LENGTH, device=x.device).view(-1, LENGTH)
+        rows = torch.arange(x.shape[1] * self._length, device=x.device).view(-1, self._length)
         columns = torch.arange(math.prod(x.shape[3:]), device=x.device) + self._column
         self._column += len(columns)
         drawn = bits(self._keys, self._step, rows[:, -x.shape[2] :].flatten(), columns)
         return x * ((drawn.view(x.shape) >= dropout_threshold(self._rate)) / (1 - self._rate))
 
 
-def hidden_states(w: Weights, inputs: Tensor, shape: Shape, dropout: Dropout | None) -> Tensor:
-    """From ids `[R, B, 7]` to what the output layer reads at the answer, `[R, 3 B, width]`."""
+def hidden_states(w: Weights, inputs: Tensor, layout: Layout, dropout: Dropout | None) -> Tensor:
+    """From ids `[R, B, length]` to what the output layer reads, `[R, B * answers, width]`."""
+    shape, length = layout.shape, layout.length
     drop = dropout or (lambda x: x)
     # Unlike indexing, gather sums its gradient in a fixed order on the CPU.
     index = inputs.flatten(1)[..., None].expand(-1, -1, shape.width)
-    x = w["table"].gather(1, index).unflatten(1, (-1, LENGTH))
+    x = w["table"].gather(1, index).unflatten(1, (-1, length))
     x = drop(_norm(w, "embedding_norm", x + (w["position"] + w["segment"])[:, None]))
     for layer in range(shape.layers):
-        queries = ANSWER if layer == shape.layers - 1 else LENGTH  # Nothing reads the others.
+        queries = layout.answers if layer == shape.layers - 1 else length  # No others are read.
         q, k, v = _linear(w, f"{layer}.qkv", x).unflatten(-1, (3, shape.heads, -1)).unbind(-3)
         scores = torch.einsum("rbqhd,rbkhd->rbqhk", q[:, :, -queries:], k) / math.sqrt(q.shape[-1])
         if shape.causal:
-            later = torch.ones(LENGTH, LENGTH, dtype=torch.bool, device=x.device).triu(1)
+            later = torch.ones(length, length, dtype=torch.bool, device=x.device).triu(1)
             scores = scores.masked_fill(later[-queries:, None], -math.inf)
         mixed = torch.einsum("rbqhk,rbkhd->rbqhd", drop(scores.softmax(-1)), v).flatten(-2)
         x = x[:, :, -queries:] + drop(_linear(w, f"{layer}.attention", mixed))

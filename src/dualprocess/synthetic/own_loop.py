@@ -11,8 +11,8 @@ from ..common.errors import InputError
 from ..common.settings import Settings
 from . import lab_flags
 from .config import MODEL_STD, Run, Shape
-from .evaluation import DRAWN, Evaluation
-from .grammar import ANSWER, Grammar, table_size
+from .evaluation import Evaluation
+from .tasks import Grammar
 
 _IGNORED = -100
 _SENTENCES_PER_PASS = 256
@@ -34,7 +34,7 @@ class Task(Settings):
     @property
     def table_size(self) -> int:
         """The `vocab_size` that a model needs. No id is padding."""
-        return table_size(self.vocab)
+        return self._grammar.tokens
 
     def keep(self, top: int = 0) -> list[int]:
         """Ids to spare: the copula, the mask and the `top` commonest tokens of each class."""
@@ -43,9 +43,9 @@ class Task(Settings):
 
     def batch(self, step: int, size: int) -> dict[str, Tensor]:
         """`input_ids` and `labels` for a masked model, each `[size, 7]`. A step fixes its batch."""
-        sentences = self._grammar.sample(range(step, step + 1), size)[0]
+        sentences = self._grammar.batches(range(step, step + 1), size)[0]
         inputs = self._grammar.inputs(sentences, causal=False)
-        sentences[:, :-ANSWER] = _IGNORED
+        sentences[:, : -Grammar.answers] = _IGNORED
         return {"input_ids": inputs, "labels": sentences}
 
     @torch.no_grad()
@@ -57,33 +57,26 @@ class Task(Settings):
         table = model.get_input_embeddings().weight
         if len(table) < self.table_size:
             raise InputError(f"the task needs {self.table_size} tokens; the model has {len(table)}")
-        evaluation = Evaluation(self._grammar, size, causal=False)
-        held_out = slice(self.vocab + 2, self.table_size)
         bias = getattr(model.get_output_embeddings(), "bias", None)
-        rows = table[held_out]
-        biases = torch.zeros(0) if bias is None else bias[held_out]
+        bias = table.new_zeros(len(table)) if bias is None else bias
 
         def answer(inputs: Tensor) -> Tensor:
-            parts = inputs.to(table.device).split(_SENTENCES_PER_PASS)
-            best = [model(input_ids=part).logits[:, -ANSWER:].argmax(-1) for part in parts]
-            return torch.cat(best).cpu()
+            parts = inputs[0].to(table.device).split(_SENTENCES_PER_PASS)
+            best = [model(input_ids=ids).logits[:, -Grammar.answers :].argmax(-1) for ids in parts]
+            return torch.cat(best)[None]
 
         modes = {module: module.training for module in model.modules()}
-        true_rows, true_biases = rows.clone(), biases.clone()
+        true_table, true_bias = table.clone(), bias.clone()
         try:
             model.eval()
-            answers, drawn = answer(evaluation.inputs), {}
-            biases.zero_()
-            for name in DRAWN:
-                rows.copy_(evaluation.drawn_rows(name, std, table.shape[1]))
-                drawn[name] = answer(evaluation.unseen_inputs)
+            evaluation = Evaluation([self._grammar], size, causal=False)
+            return evaluation.metrics(answer, table[None], bias[None], [std])[0]
         finally:
-            rows.copy_(true_rows)
-            biases.copy_(true_biases)
+            table.copy_(true_table)
+            bias.copy_(true_bias)
             for module, training in modes.items():
                 module.training = training
-        return evaluation.metrics(answers, drawn, table.cpu())
 
     @cached_property
     def _grammar(self) -> Grammar:
-        return Grammar(self.vocab, self.alpha, self.ambiguity, self.seed)
+        return Grammar(vocab=self.vocab, alpha=self.alpha, ambiguity=self.ambiguity, seed=self.seed)

@@ -7,12 +7,14 @@ import torch
 from torch import Tensor
 
 from ..common.draws import stream_key
+from ..common.methods.resetting import Reset
 from .config import Run
-from .grammar import ANSWER, Grammar
 from .layout import Layout
+from .tasks import task_of
 
 BETA1, BETA2, EPS = 0.9, 0.999, 1e-8
 STATE = ("weights", "exp_avg", "exp_avg_sq")
+_NEVER = Reset(every=1, until=0)
 
 
 @dataclass(frozen=True)
@@ -21,9 +23,9 @@ class Work:
 
     steps: range
     inputs: Tensor
-    """`[R, S, B, 7]` ids."""
+    """`[R, S, B, length]` ids."""
     targets: Tensor
-    """`[R, S, 3 B]` ids."""
+    """`[R, S, B * answers]` ids."""
     resets: Tensor
     """`[R, S]`: whether the step begins with a reset."""
     rates: Tensor
@@ -38,18 +40,14 @@ class Stack:
 
     def __init__(self, runs: Sequence[Run], device: torch.device) -> None:
         self.runs, self.shape, self.device = list(runs), runs[0].shape, device
-        self.layout = Layout(self.shape)
+        self.layout = Layout(runs[0])
         self.step = 0
         self.state = torch.empty(len(STATE), len(runs), self.layout.size, device=device)
-        self.grammars = [
-            Grammar(self.shape.vocab, run.alpha, run.ambiguity, run.seed, device, run.counts)
-            for run in runs
-        ]
+        self.tasks = [task_of(run) for run in runs]
+        self.resets = [run.method.reset or _NEVER for run in runs]
         forgets = torch.ones(len(runs), self.layout.rows, dtype=torch.bool)
-        for index, run in enumerate(runs):
-            forgets[index, self.grammars[index].keep(run.keep_top, special=run.keep_special)] = (
-                False
-            )
+        for rows, task, reset in zip(forgets, self.tasks, self.resets, strict=True):
+            rows[task.keep(reset.keep_top, special=reset.keep_special)] = False
         self.forgets = forgets.to(device)
         """`[R, tokens]`: the rows that a reset redraws."""
         self.dropout_keys = self._keys("dropout")
@@ -70,39 +68,44 @@ class Stack:
     def work(self, count: int) -> Work:
         """The batches and optimizer rates of the next `count` steps."""
         steps = range(self.step, self.step + count)
-        sentences = torch.stack(
-            [grammar.sample(steps, self.shape.batch) for grammar in self.grammars]
-        )
-        inputs = self.grammars[0].inputs(sentences, causal=self.shape.causal)
+        inputs, targets = [], []
+        for run, task in zip(self.runs, self.tasks, strict=True):
+            sentences = task.batches(steps, self.shape.batch, self.device)
+            for way in run.method.ways:
+                sentences = way.renamed_batches(sentences, run.seed, steps)
+            inputs.append(task.inputs(sentences, causal=self.shape.causal))
+            targets.append(sentences[..., -task.answers :].flatten(1))
         rates = torch.stack([_rates(run, steps) for run in self.runs]).to(self.device)
-        due = [run.resets(steps.stop) for run in self.runs]
+        due = [run.method.resets(steps.stop) for run in self.runs]
         resets = torch.tensor([[step in own for step in steps] for own in due], device=self.device)
-        return Work(steps, inputs, sentences[..., -ANSWER:].flatten(2).contiguous(), resets, rates)
+        return Work(steps, torch.stack(inputs), torch.stack(targets), resets, rates)
 
     def _keys(self, stream: str) -> Tensor:
         return torch.stack([stream_key(run.seed, stream) for run in self.runs]).to(self.device)
 
 
-def cleared_state(run: Run) -> int:
+def cleared_state(reset: Reset) -> int:
     """How many of `STATE` a reset replaces. Under a shared step count the second moment stays."""
-    if not run.reset_optimizer:
+    if not reset.reset_optimizer:
         return 1
-    return 2 if run.spares_rows else 3
+    return 2 if reset.spares_rows else 3
 
 
 def _rates(run: Run, steps: range) -> Tensor:
+    """One run's part of `Work.rates`."""
     step = torch.arange(steps.start, steps.stop)
-    resets = run.resets(steps.stop)
-    count = (step + 1)[:, None].repeat(1, 3)  # AdamW's step count, by part.
+    counts = (step + 1)[:, None].repeat(1, 3)  # AdamW's step count, by part.
     floored = torch.zeros(len(steps), 3, dtype=torch.bool)
-    if resets and run.reset_optimizer:
-        parts = slice(2 if run.reset_bias else 1)
-        latest = (step - (step - resets[0]) % resets.step).clamp(max=resets[-1])
-        latest = torch.where(step < resets[0], 0, latest)
-        if run.spares_rows:
-            floored[:, parts] = ((latest == step) & (step > 0))[:, None]
-        else:
-            count[:, parts] -= latest[:, None]
-    first, second = 1 - BETA1 ** count.double(), 1 - BETA2 ** count.double()
-    decay = torch.full_like(first, 1 - run.lr * run.weight_decay)
-    return torch.stack([decay, run.lr / first, second.rsqrt(), second * floored], -1).float()
+    reset, resets = run.method.reset, run.method.resets(steps.stop)
+    if reset and resets and reset.reset_optimizer:
+        parts = slice(2 if reset.reset_bias else 1)  # The table, and perhaps the bias.
+        latest = (step - step % reset.every).clamp(max=resets[-1])  # The latest reset's step.
+        begun = step >= resets[0]
+        if reset.spares_rows:  # The spared rows need their count, so the others get a floor.
+            floored[:, parts] = (begun & (latest == step))[:, None]
+        else:  # The count begins again at each reset.
+            counts[:, parts] -= (latest * begun)[:, None]
+    correction1, correction2 = 1 - BETA1 ** counts.double(), 1 - BETA2 ** counts.double()
+    decay = torch.full_like(correction1, 1 - run.lr * run.weight_decay)
+    step_size, floor = run.lr / correction1, correction2 * floored
+    return torch.stack([decay, step_size, correction2.rsqrt(), floor], -1).float()

@@ -30,6 +30,13 @@ class Way(Settings):
         """Whole training sequences `[batch, length]`, before inputs and labels are cut."""
         return ids
 
+    def renamed_batches(self, ids: "Tensor", seed: int, steps: range) -> "Tensor":
+        """The same for the lab, which draws many steps at once: `[steps, batch, length]`."""
+        renamed = ids.clone()
+        for index, step in enumerate(steps):
+            renamed[index] = self.renamed(ids[index], seed, step)
+        return renamed
+
     def callback(self) -> tuple[str, dict[str, Any]] | None:
         """For a way that edits weights: its class in `integrations`, and that one's own options."""
         return None

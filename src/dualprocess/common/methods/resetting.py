@@ -32,6 +32,10 @@ class Reset(Way):
     def name(self) -> str:
         return "selective" if self.keep_top else "active" if self.until is None else "temporary"
 
+    @property
+    def spares_rows(self) -> bool:
+        return self.keep_special or self.keep_top > 0
+
     @cached_property
     def schedule(self) -> Schedule:
         return Schedule(self.every, self.start, self.until)

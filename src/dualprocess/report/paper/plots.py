@@ -13,6 +13,7 @@ from ..style import COLOURS, MARKERS, line_style, panels, short_number, with_leg
 from ..synthetic.plots import AXIS_NAMES, maps
 from ..views import RunView, finals
 
+KINDS = ("curves", "bars", "deciles", *AXIS_NAMES)
 Runs = Mapping[str, RunView]
 _SavedSeries = Mapping[str, Any]
 
@@ -48,7 +49,7 @@ def _curves(axis: Axes, lines: Sequence[_SavedSeries], runs: Runs) -> None:
 def _bars(axis: Axes, lines: Sequence[_SavedSeries], runs: Runs) -> None:
     for place, line in enumerate(lines):
         values = finals([runs[name] for name in line["runs"]], line["metric"])
-        colour = "0.6" if runs[line["runs"][0]].settings["every"] is None else COLOURS[0]
+        colour = COLOURS[0] if runs[line["runs"][0]].method.ways else "0.6"
         axis.bar(place, values.mean(), yerr=values.sem(), color=colour)
     axis.set_xticks(range(len(lines)), [line["label"] for line in lines], rotation=90)
 

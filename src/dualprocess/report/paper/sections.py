@@ -4,41 +4,47 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ...common.errors import InputError
 from ...results import Results
-from ...results.reader import read_note
+from ...results.reader import fits, read_note
 from ..page import Plot, Section, Table
 from ..synthetic import sections as synthetic
-from ..views import mean_text, one_by_one, run_views
-from .plots import Runs, draw
+from ..synthetic.sections import Runs
+from ..views import mean_text, one_by_one
+from .plots import KINDS, draw
 
 _COLUMNS = ("section", "claim", "verdict", "measured", "criterion")
+_LINE = {"label": str, "metric": str, "runs": lambda names: names and fits(names, [str])}
+_CHART: dict[str, Any] = {"name": str, "caption": str, "columns": int, "table": {str: [str]}}
+_CHART |= {"kind": lambda kind: kind in KINDS, "panels": [{"title": str, "lines": [_LINE]}]}
+_NOTE = {
+    "speed": int,
+    "claims": [dict.fromkeys(_COLUMNS, str)],
+    "figures": [{"title": str, "charts": [_CHART]}],
+}
 
 
 def summary(results: Results) -> Table:
-    return _claims_table(read_note(results.path, "paper")["claims"], _COLUMNS[:4])
+    note = read_note(results.path, "paper", _NOTE)
+    return _claims_table(note["claims"], _COLUMNS[:4]) if note else synthetic.summary(results)
 
 
 def sections(results: Sequence[Results]) -> list[Section]:
     """A folder whose command has not ended yet is shown run by run."""
-    notes = [read_note(folder.path, "paper") for folder in results]
+    notes = [read_note(folder.path, "paper", _NOTE) for folder in results]
     if not all(notes):
         return synthetic.sections(results)
     found = []
     for (folder, owner, suffix), note in zip(one_by_one(results), notes, strict=True):
-        runs = {run.label: run for run in run_views([folder])}
-        found.append(Section(f"Claims{owner}", [*_claims(folder, note, runs)]))
+        runs = Runs(folder)
+        found.append(Section(f"Claims{owner}", [*_claims(note, runs)]))
         for figure in note["figures"]:
-            try:
-                blocks = [b for chart in figure["charts"] for b in _chart(chart, runs, suffix)]
-            except KeyError as error:
-                raise InputError(f"{folder.path} lacks {error}, which a figure needs") from None
+            blocks = [b for chart in figure["charts"] for b in _chart(chart, runs, suffix)]
             found.append(Section(figure["title"] + owner, blocks))
     return [*found, Section("Metrics", [synthetic.metric_meanings()])]
 
 
-def _claims(folder: Results, note: dict[str, Any], runs: Runs) -> Iterator[str | Table]:
-    seeds = len(folder.manifest["settings"]["seed"])
+def _claims(note: dict[str, Any], runs: Runs) -> Iterator[str | Table]:
+    seeds = len({run.settings.get("seed") for run in runs.values()})
     tally = Counter(claim["verdict"] for claim in note["claims"])
     yield (
         f"Of {tally.total()} claims from Anand et al. (2024), {tally['holds']} hold here, "

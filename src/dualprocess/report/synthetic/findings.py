@@ -12,13 +12,6 @@ RULES = (
     f"A run counts as in-context when unseen and tail_in_context are both at least {MOSTLY}, and "
     f"as in-weights when frequent_in_weights is at least {MEMORISED}. A dual process is both."
 )
-METHODS = {
-    "vanilla": "Ordinary training.",
-    "control": "Never reset, but the token table starts at another scale than the model's.",
-    "active": "The token table is redrawn at regular steps, to the end.",
-    "temporary": "The token table is redrawn at regular steps, early in training only.",
-    "selective": "The token table is redrawn, except the rows of the commonest tokens.",
-}
 
 
 def strategy(run: RunView) -> str:
@@ -49,7 +42,7 @@ def behaviour(run: RunView) -> str:
 def control_notes(runs: Sequence[RunView]) -> list[str]:
     """What the control is for, and how it compares with the temporary runs that it controls."""
     finished = [run for run in runs if run.settings["status"] == "finished"]
-    controls = [run for run in finished if run.settings["method"] == "control"]
+    controls = [run for run in finished if run.method.name == "control"]
     if not controls:
         if any(_rescaled(run) for run in runs):
             return [
@@ -64,7 +57,7 @@ def control_notes(runs: Sequence[RunView]) -> list[str]:
         "they stay like new tokens. The control starts at such a scale and is never erased. Only "
         "what a run at that scale gains over the control is due to forgetting."
     ]
-    for run in (run for run in finished if run.settings["method"] == "temporary"):
+    for run in (run for run in finished if run.method.name == "temporary"):
         control = next((control for control in controls if _controls(control, run)), None)
         if control is None or math.isnan(gain := run.final("dual") - control.final("dual")):
             continue

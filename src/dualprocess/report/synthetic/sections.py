@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from ...common.errors import InputError
 from ...results import Results
 from ..page import Plot, Section, Table
 from ..views import RunView, run_views, settings_section
@@ -26,6 +27,17 @@ _METRICS = {
 }
 
 
+class Runs(dict[str, RunView]):
+    """One folder's runs by name, for a note that names them."""
+
+    def __init__(self, results: Results) -> None:
+        super().__init__({run.label: run for run in run_views([results])})
+        self._path = results.path
+
+    def __missing__(self, name: str) -> RunView:
+        raise InputError(f"{self._path} lacks the run {name}; run its command again")
+
+
 def summary(results: Results) -> Table:
     runs = run_views([results])
     rows = [[run.label, *scores(run, HEADLINE[:4]), verdicts.strategy(run)] for run in runs]
@@ -43,8 +55,7 @@ def metric_meanings() -> Table:
 
 def _strategies(runs: Sequence[RunView]) -> Section:
     words = [[run.label, verdicts.strategy(run), verdicts.behaviour(run)] for run in runs]
-    used = {run.settings["method"] for run in runs}
-    methods = [row for row in verdicts.METHODS.items() if row[0] in used]
+    methods = {run.method.name: run.method.label for run in runs}
     return Section(
         "Which strategy each run uses",
         [
@@ -57,7 +68,7 @@ def _strategies(runs: Sequence[RunView]) -> Section:
             "unseen is accuracy on new tokens. frequent_in_weights is how often common tokens are "
             "answered from memory when the context disagrees, and tail_in_context how often rare "
             f"ones are answered from context. dual is the least of the three. {verdicts.RULES}",
-            Table(["Method", "Meaning"], methods),
+            Table(["Method", "Meaning"], list(methods.items())),
             *verdicts.control_notes(runs),
         ],
     )

@@ -1,31 +1,37 @@
 """The report of `dualprocess tune`."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from ...common.errors import InputError
 from ...results import Results
-from ...results.reader import read_note
+from ...results.folder_format import MANIFEST
+from ...results.reader import fits, read_note
 from ..page import Code, Plot, Section, Table
 from ..synthetic import plots
 from ..synthetic import sections as synthetic
 from ..synthetic.sections import HEADLINE
-from ..views import RunView, finals, mean_text, one_by_one, run_views, setting_text
+from ..views import RunView, finals, mean_text, one_by_one, setting_text
 
 _NEAR = 0.1  # How close to the wanted in-weights preference counts as a hit.
 _COLUMNS = ("every", "until", "reset_std", "keep_top")
+_NOTE: dict[str, Any] = {"data": str, "winner": str, "call": str, "space": int, "cost": float}
+_NOTE |= {"searched": [str], "play_off": {str: [str]}}
+_NOTE |= {"confirming": {"winner": [str], "control": [str], "vanilla": [str]}}
+_SETTINGS = {"in_weights": float | None, "unseen": float, "steps": int}
 
 
 class _Tuned:
     """A folder whose search has ended, read once."""
 
     def __init__(self, results: Results) -> None:
-        self.results, self.note = results, read_note(results.path, "tune")
-        self._runs = {run.label: run for run in run_views([results])}
+        self.results, self.note = results, read_note(results.path, "tune", _NOTE)
+        if not fits(results.manifest["settings"], _SETTINGS):
+            raise InputError(f"{results.path / MANIFEST} is damaged: it lacks the settings of tune")
+        self._runs = synthetic.Runs(results)
         self.arms = {arm: self.named(names) for arm, names in self.note["confirming"].items()}
 
     def named(self, names: Sequence[str]) -> list[RunView]:
-        if missing := [name for name in names if name not in self._runs]:
-            raise InputError(f"{self.results.path} lacks the run {missing[0]}")
         return [self._runs[name] for name in names]
 
 
@@ -40,7 +46,7 @@ def findings(results: Results) -> Iterator[str | Code]:
 
 def sections(results: Sequence[Results]) -> list[Section]:
     """A search that has not ended yet is shown run by run."""
-    if not all(read_note(folder.path, "tune") for folder in results):
+    if not all(read_note(folder.path, "tune", _NOTE) for folder in results):
         return synthetic.sections(results)
     found = []
     for folder, owner, suffix in one_by_one(results):
@@ -116,7 +122,7 @@ def _search(tuned: _Tuned) -> Iterator[str | Table]:
     runs = tuned.named(tuned.note["searched"])
     yield (
         f"{len(runs)} of {tuned.note['space']} settings were tried on seed "
-        f"{runs[0].settings['seed']}, for the cost of {tuned.note['cost']:.1f} whole runs. Scores "
+        f"{runs[0].settings.get('seed')}, for the cost of {tuned.note['cost']:.1f} whole runs. Scores "
         "are from the last step that a run reached; the others were dropped there."
     )
     runs.sort(key=lambda run: (-run.settings["last_step"], -run.final("dual")))
@@ -133,4 +139,4 @@ def _search(tuned: _Tuned) -> Iterator[str | Table]:
 
 
 def _cells(run: RunView) -> list[str]:
-    return [setting_text(run.settings[name]) or "none" for name in _COLUMNS]
+    return [setting_text(run.settings.get(name)) or "none" for name in _COLUMNS]

@@ -1,7 +1,9 @@
 """The runs of the paper's synthetic experiments. Steps are at full size until a `Scale` acts."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
+from ...common.methods import Method
+from ...common.methods.resetting import Reset
 from ...synthetic.config import MODEL_STD, Run, Shape
 
 SKEWS = (0.0, 1.0001, 1.2, 1.5)
@@ -24,22 +26,19 @@ class Arm:
     ambiguity: float = Run.ambiguity
     vocab_factor: float = 1.0
     weight_decay: float = Run.weight_decay
-    init_std: float = MODEL_STD
-    every: int | None = None
-    until: int | None = None
-    reset_std: float = Run.reset_std
+    method: Method = field(default_factory=Method)
 
 
 def control(alpha: float) -> Arm:
-    return Arm(alpha, init_std=STDS[0])
+    return Arm(alpha, method=Method(init_std=STDS[0]))
 
 
 def active(alpha: float, std: float, every: int = 1000) -> Arm:
-    return Arm(alpha, every=every, reset_std=std)
+    return Arm(alpha, method=Method((Reset(every=every, reset_std=std),)))
 
 
 def temporary(alpha: float, std: float, every: int = DIAL_PERIOD, until: int = 10_000) -> Arm:
-    return Arm(alpha, every=every, until=until, reset_std=std)
+    return Arm(alpha, method=Method((Reset(every=every, until=until, reset_std=std),)))
 
 
 def dial(std: float) -> list[Arm]:
@@ -73,11 +72,11 @@ class Scale:
             alpha=arm.alpha,
             ambiguity=arm.ambiguity,
             weight_decay=arm.weight_decay,
-            init_std=arm.init_std,
-            every=arm.every and self.steps(arm.every),
-            until=arm.until and self.steps(arm.until),
-            reset_std=arm.reset_std,
+            method=arm.method,
         )
+        if reset := arm.method.reset:
+            until = reset.until and self.steps(reset.until)
+            run = run.using(every=self.steps(reset.every), until=until)
         row, usual = run.row(), self.base.row()
         names = ("ambiguity", "vocab", "weight_decay", "every", "until", "reset_std")
         return run.named(["alpha", *(name for name in names if row[name] != usual[name]), "seed"])

@@ -6,7 +6,7 @@ import pandas as pd
 
 from ...results import Results
 from ...synthetic.checkpoint import FINISHED
-from ...synthetic.evaluation import DUAL
+from ...synthetic.tasks.grammar import DUAL
 from .design import SCALES, Arm
 
 

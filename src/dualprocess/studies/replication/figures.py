@@ -6,6 +6,7 @@ from typing import Literal
 
 from .design import (
     AMBIGUITIES,
+    DIAL,
     DIAL_PERIOD,
     PERIODS,
     SEARCH,
@@ -96,7 +97,7 @@ def _dial(scale: Scale, _: Choose) -> Iterator[Chart]:
     for std in STDS:
         bars = {
             "N 0": Arm(1.5),
-            **{f"N {scale.steps(arm.until or 0):,}": arm for arm in dial(std)},
+            **{f"N {scale.steps(n):,}": arm for n, arm in zip(DIAL, dial(std), strict=True)},
             "N ∞": active(1.5, std, DIAL_PERIOD),
             "control": control(1.5),
         }
@@ -191,11 +192,11 @@ _FIGURES: dict[int, tuple[str, Callable[[Scale, Choose], Iterator[Chart]]]] = {
 
 
 def _label(arm: Arm, scale: Scale) -> str:
-    run = scale.run(arm, 0)
-    if run.every is None:
-        return run.method
-    until = f", N {run.until:,}" if run.until else ""
-    return f"{run.method}, scale {run.reset_std:g}, k {run.every:,}{until}"
+    method = scale.run(arm, 0).method
+    if not (reset := method.reset):
+        return method.name
+    until = f", N {reset.until:,}" if reset.until else ""
+    return f"{method.name}, scale {reset.reset_std:g}, k {reset.every:,}{until}"
 
 
 def _methods(alpha: float, scale: Scale) -> dict[str, Arm]:

@@ -7,6 +7,8 @@ from typing import Literal
 
 from ...common import shared_flags
 from ...common.errors import InputError
+from ...common.methods import refuse_idle_flags, takes_ways
+from ...common.methods.resetting import Reset
 from ...common.settings import Settings, recorded, setting
 from ...synthetic import lab_flags as lab
 from ...synthetic.config import MODEL_STD, Run, Shape
@@ -78,6 +80,7 @@ class DemoSettings(LabSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
+@takes_ways("train", grid=True)
 class TrainSettings(SweepSettings):
     """Train on the synthetic task, at the paper's size by default.
 
@@ -89,21 +92,17 @@ class TrainSettings(SweepSettings):
     ambiguity: tuple[float, ...] = lab.ambiguity((Run.ambiguity,))
     every: tuple[int | None, ...] = shared_flags.every((None,))
     until: tuple[int | None, ...] = shared_flags.until((None,))
-    reset_std: tuple[float | Literal["init"], ...] = shared_flags.reset_std((Run.reset_std,))
+    reset_std: tuple[float | Literal["init"], ...] = shared_flags.reset_std((Reset.reset_std,))
     init_std: tuple[float, ...] = setting(
         (MODEL_STD,),
         above=0,
         help="The token table's initial scale. 1 without resets is the control.",
     )
     keep_top: tuple[int, ...] = setting(
-        (Run.keep_top,), least=0, help="Spare this many of the commonest tokens of each class."
+        (0,), least=0, help="Spare this many of the commonest tokens of each class."
     )
     seed: tuple[int, ...] = lab.seed((Run.seed,))
 
-    start: int = shared_flags.start(Run.start)
-    keep_special: bool = setting(Run.keep_special, help="Spare the copula and the mask.")
-    reset_bias: bool = shared_flags.reset_bias(Run.reset_bias)
-    reset_optimizer: bool = shared_flags.reset_optimizer(Run.reset_optimizer)
 
     steps: int = shared_flags.steps(Shape.steps)
     batch: int = lab.batch(Shape.batch)
@@ -136,8 +135,7 @@ class TrainSettings(SweepSettings):
             lab.check_keep_top(max(self.keep_top), vocab)
         if self.width % self.heads:
             raise InputError(f"width ({self.width}) must be a multiple of heads ({self.heads})")
-        if not any(self.every):
-            shared_flags.refuse_without_every(self)
+        refuse_idle_flags(self, "train")
 
     def _axes(self) -> dict[str, tuple]:
         """The settings that take several values."""

@@ -4,7 +4,6 @@ from dataclasses import fields
 from itertools import product
 from typing import Any
 
-from ...common.shared_flags import FORGETTING_OPTIONS
 from ...synthetic.config import Run, Shape
 from .config import TrainSettings
 
@@ -24,8 +23,6 @@ def expand(settings: TrainSettings) -> list[Run]:
 def _run(values: dict[str, Any]) -> Run:
     if values["reset_std"] == "init":
         values["reset_std"] = values["init_std"]
-    if values["every"] is None:  # These make no difference then, so they make no further runs.
-        values = {name: value for name, value in values.items() if name not in FORGETTING_OPTIONS}
     shape = Shape(**{spec.name: values[spec.name] for spec in fields(Shape)})
     own = {spec.name: values[spec.name] for spec in fields(Run) if spec.name in values}
-    return Run(shape=shape, **own)
+    return Run(shape=shape, **own).using(**values)

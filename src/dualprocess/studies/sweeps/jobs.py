@@ -11,8 +11,8 @@ import subprocess
 import sys
 import time
 import uuid
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -35,6 +35,7 @@ _MOST_REQUEUES = 1000
 _LOCAL_MINUTES = 60 * 24 * 365
 _SECONDS_BETWEEN_LOOKS = 1.0
 _LOOKS_BETWEEN_SQUEUES = 30
+_KEPT = ("SLURM_CONF", "SLURM_CLUSTERS", "SBATCH_")
 _OWNER, _VISIBLE_GPUS = "owner", "CUDA_VISIBLE_DEVICES"
 
 
@@ -59,7 +60,7 @@ class _JobStore(Store):
         self._owner = owner
 
     def write_checkpoint(self, name: str, arrays: Arrays, state: Any) -> None:
-        if read_note(self.path, _OWNER, lambda note: isinstance(note, str)) != self._owner:
+        if read_note(self.path, _OWNER, str) != self._owner:
             raise InputError(f"a later command has taken over {self.path}")
         super().write_checkpoint(name, arrays, state)
 
@@ -166,9 +167,22 @@ def _submit(tasks: Sequence[_Job], sweep: SweepSettings, logs: Path) -> list[Any
         additional_parameters={"requeue": True, **options},
     )
     try:
-        return slurm.submit_array(tasks)
+        with _outside_allocation():
+            return slurm.submit_array(tasks)
     except submitit.core.utils.FailedJobError as error:
         raise InputError(f"SLURM refused the jobs: {' '.join(str(error).split())}") from None
+
+
+@contextmanager
+def _outside_allocation() -> Iterator[None]:
+    """Jobs would inherit the CPU binding of the allocation that submits them."""
+    from submitit.helpers import clean_env
+
+    # Where SLURM is, and the user's own defaults for sbatch.
+    kept = {k: v for k, v in os.environ.items() if k.startswith(_KEPT) and "_BIND" not in k}
+    with clean_env():
+        os.environ.update(kept)
+        yield
 
 
 def _ended_on_slurm(jobs: Mapping[int, Any], *, ask: bool) -> list[int]:

@@ -17,6 +17,7 @@ from ...results.folder_format import checkpoint_file
 from ...results.writer import ResultsWriter
 from ...synthetic.checkpoint import FAILED, Record
 from ...synthetic.config import Run
+from ...synthetic.layout import Layout
 from ...synthetic.loop import Bench, Plan, train_records
 from ...synthetic.memory import checkpoint_bytes, stack_size
 from . import jobs
@@ -69,7 +70,7 @@ def run_study(study: Study, sweep: SweepSettings, out: str | PathLike[str]) -> R
             if left < total:
                 progress.note("Resuming from the last checkpoint." if left else "Nothing to train.")
             for run in runs:
-                if run.every is not None and not run.resets(run.shape.steps):
+                if run.method.reset and not run.method.resets(run.shape.steps):
                     progress.note(f"Warning: {run.name} never resets: check --every and --until.")
             if sweep.cluster:
                 jobs.train_in_jobs(records, plan, bench, sweep, owner)
@@ -112,8 +113,8 @@ def raise_failures(records: Sequence[Record]) -> None:
 def check_memory(runs: Sequence[Run], plan: Plan) -> str:
     """Refuse a model that cannot fit on the plan's device, and return that device's name."""
     device = resolve_device(plan.device)
-    for shape in {run.shape for run in runs}:
-        stack_size(shape, device, plan.eval_size)
+    for layout in {layout.key: layout for layout in map(Layout, runs)}.values():
+        stack_size(layout, device, plan.eval_size)
     return str(device)
 
 
@@ -121,7 +122,7 @@ def check_disk(runs: Sequence[Run], out: Path) -> None:
     """Refuse a new sweep whose checkpoints cannot fit. A resumed one may be pruned as it goes."""
     if any(checkpoint_file(out, run.name).exists() for run in runs):
         return
-    needed = sum(checkpoint_bytes(run.shape) for run in runs)
+    needed = sum(checkpoint_bytes(Layout(run)) for run in runs)
     free = shutil.disk_usage(next(p for p in (out, *out.absolute().parents) if p.exists())).free
     if needed > free:
         raise InputError(

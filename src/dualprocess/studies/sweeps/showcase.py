@@ -4,12 +4,19 @@ from dataclasses import replace
 from os import PathLike
 
 from ...results import Results
-from ...synthetic.config import MODEL_STD, Run
+from ...synthetic.config import MODEL_STD
 from ..reporting import reported
 from .config import DEMO, DemoSettings, SweepSettings
 from .running import Study, make_plan, run_study
 
 _EVALS, _EVAL_SIZE = 12, 500
+_FLAGS: dict[str, dict[str, float]] = {
+    "vanilla": {},
+    "control": {"init_std": 1.0},
+    "active": {"every": 1},
+    "temporary": {"every": 1, "until": 500},
+    "selective": {"every": 1, "reset_std": MODEL_STD, "keep_top": 8},
+}
 
 
 @reported
@@ -18,20 +25,9 @@ def demo(
 ) -> Results:
     """Train the five runs into the results folder `out`, or resume them, and write the report."""
     settings = settings or DemoSettings()
-    runs = _runs(settings.seed)
+    runs = [replace(DEMO, name=n, seed=settings.seed).using(**own) for n, own in _FLAGS.items()]
     manifest = {"seed": settings.seed, "demo": {run.name: run.row() for run in runs}}
     plan = make_plan(settings, device, evals=_EVALS, eval_size=_EVAL_SIZE)
     return run_study(
         Study(runs, plan, manifest, manifest), SweepSettings(quiet=settings.quiet), out
     )
-
-
-def _runs(seed: int) -> list[Run]:
-    base = replace(DEMO, seed=seed)
-    return [
-        replace(base, name="vanilla"),
-        replace(base, name="control", init_std=1.0),
-        replace(base, name="active", every=1),
-        replace(base, name="temporary", every=1, until=500),
-        replace(base, name="selective", every=1, reset_std=MODEL_STD, keep_top=8),
-    ]

@@ -8,8 +8,11 @@ import math
 import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import cast
 
 from ...common.errors import InputError, RunsFailed
+from ...common.methods.resetting import Reset
 from ...synthetic.checkpoint import DIVERGED, FAILED, UNFINISHED, Record
 from ...synthetic.config import Run
 from ...synthetic.loop import Bench, Plan, train_records
@@ -32,8 +35,8 @@ class Search:
     def within(cls, runs: Sequence[Run], budget: float, seed: int) -> "Search":
         """As many families of `runs` as `budget` whole runs pay for, drawn at random."""
         grouped: dict[Run, list[Run]] = {}
-        for run in sorted(runs, key=lambda run: run.until or math.inf):
-            grouped.setdefault(replace(run, name="", until=None), []).append(run)
+        for run in sorted(runs, key=lambda run: reset_of(run).until or math.inf):
+            grouped.setdefault(replace(run, name="").using(until=None), []).append(run)
         families = random.Random(seed).sample(list(grouped.values()), len(grouped))
         steps = runs[0].shape.steps
         while families and (cost := cls(families).cost()) > budget * steps:
@@ -57,7 +60,7 @@ class Search:
         """The steps that each branch takes over from its trunk, by name."""
         first = self.rungs[0]
         return {
-            run.name: min(run.until or first, first)
+            run.name: min(reset_of(run).until or first, first)
             for family in self.families
             for run in family[:-1]
         }
@@ -70,16 +73,18 @@ class Search:
         """
         grouped: dict[tuple[float, bool], list[Run]] = {}
         for run in self.runs:
-            grouped.setdefault((run.reset_std, run.until is None), []).append(run)
+            reset = reset_of(run)
+            grouped.setdefault((reset.reset_std, reset.until is None), []).append(run)
         return list(grouped.values())
 
     def cost(self) -> int:
         """The steps to train, if no run diverges."""
-        sizes, done, total = [*map(len, self.brackets())], 0, -sum(self.shared().values())
-        for rung in self.rungs:
-            total += sum(sizes) * (rung - done)
-            sizes, done = [*map(_kept, sizes)], rung
-        return total
+        sizes = [len(bracket) for bracket in self.brackets()]
+        total = 0
+        for start, stop in pairwise([0, *self.rungs]):
+            total += sum(sizes) * (stop - start)
+            sizes = [_kept(size) for size in sizes]
+        return total - sum(self.shared().values())
 
     def finalists(
         self, records: Mapping[str, Record], merit: Merit, plan: Plan, bench: Bench
@@ -94,8 +99,12 @@ class Search:
             alive = [record for bracket in brackets for record in bracket]
             train_records(alive, plan, bench, pause=rung)
             ranked = _ranked(alive, merit, rung)
-            brackets = [[r for r in ranked if r in own][: _kept(len(own))] for own in brackets]
-            losers = [r for r in ranked if r.left() and not any(r in own for own in brackets)]
+            losers = []
+            for bracket in brackets:
+                best_first = [record for record in ranked if record in bracket]
+                kept = _kept(len(bracket))
+                losers += [record for record in best_first[kept:] if record.left()]
+                bracket[:] = best_first[:kept]
             for record in losers:
                 record.drop(bench.store)
             bench.on_save(losers)
@@ -109,7 +118,7 @@ class Search:
         found = []
         for run in runs:
             family = next(family for family in self.families if run in family)
-            stopping = [other for other in family if other.until is not None]
+            stopping = [other for other in family if reset_of(other).until]
             at = stopping.index(run) if run in stopping else None
             found += [run, *([] if at is None else stopping[max(at - 1, 0) : at + 2])]
         return list(dict.fromkeys(found))
@@ -129,6 +138,11 @@ class Search:
             for record, trunk in pairs:
                 if (record.step, trunk.step, trunk.status) == (0, step, UNFINISHED):
                     record.branch(bench.store, trunk)
+
+
+def reset_of(run: Run) -> Reset:
+    """Every run of a search has one."""
+    return cast(Reset, run.method.reset)
 
 
 def _kept(count: int) -> int:

@@ -7,7 +7,7 @@ from ...common.errors import InputError
 from ...corpora.counts import count_words, read_counts
 from ...synthetic import lab_flags
 from ...synthetic.config import MODEL_STD, Run, Shape
-from ...synthetic.grammar import Grammar
+from ...synthetic.tasks import Grammar
 from .config import TuneSettings
 
 _LEAST_TOKENS = 20
@@ -51,7 +51,7 @@ def vanilla_run(settings: TuneSettings) -> tuple[Run, str]:
 def candidates(settings: TuneSettings, vanilla: Run) -> list[Run]:
     """Every combination that resets at all. Of those with the same resets, one."""
     shape = vanilla.shape
-    grammar = Grammar(shape.vocab, vanilla.alpha, vanilla.ambiguity, 0, counts=vanilla.counts)
+    grammar = Grammar(vocab=shape.vocab, alpha=vanilla.alpha, seed=0, ambiguity=0, counts=vanilla.counts)
     mass = grammar.probabilities.cumsum(0)
     tops = settings.keep_top or (0, int((mass < _SPARED_MASS).sum()) + 1)
     lab_flags.check_keep_top(max(tops), shape.vocab)
@@ -59,8 +59,8 @@ def candidates(settings: TuneSettings, vanilla: Run) -> list[Run]:
     stds = [MODEL_STD if std == "init" else std for std in settings.reset_std]
     found: dict[tuple, Run] = {}
     for every, until, std, top in product(settings.every, untils, stds, tops):
-        run = replace(vanilla, every=every, until=until, reset_std=std, keep_top=top)
-        if resets := run.resets(shape.steps):
+        run = vanilla.using(every=every, until=until, reset_std=std, keep_top=top)
+        if resets := run.method.resets(shape.steps):
             name = f"k{every}-N{until or 'none'}-std{std}-keep{top}"  # It must fit a terminal.
             found.setdefault((resets, every, std, top), replace(run, name=name))
     if not found:

@@ -7,12 +7,13 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from ...common.methods.resetting import Reset
 from ...common.settings import defaults, recorded
 from ...results import Results, load
 from ...results.writer import ResultsWriter
 from ...synthetic.checkpoint import Record
 from ...synthetic.config import MODEL_STD, Run
-from ...synthetic.evaluation import DUAL
+from ...synthetic.tasks.grammar import DUAL
 from ...synthetic.loop import Plan, train_records
 from ..reporting import reported
 from ..sweeps.running import (
@@ -25,7 +26,7 @@ from ..sweeps.running import (
 )
 from .config import TuneSettings
 from .playoff import affordable, play_off
-from .search import Search
+from .search import Search, reset_of
 from .space import candidates, vanilla_run
 
 _KIND = "tune"
@@ -82,10 +83,11 @@ def tune(
         arms = _confirming(winner, vanilla, settings.fresh_seeds)
         fresh = [run for runs in arms.values() for run in runs]
         raise_failures(train("Confirming the winner", fresh))
+        call = _call(reset_of(winner))
         note = {
             "data": data,
             "winner": winner.name,
-            "call": _call(winner),
+            "call": call,
             "confirming": {arm: [run.name for run in runs] for arm, runs in arms.items()},
             "searched": list(records),
             "space": len(space),
@@ -93,7 +95,7 @@ def tune(
             "play_off": played,
         }
         folder.write_note(_KIND, note)
-        return Tuning({name: getattr(winner, name) for name in _SEARCHED}, _call(winner), load(out))
+        return Tuning({name: winner.row()[name] for name in _SEARCHED}, call, load(out))
 
 
 def _train_whole(
@@ -118,8 +120,9 @@ def _merit(settings: TuneSettings, metrics: Mapping[str, float]) -> tuple[float,
 
 
 def _confirming(winner: Run, vanilla: Run, count: int) -> dict[str, list[Run]]:
-    scale = 1.0 if winner.reset_std == MODEL_STD else winner.reset_std
-    arms = {"winner": winner, "control": replace(vanilla, init_std=scale), "vanilla": vanilla}
+    # The control of resets at the model's own scale would be vanilla again.
+    scale = winner.method.control(MODEL_STD).init_std or 1.0
+    arms = {"winner": winner, "control": vanilla.using(init_std=scale), "vanilla": vanilla}
     seeds = range(winner.seed + _FRESH, winner.seed + _FRESH + count)
     return {
         arm: [replace(run, name=f"{arm}-seed{seed}", seed=seed) for seed in seeds]
@@ -127,10 +130,10 @@ def _confirming(winner: Run, vanilla: Run, count: int) -> dict[str, list[Run]]:
     }
 
 
-def _call(run: Run) -> str:
-    std = '"init"' if run.reset_std == MODEL_STD else repr(run.reset_std)
-    until = "" if run.until is None else f", until={run.until}"
+def _call(reset: Reset) -> str:
+    std = '"init"' if reset.reset_std == MODEL_STD else repr(reset.reset_std)
+    until = "" if reset.until is None else f", until={reset.until}"
     keep = "special_ids"
-    if run.keep_top:  # It counts within each of the task's two classes.
-        keep += f" + frequent_tokens(data, top={2 * run.keep_top}, ignore=special_ids)"
-    return f"Forgetting(model, optimizer, every={run.every}{until}, std={std}, keep={keep})"
+    if reset.keep_top:  # It counts within each of the task's two classes.
+        keep += f" + frequent_tokens(data, top={2 * reset.keep_top}, ignore=special_ids)"
+    return f"Forgetting(model, optimizer, every={reset.every}{until}, std={std}, keep={keep})"

@@ -18,4 +18,4 @@ class Engine(Protocol):
         """Do each step's reset and update in place, and return the losses, `[R, S]`."""
 
     def predict(self, weights: Tensor, inputs: Tensor) -> Tensor:
-        """The likeliest answers `[R, N, 3]` of `weights [R, size]` to `inputs [R, N, 7]`."""
+        """The likeliest `[R, N, answers]` of `weights [R, size]` for `inputs [R, N, length]`."""

@@ -1,5 +1,6 @@
 """The plain engine through `torch.compile`: bf16 products, and on CUDA one graph launch a step."""
 
+import gc
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -26,9 +27,10 @@ class CompiledEngine(PlainEngine):
     def __init__(self, stack: Stack, *, bfloat16: bool, compiler: Compiler = _INDUCTOR) -> None:
         super().__init__(stack, together=True)
         self._bfloat16 = bfloat16
-        self._compiled_losses = compiler(super()._losses)
-        self._compiled_update = compiler(super()._update)
-        self._compiled_reset = compiler(super()._reset)
+        # Bound methods would make a cycle, and the graph would outlive its use.
+        self._compiled_losses = compiler(PlainEngine._losses)
+        self._compiled_update = compiler(PlainEngine._update)
+        self._compiled_reset = compiler(PlainEngine._reset)
         self._graph: torch.cuda.CUDAGraph | None = None
         saved = stack.state.clone()
         try:
@@ -72,6 +74,7 @@ class CompiledEngine(PlainEngine):
                 for _ in range(_WARM_UP_STEPS):
                     super()._step(runs, *self._graph_inputs)
             torch.cuda.current_stream().wait_stream(side)
+            gc.collect()  # An old graph that is destroyed during the capture would spoil it.
             graph = torch.cuda.CUDAGraph()
             with torch.cuda.graph(graph, stream=side):
                 self._graph_losses = super()._step(runs, *self._graph_inputs)
@@ -89,16 +92,16 @@ class CompiledEngine(PlainEngine):
         return self._graph_losses
 
     def _reset(self, runs: slice, step: Tensor, due: Tensor) -> None:
-        self._compiled_reset(runs, _packed(step), _packed(due))
+        self._compiled_reset(self, runs, _packed(step), _packed(due))
 
     def _losses(
         self, weights: Tensor, inputs: Tensor, targets: Tensor, keys: Tensor, step: Tensor
     ) -> Tensor:
         with self._precision():
-            return self._compiled_losses(weights, inputs, targets, keys, step)
+            return self._compiled_losses(self, weights, inputs, targets, keys, step)
 
     def _update(self, state: Tensor, gradient: Tensor, rates: Tensor, forgets: Tensor) -> None:
-        self._compiled_update(state, gradient, rates, forgets)
+        self._compiled_update(self, state, gradient, rates, forgets)
 
     def _precision(self) -> torch.autocast:
         kind = self._stack.device.type

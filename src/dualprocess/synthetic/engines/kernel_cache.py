@@ -22,15 +22,15 @@ _FLAGS = ("-std=c++17", "-O3", "-ffp-contract=fast", "-fno-math-errno", "-fPIC",
 _TUNING = (("-march=native", "-mprefer-vector-width=512"), ("-mcpu=native",))
 
 
-def native_library() -> ctypes.CDLL:
-    """The kernel, built with `$CXX` or the first C++ compiler on the path."""
+def native_library(length: int, answers: int) -> ctypes.CDLL:
+    """The kernel for a task's sentences, built with `$CXX` or the first C++ compiler on the path."""
     command = shlex.split(os.environ.get("CXX", ""))
     names = command[:1] or ["c++", "g++", "clang++"]
     compiler = next(filter(None, map(shutil.which, names)), None)
     if compiler is None:
         raise Unavailable(f"no C++ compiler was found (tried {', '.join(names)})")
     try:
-        return _load((compiler, *command[1:]))
+        return _load((compiler, *command[1:], f"-DTASK_LENGTH={length}", f"-DTASK_ANSWER={answers}"))
     except OSError as error:
         raise Unavailable(f"the kernel could not be built or loaded: {error}") from None
 
@@ -41,25 +41,31 @@ def _load(compiler: tuple[str, ...]) -> ctypes.CDLL:
     # The macros name the compiler and the instruction set, so machines can share a home folder.
     parts = [shlex.join(command).encode(), macros.encode()]
     parts += [source.read_bytes() for source in sorted(_SOURCES.iterdir())]
-    name = f"step-{hashlib.sha256(b''.join(parts)).hexdigest()[:20]}.so"
-    cached = user_cache_path("dualprocess") / name
+    stem, folder = f"step-{_digest(b''.join(parts))}", user_cache_path("dualprocess")
     with suppress(OSError):
-        return ctypes.CDLL(str(cached))
+        # Loading a damaged file would kill the process, so its name ends in its checksum.
+        for cached in folder.glob(f"{stem}-*.so"):
+            if cached.name == f"{stem}-{_digest(cached.read_bytes())}.so":
+                return ctypes.CDLL(str(cached))
     try:
-        cached.parent.mkdir(parents=True, exist_ok=True)
-        scratch = tempfile.TemporaryDirectory(dir=cached.parent)
+        folder.mkdir(parents=True, exist_ok=True)
+        scratch = tempfile.TemporaryDirectory(dir=folder)
     except OSError:  # No writable cache: build for this process only.
         scratch = tempfile.TemporaryDirectory()
-    with scratch as folder:
-        built = Path(folder) / name
+    with scratch:
+        built = Path(scratch.name) / f"{stem}.so"
         done = _run([*command, "-shared", str(_SOURCES / "step.cpp"), "-o", str(built)])
         if done.returncode:
             lines = done.stderr.splitlines() or ["no message"]
             reason = next((line for line in lines if "error" in line), lines[0])
             raise Unavailable(f"{compiler[0]} could not compile the kernel: {reason}")
         with suppress(OSError):
-            built = built.replace(cached)
+            built = built.replace(folder / f"{stem}-{_digest(built.read_bytes())}.so")
         return ctypes.CDLL(str(built))
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:20]
 
 
 def _tuned(compiler: tuple[str, ...]) -> tuple[list[str], str]:

@@ -8,7 +8,6 @@ from ctypes import byref, c_float, c_int32, c_int64, c_void_p
 import torch
 from torch import Tensor
 
-from ..grammar import ANSWER
 from ..model import dropout_threshold
 from ..stack import STATE, Stack, Work, cleared_state
 from .base import Unavailable
@@ -49,7 +48,7 @@ class NativeEngine:
             raise Unavailable(
                 f"it needs width / heads and feed_forward to be multiples of {_WIDEST_VECTOR}"
             )
-        self._stack, self._library = stack, native_library()
+        self._stack, self._library = stack, native_library(layout.length, layout.answers)
         self._offsets = torch.tensor(layout.offsets)  # The kernel keeps pointers into this.
         first_layer = list(layout.shapes).index("0.qkv.weight")
         self._model = _Model(
@@ -69,7 +68,7 @@ class NativeEngine:
         losses = torch.empty(work.inputs.shape[:2])
 
         def train_one(index: int, threads: int) -> int:
-            run = stack.runs[index]
+            reset = stack.resets[index]
             tensors = dict(zip(STATE, stack.state[:, index], strict=True)) | {
                 "inputs": work.inputs[index],
                 "targets": work.targets[index],
@@ -87,9 +86,9 @@ class NativeEngine:
                 batch=stack.shape.batch,
                 dropout_threshold=dropout_threshold(rate),
                 dropout_scale=1 / (1 - rate) if rate else 0,
-                cleared=cleared_state(run),
-                reset_bias=run.reset_bias,
-                reset_std=run.reset_std,
+                cleared=cleared_state(reset),
+                reset_bias=reset.reset_bias,
+                reset_std=reset.reset_std,
             )
             return self._library.train(byref(self._model), byref(job), threads)
 
@@ -98,7 +97,7 @@ class NativeEngine:
 
     def predict(self, weights: Tensor, inputs: Tensor) -> Tensor:
         inputs = inputs.contiguous()
-        answers = torch.empty(*inputs.shape[:2], ANSWER, dtype=torch.int64)
+        answers = torch.empty(*inputs.shape[:2], self._stack.layout.answers, dtype=torch.int64)
 
         def predict_one(index: int, threads: int) -> int:
             own, asked, out = (_address(tensor[index]) for tensor in (weights, inputs, answers))

@@ -4,7 +4,6 @@ import torch
 from torch import Tensor
 
 from ...common.draws import normal
-from ..grammar import ANSWER
 from ..model import Dropout, hidden_states, logits, output_loss
 from ..stack import BETA1, BETA2, EPS, STATE, Stack, Work, cleared_state
 
@@ -25,10 +24,10 @@ class PlainEngine:
             together = stack.device.type != "cpu"
         size = len(stack.runs) if together else 1
         self._groups = [slice(start, start + size) for start in range(0, len(stack.runs), size)]
-        cleared = torch.tensor([cleared_state(run) for run in stack.runs])
+        cleared = torch.tensor([cleared_state(reset) for reset in stack.resets])
         self._clears = (torch.arange(len(STATE))[:, None] < cleared).to(stack.device)
-        self._reset_std = torch.tensor([run.reset_std for run in stack.runs], device=stack.device)
-        self._reset_bias = torch.tensor([run.reset_bias for run in stack.runs], device=stack.device)
+        self._reset_std = torch.tensor([r.reset_std for r in stack.resets], device=stack.device)
+        self._reset_bias = torch.tensor([r.reset_bias for r in stack.resets], device=stack.device)
 
     def train(self, work: Work) -> Tensor:
         stack = self._stack
@@ -37,7 +36,7 @@ class PlainEngine:
             work.steps.start, work.steps.stop, dtype=torch.int32, device=stack.device
         )
         for runs in self._groups:
-            due = [run.resets(work.steps.stop) for run in stack.runs[runs]]
+            due = [run.method.resets(work.steps.stop) for run in stack.runs[runs]]
             for index, step in enumerate(work.steps):
                 if any(step in own for own in due):  # Known on the host, so nothing waits.
                     self._reset(runs, steps[index], work.resets[runs, index])
@@ -49,16 +48,16 @@ class PlainEngine:
 
     @torch.no_grad()
     def predict(self, weights: Tensor, inputs: Tensor) -> Tensor:
-        stack = self._stack
+        stack, inputs = self._stack, inputs.to(weights.device)
         limit = _LOGITS_PER_PASS.get(stack.device.type, _LOGITS_PER_PASS_ELSEWHERE)
-        answers = torch.empty_like(inputs[..., :ANSWER])
+        answers = torch.empty_like(inputs[..., :stack.layout.answers])
         for runs in self._groups:
             w = stack.layout.views(weights[runs])
-            size = max(limit // (ANSWER * w["bias"].numel()), 1)
+            size = max(limit // (stack.layout.answers * w["bias"].numel()), 1)
             for part, out in zip(
                 inputs[runs].split(size, 1), answers[runs].split(size, 1), strict=True
             ):
-                hidden = hidden_states(w, part, stack.shape, None)
+                hidden = hidden_states(w, part, stack.layout, None)
                 out.copy_(logits(hidden, w["table"], w["bias"]).argmax(-1).view(out.shape))
         return answers
 
@@ -89,8 +88,9 @@ class PlainEngine:
     def _losses(
         self, weights: Tensor, inputs: Tensor, targets: Tensor, keys: Tensor, step: Tensor
     ) -> Tensor:
-        w, shape = self._stack.layout.views(weights), self._stack.shape
-        hidden = hidden_states(w, inputs, shape, Dropout(shape.dropout, keys, step))
+        layout = self._stack.layout
+        w = layout.views(weights)
+        hidden = hidden_states(w, inputs, layout, Dropout(layout, keys, step))
         return self._output_loss(hidden, w["table"], w["bias"], targets)
 
     def _output_loss(self, hidden: Tensor, table: Tensor, bias: Tensor, targets: Tensor) -> Tensor:

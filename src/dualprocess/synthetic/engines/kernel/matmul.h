@@ -26,7 +26,7 @@ inline void block(int depth, Matrix a, Matrix b, Matrix start, float* out, int64
                   Ahead ahead = {}) {
   for (int i = 0; i < ahead.count; i += 16) __builtin_prefetch(ahead.data + i, 0, 2);
   vec sum[ROWS][VECTORS];
-#pragma GCC unroll 8
+#pragma GCC unroll 32
   for (int i = 0; i < ROWS; i++)
 #pragma GCC unroll 4
     for (int j = 0; j < VECTORS; j++) sum[i][j] = load(start.data + i * start.row + j * LANES);
@@ -35,14 +35,14 @@ inline void block(int depth, Matrix a, Matrix b, Matrix start, float* out, int64
     vec right[VECTORS];
 #pragma GCC unroll 4
     for (int j = 0; j < VECTORS; j++) right[j] = load(b.data + k * b.row + j * LANES);
-#pragma GCC unroll 8
+#pragma GCC unroll 32
     for (int i = 0; i < ROWS; i++) {
       vec left = splat(a.data[i * a.row + k * a.column]);
 #pragma GCC unroll 4
       for (int j = 0; j < VECTORS; j++) sum[i][j] += left * right[j];
     }
   }
-#pragma GCC unroll 8
+#pragma GCC unroll 32
   for (int i = 0; i < ROWS; i++)
 #pragma GCC unroll 4
     for (int j = 0; j < VECTORS; j++) store(out + i * stride + j * LANES, sum[i][j]);

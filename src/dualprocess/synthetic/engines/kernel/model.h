@@ -2,7 +2,9 @@
 #pragma once
 #include <cstdint>
 
-constexpr int LENGTH = 7, ANSWER = 3;
+// The kernel is built once for each length of sentence and of answer.
+constexpr int LENGTH = TASK_LENGTH, ANSWER = TASK_ANSWER;
+static_assert(0 < ANSWER && ANSWER < LENGTH && LENGTH <= 32, "attention keeps a sentence in registers");
 // A task takes this many sentences through the whole network, so their activations stay in cache.
 constexpr int SHARD = 16;
 constexpr int SHARD_TOKENS = SHARD * LENGTH, SHARD_ANSWERS = SHARD * ANSWER;

@@ -58,7 +58,7 @@ class Network {
                         memory.take(SHARD_TOKENS * wide)});
   }
 
-  // Returns what the output layer reads, [3 * sentences, width].
+  // Returns what the output layer reads, [ANSWER * sentences, width].
   const float* forward(const int64_t* ids, int sentences) {
     const Offsets& at = *model.at;
     const int tokens = sentences * LENGTH, answers = sentences * ANSWER;

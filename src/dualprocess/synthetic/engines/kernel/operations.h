@@ -101,9 +101,10 @@ inline void multiply(int count, float* x, const float* by) {
   for (int i = 0; i < count; i += LANES) store(x + i, load(x + i) * load(by + i));
 }
 
-// Attention over seven tokens, whose keys or values are seven registers.
+// Attention over one sentence, whose keys or values take a register each.
 struct Attention {
-  static constexpr int SLOTS = 8;  // A query's seven weights, padded.
+  static constexpr int SLOTS = (LENGTH + 3) / 4 * 4;  // A query's weights, padded.
+  static_assert(SLOTS >= LENGTH);
   int width, heads, size, queries;
   bool causal;
   float *qkv, *weights, *dropped, *out;
@@ -128,7 +129,7 @@ struct Attention {
         dots(qkv + token * stride + h * size, part(qkv, token / LENGTH, 1, h), w);
         float top = *std::max_element(w, w + visible(token));
         for (int k = 0; k < LENGTH; k++) w[k] = std::min((w[k] - top) * scale, 0.f);
-        w[LENGTH] = 0;
+        std::fill(w + LENGTH, w + SLOTS, 0.f);
       }
     const int count = rows * heads * SLOTS;
     std::fill_n(weights + count, LANES, 0.f);
@@ -182,16 +183,16 @@ struct Attention {
     return buffer + (sentence * LENGTH * 3 + which) * width + head * size;
   }
 
-  void dots(const float* one, const float* seven, float* to) const {
+  void dots(const float* one, const float* many, float* to) const {
     vec sums[LENGTH] = {};
     for (int c = 0; c < size; c += LANES)
-#pragma GCC unroll 7
-      for (int k = 0; k < LENGTH; k++) sums[k] += load(one + c) * load(seven + k * 3 * width + c);
-#pragma GCC unroll 7
+#pragma GCC unroll 32
+      for (int k = 0; k < LENGTH; k++) sums[k] += load(one + c) * load(many + k * 3 * width + c);
+#pragma GCC unroll 32
     for (int k = 0; k < LENGTH; k++) to[k] = total(sums[k]);
   }
 
-  // to[rows, size] = by[rows, depth] vectors[depth, size], with 7 or 3 rows.
+  // to[rows, size] = by[rows, depth] vectors[depth, size], with LENGTH or ANSWER rows.
   void combine(int rows, int depth, Matrix by, Matrix vectors, float* to, int stride) const {
     alignas(64) static const float zeros[LANES] = {};
     for (int c = 0; c < size; c += LANES)

@@ -9,6 +9,7 @@
 
 constexpr int TILE = 96;  // Tokens whose rows and scores fit in the first-level cache.
 constexpr int ANSWER_VECTORS = SHARD_ANSWERS / LANES;
+static_assert(SHARD_ANSWERS % LANES == 0);
 
 inline int tile_count(const Model& model) { return (model.tokens + TILE - 1) / TILE; }
 inline int tile_size(const Model& model, int tile) { return std::min(TILE, model.tokens - tile * TILE); }

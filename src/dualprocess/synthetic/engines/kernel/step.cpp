@@ -51,7 +51,7 @@ class Trainer {
   const int64_t body_size;
   Memory memory;
   BodyBuffer transposed;
-  float* d_inputs;  // The gradient of each input token's row, [batch * 7, width].
+  float* d_inputs;  // The gradient of each input token's row, [batch * LENGTH, width].
   std::vector<uint32_t> dropout_columns, reset_columns;
   std::vector<Shard> shards;
   std::vector<Worker> workers;
