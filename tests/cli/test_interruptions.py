@@ -13,7 +13,7 @@ from dualprocess.cli import main
 from dualprocess.common.signals import held_signals, raise_on_sigterm
 from dualprocess.results import load
 from dualprocess.results.reader import read_checkpoint
-from dualprocess.studies.sweeps import running
+from tests.studies.tiny import train_by_flags
 
 FLAGS = "train --vocab 60 --layers 1 --width 32 --batch 16 --lr 1e-3 --every None 7 --eval-size 20"
 STEPS = {"auto": 3000, "plain": 200}
@@ -30,17 +30,11 @@ def contents(folder):
     return weights, (folder / "metrics.csv").read_text(), (folder / "runs.csv").read_text()
 
 
-@pytest.fixture(scope="module", autouse=True)
-def no_report():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(running, "build", lambda folder: None)
-        yield
-
-
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory):
     folders = {engine: tmp_path_factory.mktemp(engine) for engine in STEPS}
-    assert [main(command(folder, engine)) for engine, folder in folders.items()] == [0, 0]
+    for engine, folder in folders.items():
+        train_by_flags(command(folder, engine))
     return {engine: contents(folder) for engine, folder in folders.items()}
 
 
@@ -48,6 +42,7 @@ def unbroken(tmp_path_factory):
     ("number", "status", "engine"),
     [(signal.SIGINT, 130, "plain"), (signal.SIGTERM, 143, "auto"), (signal.SIGKILL, -9, "auto")],
 )
+@pytest.mark.slow
 def test_a_stopped_run_resumes_to_the_same_result(
     tmp_path, capsys, unbroken, number, status, engine
 ):
@@ -70,12 +65,13 @@ def test_a_stopped_run_resumes_to_the_same_result(
     assert process.returncode == status
     assert set(load(tmp_path).runs["status"]) == {"unfinished"}
 
-    assert main(command(tmp_path, engine)) == 0
+    train_by_flags(command(tmp_path, engine))
     assert "Resuming" in capsys.readouterr().err
     assert contents(tmp_path) == unbroken[engine]
 
 
 @pytest.mark.parametrize("writes", range(45, 50))  # Each of the five files of one save in turn.
+@pytest.mark.slow
 def test_a_full_disk_loses_only_the_latest_work(tmp_path, capsys, monkeypatch, unbroken, writes):
     left = iter(range(writes))
 
@@ -89,7 +85,7 @@ def test_a_full_disk_loses_only_the_latest_work(tmp_path, capsys, monkeypatch, u
     assert "No space left on device" in capsys.readouterr().err
     assert not list(tmp_path.rglob("*.partial"))
     assert load(tmp_path).runs["last_step"].min() > 0
-    assert main(command(tmp_path)) == 0
+    train_by_flags(command(tmp_path))
     assert contents(tmp_path) == unbroken["auto"]
 
 
@@ -103,11 +99,14 @@ def test_a_second_sigterm_waits_for_the_save_but_a_second_ctrl_c_does_not():
     assert saved == [signal.SIGTERM]
 
 
-def test_other_settings_and_damage_are_refused(tmp_path, capsys):
-    short = [*command(tmp_path), "--steps", "3"]
-    assert main(short) == 0
+def test_other_settings_are_refused(tmp_path, capsys):
+    train_by_flags(short := [*command(tmp_path), "--steps", "3"])
     assert main([*short, "--lr", "0.5"]) == 2
     assert "lr was 0.001, now 0.5" in capsys.readouterr().err
+
+
+def test_a_damaged_checkpoint_is_refused(tmp_path, capsys):
+    train_by_flags(short := [*command(tmp_path), "--steps", "3"])
     (tmp_path / "checkpoints" / "active.safetensors").write_bytes(b"")
     assert main(short) == 2
     assert "active.safetensors is damaged" in capsys.readouterr().err

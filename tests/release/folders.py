@@ -9,6 +9,7 @@ from unittest import mock
 
 from dualprocess import studies
 from dualprocess.studies.replication import design
+from tests import bare
 
 _LAB = {"vocab": 20, "layers": 1, "batch": 4, "quiet": True}
 _MODEL = {"width": 8, "feed_forward": 8, "engine": "plain"}
@@ -20,35 +21,33 @@ def synthetic(out):
     settings = studies.TrainSettings(
         **_LAB, **_MODEL, every=(None, 3), steps=8, evals=2, eval_size=10
     )
-    return studies.train(settings, out=out)
+    return bare.train(settings, out=out)
 
 
 def tune(out):
     """Without its checkpoints."""
     space = {"every": 1, "until": (5, 10), "reset_std": 1.0, "keep_top": 0, "budget": 4}
     settings = studies.TuneSettings(**_LAB, **space, steps=20, fresh_seeds=1)
-    return studies.tune(settings, out=out).results
+    return bare.tune(settings, out=out).results
 
 
 def language(out):
     """Stopped at step 3 of 6."""
     sizes = {"steps": 6, "batch": 2, "length": 8, "evals": 1, "eval_size": 4, "examples": 10}
     settings = studies.PretrainSettings(**_TEXT, **sizes, every=2, keep_top=2)
-    return studies.pretrain(settings, out=out)
+    return bare.pretrain(settings, out=out)
 
 
 def probe(out):
     own = {"tasks": ("strategy", "cpos"), "train": "toy.conllu", "examples": 10, "quiet": True}
-    return studies.probe(
-        studies.ProbeSettings(models="language/checkpoints/step-0", **own), out=out
-    )
+    return bare.probe(studies.ProbeSettings(models="language/checkpoints/step-0", **own), out=out)
 
 
 def finetune(out):
     """Stopped at step 2 of 4, before its control."""
     sizes = {"steps": 4, "batch": 2, "length": 8, "evals": 1, "eval_size": 4, "examples": 10}
     source = {"model": "language/checkpoints/step-0", "text": "text.txt"}
-    return studies.finetune(studies.FinetuneSettings(**source, **sizes, p=0.5, quiet=True), out=out)
+    return bare.finetune(studies.FinetuneSettings(**source, **sizes, p=0.5, quiet=True), out=out)
 
 
 def paper(out):
@@ -58,4 +57,4 @@ def paper(out):
     tiny = design.Scale(replace(base, shape=replace(base.shape, **sizes)), speed=2_000, evals=2)
     with mock.patch.dict(design.SCALES, small=tiny):
         settings = studies.PaperSettings(figures=1, engine="plain", quiet=True)
-        return studies.paper(settings, out=out)
+        return bare.paper(settings, out=out)

@@ -11,28 +11,10 @@ from dualprocess.report import build
 from dualprocess.report.synthetic import findings, plots
 from dualprocess.report.views import run_views
 from dualprocess.results import load
-from dualprocess.results.folder_format import Metric
-from dualprocess.results.writer import ResultsWriter
 from dualprocess.synthetic.config import Run, Shape
+from tests.report.fakes import folder_of
 
-NAMES = ("val", "unseen", "frequent_in_weights", "tail_in_context")
 HOSTILE = r"=<script>x</script> $\frac$"
-
-
-def folder_of(path, runs, status="finished"):
-    """`runs` maps a Run to its values of NAMES at steps 50 and 100."""
-    with ResultsWriter(path, kind="synthetic", settings={}, device="cpu") as folder:
-        for run, history in runs.items():
-            metrics = []
-            for step, values in zip((50, 100), history, strict=False):
-                scores = dict(zip(NAMES, values, strict=True)) | {"dual": min(values[1:])}
-                metrics += [Metric(step, None, *item) for item in scores.items()]
-            if len(history) == 1:  # It stays as it is.
-                metrics += [row._replace(step=100) for row in metrics]
-            own = {"status": status if history else "unfinished", "last_step": 100}
-            folder.set_run(run.name, run.row() | own, metrics)
-        folder.flush()
-    return path
 
 
 def views(path, runs, **options):
@@ -66,21 +48,21 @@ def test_a_lost_ability_and_an_unfinished_run_are_told(tmp_path):
 )
 def test_temporary_is_compared_with_its_own_control(tmp_path, dual, reading):
     runs = {
-        Run(name="other", init_std=1.0, alpha=0): [(1, 0, 0, 0)],
-        Run(name="control", init_std=1.0): [(1, 1, 0.72, 1)],
-        Run(name="temporary", every=10, until=50): [(1, 1, dual, 1)],
+        Run(name="other", alpha=0).using(init_std=1.0): [(1, 0, 0, 0)],
+        Run(name="control").using(init_std=1.0): [(1, 1, 0.72, 1)],
+        Run(name="temporary").using(every=10, until=50): [(1, 1, dual, 1)],
     }
     note = findings.control_notes(views(tmp_path, runs))[-1]
     assert "control 0.72" in note and reading in note
 
 
 def test_a_missing_control_is_pointed_out(tmp_path):
-    (note,) = findings.control_notes(views(tmp_path, {Run(every=10): []}))
+    (note,) = findings.control_notes(views(tmp_path, {Run().using(every=10): []}))
     assert "train a control" in note
 
 
 def test_curves_mark_the_resets_and_label_their_axes(tmp_path):
-    run = Run(every=20, until=70, shape=Shape(steps=100))
+    run = Run(shape=Shape(steps=100)).using(every=20, until=70)
     (axis,) = plots.curves(views(tmp_path, {run: [(1, 0.3, 0, 0)]}), ["unseen"]).axes
     assert [line[0, 0] for line in axis.collections[0].get_segments()] == [20, 40, 60]
     assert axis.lines[0].get_xydata().tolist() == [[50, 0.3], [100, 0.3]]
@@ -98,6 +80,7 @@ def page(tmp_path_factory):
     return root / "both" / "report.html"
 
 
+@pytest.mark.slow
 def test_the_page_is_offline_and_names_stay_text(page):
     tags, text = [], []
     parser = HTMLParser()
@@ -113,6 +96,7 @@ def test_the_page_is_offline_and_names_stay_text(page):
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the path")
+@pytest.mark.slow
 def test_in_a_narrow_browser_the_figures_load_and_nothing_overflows(page, tmp_path):
     measure = (
         "<script>onload = () => document.title = [...document.images].filter(i => i.naturalWidth)"
@@ -129,6 +113,7 @@ def test_in_a_narrow_browser_the_figures_load_and_nothing_overflows(page, tmp_pa
     assert re.findall("<title>(.*)</title>", done.stdout) == ["6 false"], done.stderr
 
 
+@pytest.mark.slow
 def test_a_report_is_rebuilt_from_the_folder_alone(page, tmp_path):
     copy = shutil.copytree(page.parents[1] / "b", tmp_path / "b")
     original = (copy / "report.html").read_text()
@@ -137,6 +122,7 @@ def test_a_report_is_rebuilt_from_the_folder_alone(page, tmp_path):
     assert build(copy).read_text() == original
 
 
+@pytest.mark.slow
 def test_report_refuses_what_it_cannot_use(page, tmp_path, capsys):
     root = page.parents[1]
     assert main(["report", str(tmp_path)]) == 2

@@ -21,7 +21,7 @@ EVERY_CLAIM = pytest.mark.parametrize("claim", CLAIMS, ids=lambda claim: claim.s
 
 def as_told(arm, metric):
     """A value, or one for each of STEPS."""
-    if arm.every is None:
+    if not (reset := arm.method.reset):
         memory = 0.5 + arm.alpha / 4 if arm.alpha else 0
         memory = {0: 1, 0.01: 0.95, 0.1: memory, 0.5: 0}[arm.ambiguity]
         tail = arm.alpha < 1.5 or arm.vocab_factor < 1
@@ -29,10 +29,10 @@ def as_told(arm, metric):
         values |= {"tail": tail, "decile_9": tail, "tail_in_context": tail and arm.ambiguity > 0}
         values |= {"probe_head": [0.5, 0.5, 0.8, 1]}
     else:
-        memory = 0.85 - arm.until / 50_000 if arm.until else 0
+        memory = 0.85 - reset.until / 50_000 if reset.until else 0
         values = dict.fromkeys(["unseen", "unseen_fresh", "tail_in_context", "decile_9"], 1)
         values |= {"dual": memory, "unseen_uniform": 0, "probe_tail": 0.5}
-        values |= {"probe_head": 0.9 if arm.until else 0.5}
+        values |= {"probe_head": 0.9 if reset.until else 0.5}
     return (values | {"frequent_in_weights": memory, "frequent_in_context": 1 - memory})[metric]
 
 

@@ -1,7 +1,10 @@
+import pytest
+
 from dualprocess.studies import demo
-from tests.studies.test_train import final
+from tests.studies.tiny import final
 
 
+@pytest.mark.slow
 def test_the_demo_shows_the_dual_process(tmp_path):
     results = demo(out=tmp_path, device="cpu")
     runs = {run: final(results, run) for run in results.runs["run"]}

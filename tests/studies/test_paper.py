@@ -5,11 +5,12 @@ from dualprocess.report.paper.plots import draw
 from dualprocess.report.views import run_views
 from dualprocess.results import load
 from dualprocess.results.reader import read_note
-from dualprocess.studies import PaperSettings, claims, estimate, paper
+from dualprocess.studies import PaperSettings, claims, estimate
 from dualprocess.studies.replication import design, study
 from dualprocess.studies.replication.design import Scale
 from dualprocess.synthetic import loop
 from dualprocess.synthetic.config import Run, Shape
+from tests.bare import paper
 
 TINY = Scale(Run(shape=Shape(vocab=200, layers=1, width=16, batch=4, steps=60), lr=3e-3), 1000, 2)
 
@@ -37,21 +38,21 @@ def test_figures_share_their_runs(scale, seeds):
 @pytest.mark.parametrize("figure", PaperSettings().figures)
 def test_forgetting_comes_with_the_control_and_both_scales(figure):
     runs = runs_of(figures=figure)
-    for run in (run for run in runs if run.every):
-        alike = [other for other in runs if other.alpha == run.alpha]
-        assert any(other.method == "control" for other in alike)
-        twins = [other for other in alike if (other.every, other.until) == (run.every, run.until)]
-        assert {twin.reset_std for twin in twins} == {0.02, 1}
-        assert run.resets(run.shape.steps)
+    for run in (run for run in runs if run.method.reset):
+        alike = [other.method for other in runs if other.alpha == run.alpha]
+        assert any(method.name == "control" for method in alike)
+        assert all(run.using(reset_std=std).method in alike for std in (0.02, 1))
+        assert run.method.resets(run.shape.steps)
 
 
 def test_full_scale_is_the_papers():
     runs = runs_of(scale="full", figures=3, seed=0)
     assert {(run.shape, run.lr) for run in runs} == {(Shape(), 5e-5)}
-    assert {run.every for run in runs} == {None, 100, 1000, 5000}
+    assert {run.row()["every"] for run in runs} == {None, 100, 1000, 5000}
     assert {run.alpha for run in runs} == {0, 1.0001, 1.2, 1.5}
 
 
+@pytest.mark.slow
 def test_figures_are_added_to_a_folder(tiny, tmp_path, capsys):
     flags = ["paper", "--seed", "0", "1", "--out", str(tmp_path), "--figures"]
     assert main([*flags, "8"]) == 0
@@ -64,7 +65,8 @@ def test_figures_are_added_to_a_folder(tiny, tmp_path, capsys):
     assert "seed was 0 1, now 2" in capsys.readouterr().err
 
 
-def test_every_figure_and_claim(tiny, tmp_path, no_report, monkeypatch):
+@pytest.mark.slow
+def test_every_figure_and_claim(tiny, tmp_path, monkeypatch):
     monkeypatch.setattr(loop, "embedding_maps", lambda grammar, table: {})
     results = paper(PaperSettings(quiet=True), out=tmp_path)
     assert "not run" not in set(claims(results)["verdict"])
@@ -75,7 +77,8 @@ def test_every_figure_and_claim(tiny, tmp_path, no_report, monkeypatch):
         assert len(draw(chart, runs).axes) == len(chart["panels"])
 
 
-def test_bands_are_standard_errors_of_the_seeds(tiny, tmp_path, no_report):
+@pytest.mark.slow
+def test_bands_are_standard_errors_of_the_seeds(tiny, tmp_path):
     results = paper(PaperSettings(figures=13, seed=(0, 1), quiet=True), out=tmp_path)
     names = ["control-alpha1.5-seed0", "control-alpha1.5-seed1"]
     line = {"label": "control", "metric": "probe_head", "runs": names}

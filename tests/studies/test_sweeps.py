@@ -18,13 +18,13 @@ from dualprocess.common.errors import RunsFailed
 from dualprocess.results import load
 from dualprocess.results.reader import read_checkpoint
 from dualprocess.results.writer import Store
-from dualprocess.studies import estimate, train
+from dualprocess.studies import estimate
 from dualprocess.studies.sweeps import jobs, running
 from dualprocess.studies.sweeps.grid import expand
 from dualprocess.synthetic.stack import Stack
-from tests.studies.test_train import TINY
+from tests.bare import train
+from tests.studies.tiny import TINY, train_by_flags
 
-pytestmark = pytest.mark.usefixtures("no_report")
 GRID = replace(TINY, seed=[0, 1], vocab=[40, 60], steps=30)
 
 
@@ -48,6 +48,7 @@ def test_a_failing_run_leaves_the_rest_alone_and_is_retried(tmp_path, monkeypatc
     pd.testing.assert_frame_equal(train(GRID, out=tmp_path / "out").metrics, unbroken.metrics)
 
 
+@pytest.mark.slow
 def test_a_dry_run_counts_and_writes_nothing(tmp_path, capsys):
     flags = "train --vocab 40 --layers 1 --seed 0 1 2 --every None 5 --eval-size 10 --dry-run"
     assert main([*flags.split(), "--out", str(tmp_path / "out")]) == 0
@@ -81,9 +82,9 @@ def test_local_jobs_take_the_gpus_in_turn(tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
     monkeypatch.setattr(torch, "get_num_threads", lambda: 8)
     plan = running.make_plan(GRID, "auto", evals=1, eval_size=1)
-    jobs = [jobs._placed(jobs._Job(i, [], plan, tmp_path, ""), 3, 2) for i in range(3)]
-    assert [job.plan.device for job in jobs] == ["cuda:0", "cuda:1", "cuda:0"]
-    assert {(job.threads, job.visible_gpus) for job in jobs} == {(2, "4,6")}
+    placed = [jobs._placed(jobs._Job(i, [], plan, tmp_path, ""), 3, 2) for i in range(3)]
+    assert [job.plan.device for job in placed] == ["cuda:0", "cuda:1", "cuda:0"]
+    assert {(job.threads, job.visible_gpus) for job in placed} == {(2, "4,6")}
 
 
 def test_a_job_of_an_earlier_command_writes_no_checkpoint(tmp_path):
@@ -106,13 +107,30 @@ def test_a_slurm_job_ends_with_its_result_or_by_leaving_the_queue(
     (tmp_path / "squeue").chmod(0o755)
     (tmp_path / "0").touch()
     monkeypatch.setenv("PATH", str(tmp_path))
-    jobs = {
+    queued = {
         n: SimpleNamespace(job_id=f"7_{n}", paths=SimpleNamespace(result_pickle=tmp_path / str(n)))
         for n in range(3)
     }
-    assert jobs._ended_on_slurm(jobs, ask=ask) == ended
+    assert jobs._ended_on_slurm(queued, ask=ask) == ended
 
 
+def test_slurm_jobs_do_not_inherit_the_allocation_that_submits_them(tmp_path, monkeypatch):
+    for name, body in {"sbatch": f"env > {tmp_path}/seen; exit 1", "srun": ""}.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    kept = {"SLURM_CONF", "SBATCH_ACCOUNT"}
+    given = kept | {"SLURM_JOB_ID", "SLURM_CPU_BIND", "SBATCH_CPU_BIND"}
+    for name in given:
+        monkeypatch.setenv(name, "1")
+    with pytest.raises(InputError, match="SLURM refused"):
+        train(replace(GRID, cluster="slurm"), out=tmp_path / "out")
+    seen = {line.partition("=")[0] for line in (tmp_path / "seen").read_text().splitlines()}
+    assert seen & given == kept
+    assert given <= os.environ.keys()
+
+
+@pytest.mark.slow
 def test_jobs_survive_preemption_and_each_other(tmp_path):
     """One job is preempted and requeued, the other killed; a second command finishes its run."""
     flags = "train --vocab 60 --layers 1 --width 32 --batch 16 --seed 0 1 --steps 4000 --evals 30"
@@ -145,7 +163,7 @@ def test_jobs_survive_preemption_and_each_other(tmp_path):
     assert any("Requeued job" in log.read_text() for log in tmp_path.glob("jobs/jobs/*.out"))
     assert load(tmp_path / "jobs").runs["status"].tolist() == ["finished", "failed"]
 
-    assert main(arguments) == 0
-    assert main([*flags, f"--out={tmp_path}/here"]) == 0
+    train_by_flags(arguments)
+    train_by_flags([*flags, f"--out={tmp_path}/here"])
     for name in ("runs.csv", "metrics.csv"):
         assert (tmp_path / "jobs" / name).read_text() == (tmp_path / "here" / name).read_text()

@@ -1,5 +1,6 @@
 import shutil
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import pandas as pd
 import pytest
@@ -7,36 +8,26 @@ import torch
 from transformers import AutoModelForCausalLM, AutoModelForMaskedLM
 
 from dualprocess import InputError
-from dualprocess.studies import TrainSettings, train
+from dualprocess.common import methods
+from dualprocess.common.settings import setting
+from dualprocess.report.assembly import summary
+from dualprocess.studies import TrainSettings
 from dualprocess.studies.sweeps import running
 from dualprocess.studies.sweeps.grid import expand
 from dualprocess.synthetic import Task, export, memory
 from dualprocess.synthetic.config import Run, Shape
+from dualprocess.synthetic.layout import Layout
 from dualprocess.synthetic.loop import evaluation_steps
-
-TINY = TrainSettings(
-    vocab=60,
-    layers=1,
-    width=32,
-    feed_forward=32,
-    batch=16,
-    steps=150,
-    lr=3e-3,
-    eval_size=40,
-    quiet=True,
-)
-
-
-def final(results, run):
-    rows = results.metrics.query("run == @run")
-    return dict(rows[rows["step"] == rows["step"].max()][["metric", "value"]].to_numpy())
+from dualprocess.synthetic.stack import Stack
+from tests.bare import train
+from tests.studies.tiny import TINY, final
 
 
 def test_the_default_is_the_papers_run():
     (run,) = expand(TrainSettings())
     paper = Shape(vocab=10_000, layers=6, width=64, heads=1, feed_forward=128, batch=128)
     assert run.shape == replace(paper, dropout=0.1, steps=62_500)
-    assert (run.lr, run.weight_decay, run.ambiguity, run.every) == (5e-5, 0.01, 0.1, None)
+    assert (run.lr, run.weight_decay, run.ambiguity, run.method.ways) == (5e-5, 0.01, 0.1, ())
 
 
 def test_a_grid_has_each_distinct_run_once():
@@ -54,7 +45,7 @@ def test_names_are_unique():
     grid = {"every": [None, 1], "until": [None, 5], "keep_top": [0, 3], "init_std": [0.02, 1]}
     runs = expand(TrainSettings(**grid, reset_std=["init", 1]))
     assert len({run.name for run in runs}) == len(runs) == 2 + 4 * 3
-    assert {(run.init_std, run.reset_std) for run in runs if run.every} == {
+    assert {(run.init_std, run.method.reset.reset_std) for run in runs if run.method.reset} == {
         (0.02, 0.02),
         (0.02, 1),
         (1, 1),
@@ -75,7 +66,7 @@ def test_evaluations_are_densest_early():
 
 
 @pytest.mark.parametrize("engine", ["auto", "plain"])
-def test_a_run_does_not_depend_on_its_neighbours_or_evaluations(tmp_path, engine, no_report):
+def test_a_run_does_not_depend_on_its_neighbours_or_evaluations(tmp_path, engine):
     settings = replace(TINY, every=20, engine=engine, steps=50)
     alone = train(replace(settings, seed=1, evals=1), out=tmp_path / "alone")
     grid = train(replace(settings, seed=[0, 1], vocab=[40, 60], evals=5), out=tmp_path / "grid")
@@ -92,20 +83,21 @@ def test_a_diverged_run_is_marked_and_the_others_go_on(tmp_path, engine):
 
     def study(runs, out):
         plan = running.make_plan(replace(TINY, engine=engine), "cpu", evals=2, eval_size=40)
-        return running.run_study(running.Study(runs, plan, {}), TINY, tmp_path / out)
+        return running.run_study(running.Study(runs, plan, {}, {}), TINY, tmp_path / out)
 
     results = study(runs, "both")
     assert results.runs["status"].tolist() == ["diverged", "finished"]
     assert 0 < results.runs["last_step"][0] < 40
     assert results.metrics["value"].between(0, 1).all()
-    assert "Diverged at step" in (results.path / "report.html").read_text()
+    assert "Diverged at step" in summary(results).rows[0][-1]
     assert final(results, "calm") == final(study(runs[1:], "calm"), "calm")
     with pytest.raises(InputError, match="status: diverged"):
         export(results.path, "wild")
 
 
 @pytest.mark.parametrize("causal", [False, True])
-def test_a_finished_run_exports_to_transformers(tmp_path, causal, no_report):
+@pytest.mark.slow
+def test_a_finished_run_exports_to_transformers(tmp_path, causal):
     results = train(
         replace(TINY, causal=causal, layers=2, lr=1e-3, steps=1200), out=tmp_path / "run"
     )
@@ -123,7 +115,7 @@ def test_a_finished_run_exports_to_transformers(tmp_path, causal, no_report):
         export(results.path, "other")
 
 
-def test_tables_and_checkpoints_stand_in_for_each_other(tmp_path, no_report):
+def test_tables_and_checkpoints_stand_in_for_each_other(tmp_path):
     first = train(TINY, out=tmp_path)
     (tmp_path / "metrics.csv").unlink()
     pd.testing.assert_frame_equal(train(TINY, out=tmp_path).metrics, first.metrics)
@@ -136,5 +128,39 @@ def test_the_stack_is_fitted_to_memory(monkeypatch):
     sizes = []
     for gigabytes in (1, 2, 1000):
         monkeypatch.setattr(memory, "free_memory", lambda _, size=gigabytes: size * 10**9)
-        sizes.append(memory.stack_size(Shape(), torch.device("cuda"), 500))
+        sizes.append(memory.stack_size(Layout(Run()), torch.device("cuda"), 500))
     assert 1 <= sizes[0] < sizes[1] < sizes[2] == 96
+
+
+def test_running_out_of_memory_gives_advice_and_the_folder_takes_a_retry(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(InputError, match=r"memory.*--batch"):
+        patch.setattr(Stack, "initialise", lambda stack: torch.empty(2**58))
+        train(replace(TINY, seed=[0, 1]), out=tmp_path)
+    assert train(replace(TINY, batch=4, steps=2), out=tmp_path).runs["batch"].tolist() == [4]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Merging(methods.Way):
+    commands = ("train",)
+    labels: ClassVar = {"merging": "The commonest nouns become one."}
+    merge: int = setting(least=1, help="How many.")
+
+    def renamed(self, ids, seed, step):
+        return ids * (ids >= self.merge)
+
+
+def test_a_new_way_to_forget_needs_only_its_line(tmp_path, monkeypatch):
+    monkeypatch.setattr(methods, "WAYS", [*methods.WAYS, Merging])
+
+    @dataclass(frozen=True, kw_only=True)
+    @methods.takes_ways("train", grid=True)
+    class Flags(TrainSettings):  # Takes the new flag, as its parent would have on import.
+        steps: int
+
+    settings = Flags(**vars(TINY) | {"every": [None, 5], "merge": [None, 20], "steps": 20})
+    results = train(settings, out=tmp_path)
+    assert results.runs["run"].tolist() == ["vanilla", "merging", "active", "active+merging"]
+    assert results.runs["merge"].fillna(0).tolist() == [0, 20, 0, 20]
+    work = Stack(expand(settings)[:2], torch.device("cpu")).work(3)
+    for plain, merged in (work.inputs, work.targets):
+        assert (plain != merged).any() and torch.equal(merged, plain * (plain >= 20))

@@ -9,7 +9,7 @@ from dualprocess import Forgetting, InputError, frequent_tokens
 from dualprocess.cli import main
 from dualprocess.results.folder_format import Metric
 from dualprocess.results.reader import read_note
-from dualprocess.studies import TrainSettings, TuneSettings, train, tune
+from dualprocess.studies import TrainSettings, TuneSettings
 from dualprocess.studies.tuning import study
 from dualprocess.studies.tuning.playoff import affordable, play_off
 from dualprocess.studies.tuning.search import Search
@@ -18,22 +18,20 @@ from dualprocess.synthetic import loop
 from dualprocess.synthetic.checkpoint import Record
 from dualprocess.synthetic.config import Run
 from dualprocess.synthetic.stack import Stack
-from tests.studies.test_train import final
+from tests.bare import train, tune
+from tests.studies.tiny import final
 
 MODEL = {"vocab": 60, "layers": 1, "batch": 16, "steps": 100, "lr": 3e-3, "dropout": 0.1}
 SPACE = {"every": (2, 5), "until": (10, 20, 50, None), "reset_std": 1.0, "keep_top": (0, 3)}
 TINY = TuneSettings(**MODEL, **SPACE, budget=24, fresh_seeds=2, quiet=True)
 
 
-@pytest.fixture(autouse=True)
-def small_evaluations(monkeypatch):
-    monkeypatch.setattr(study, "_EVAL_SIZE", 40)
-    monkeypatch.setattr(loop, "embedding_maps", lambda grammar, table: {})
-
-
-@pytest.fixture
-def no_report(monkeypatch, no_report):
-    monkeypatch.setattr(study, "build", lambda folder: None)
+@pytest.fixture(autouse=True, scope="module")
+def small_evaluations():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(study, "_EVAL_SIZE", 40)
+        patch.setattr(loop, "embedding_maps", lambda groups, table: {})
+        yield
 
 
 @pytest.fixture
@@ -49,7 +47,8 @@ def trained(monkeypatch):
     return counts
 
 
-def test_the_search_equals_training_each_run_from_the_start(tmp_path, no_report, trained):
+@pytest.mark.slow
+def test_the_search_equals_training_each_run_from_the_start(tmp_path, trained):
     found = tune(TINY, out=tmp_path / "tune")
     note = read_note(tmp_path / "tune", "tune")
     played = sum(map(len, note["play_off"].values()))
@@ -78,7 +77,8 @@ def test_the_search_equals_training_each_run_from_the_start(tmp_path, no_report,
     assert (runs["status"] == "dropped").sum() == 16 - 3
 
 
-def test_the_winner_is_confirmed_on_other_seeds_and_its_call_runs(tmp_path, no_report):
+@pytest.mark.slow
+def test_the_winner_is_confirmed_on_other_seeds_and_its_call_runs(tmp_path):
     found = tune(replace(TINY, seed=4, keep_top=3), out=tmp_path)
     runs = found.results.runs.set_index("run")
     arms = [f"{arm}-seed{seed}" for arm in ("winner", "control", "vanilla") for seed in (104, 105)]
@@ -97,9 +97,15 @@ def test_the_winner_is_confirmed_on_other_seeds_and_its_call_runs(tmp_path, no_r
     assert (model.weight == before).all(1).nonzero().flatten().tolist() == [*range(6), 19]
 
 
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    return tune(TINY, out=tmp_path_factory.mktemp("unbroken"))
+
+
 @pytest.mark.parametrize("calls", [3, 12, 18, 30])
-def test_a_stopped_search_resumes_to_the_same_result(tmp_path, no_report, monkeypatch, calls):
-    unbroken, work, left = tune(TINY, out=tmp_path / "unbroken"), Stack.work, iter(range(calls))
+@pytest.mark.slow
+def test_a_stopped_search_resumes_to_the_same_result(tmp_path, monkeypatch, unbroken, calls):
+    work, left = Stack.work, iter(range(calls))
 
     def stop(stack, count):
         if next(left, None) is None:
@@ -165,12 +171,13 @@ def test_the_task_follows_the_users_counts(tmp_path):
     assert run == vanilla_run(TuneSettings(text=tmp_path / "text.txt", ambiguity=0))[0]
     assert run.shape.vocab == 24 and "24 commonest of the 25" in data
     assert run.row()["alpha"] is None and run.row() != replace(run, counts=(1,) * 12).row()
-    premises = Stack([run], torch.device("cpu")).grammars[0].sample(range(10), 1000)[..., :3]
+    premises = Stack([run], torch.device("cpu")).tasks[0].batches(range(10), 1000)[..., :3]
     shares = premises[premises < 12].bincount() / 10_000  # Of the nouns.
     assert shares[:3].tolist() == pytest.approx([0.8, 0.1, 0.01], abs=0.015)
     assert "counts" not in Run().row()
 
 
+@pytest.mark.slow
 def test_the_command_prints_the_verdict_and_refuses_changed_counts(tmp_path, capsys):
     counts = tmp_path / "<b>$.csv"
     counts.write_text("".join(f"t{i},{1000 // i}\n" for i in range(1, 61)))

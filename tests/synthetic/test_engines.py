@@ -1,22 +1,25 @@
 """Each fast engine against the plain one, and the choice between them."""
 
+import gc
 import os
 import platform
 import subprocess
 import sys
+import weakref
 from dataclasses import replace
 from functools import partial
+from unittest import mock
 
 import pytest
 import torch
 
-from dualprocess.synthetic.config import Run, Shape
+from dualprocess.synthetic.config import Run
 from dualprocess.synthetic.engines import kernel_cache, make_engine
 from dualprocess.synthetic.engines.base import Unavailable
 from dualprocess.synthetic.engines.compiled import CompiledEngine
 from dualprocess.synthetic.engines.plain import PlainEngine
 from dualprocess.synthetic.stack import Stack
-from tests.synthetic.test_reference import CPU, SHAPE, native, runs_of
+from tests.synthetic.runs import CPU, SHAPE, native, runs_of
 
 DROPPING = replace(SHAPE, dropout=0.1)
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -66,10 +69,11 @@ def test_native(shape):
 
 
 def test_native_at_the_papers_size():
-    assert_like_plain(native, [Run(shape=Shape(), every=2)], warm_up=1, steps=1)
+    assert_like_plain(native, [Run().using(every=2)], warm_up=1, steps=1)
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the flag is for x86")
+@pytest.mark.slow
 def test_native_with_four_lanes(monkeypatch):
     monkeypatch.setenv("CXX", "c++ -mno-avx -mno-fma -O1")
     assert_like_plain(native, runs_of(DROPPING)[1:4])
@@ -100,6 +104,7 @@ def test_native_does_not_depend_on_the_number_of_threads(monkeypatch):
 ONE_LAYER = runs_of(replace(DROPPING, layers=1))[2:4]
 
 
+@pytest.mark.slow
 def test_compiled():
     assert_like_plain(partial(CompiledEngine, bfloat16=False, compiler=TRACED), ONE_LAYER)
 
@@ -112,6 +117,7 @@ def test_bfloat16():
 
 
 @pytest.mark.parametrize(("width", "compiler"), [(32, TRACED), (24, lambda function: function)])
+@pytest.mark.slow
 def test_triton(width, compiler):
     pytest.importorskip("triton")
     from dualprocess.synthetic.engines.fused import TritonEngine
@@ -120,6 +126,7 @@ def test_triton(width, compiler):
     assert_like_plain(partial(TritonEngine, bfloat16=False, compiler=compiler), runs, device=DEVICE)
 
 
+@pytest.mark.slow
 def test_triton_kernels_compile_for_a_gpu():
     pytest.importorskip("triton")
     environment = {k: v for k, v in os.environ.items() if k != "TRITON_INTERPRET"}
@@ -151,6 +158,28 @@ def test_a_wrong_engine_is_refused_and_changes_nothing():
     with pytest.raises(Unavailable, match="differs from the plain engine's by 100%"):
         Wrong(stack, bfloat16=False, compiler=lambda function: function)
     assert torch.equal(stack.state, before)
+
+
+def test_a_compiled_engine_is_freed_without_the_collector():
+    gc.disable()
+    try:
+        stack = Stack(ONE_LAYER, CPU)
+        engine = weakref.ref(CompiledEngine(stack, bfloat16=False, compiler=lambda step: step))
+        assert engine() is None
+    finally:
+        gc.enable()
+
+
+def test_garbage_is_collected_before_a_graph_is_captured(monkeypatch):
+    stack, calls = Stack(ONE_LAYER, CPU), mock.MagicMock()
+    engine, work = CompiledEngine(stack, bfloat16=False, compiler=lambda step: step), stack.work(1)
+    for name in ("device", "Stream", "current_stream", "stream", "CUDAGraph", "graph"):
+        monkeypatch.setattr(torch.cuda, name, getattr(calls, name))
+    monkeypatch.setattr(gc, "collect", calls.collect)
+    step = torch.tensor(0, dtype=torch.int32)
+    engine._capture(slice(0, 2), (step, work.inputs[:, 0], work.targets[:, 0], work.rates[:, 0]))
+    order = [name for name, *_ in calls.mock_calls if name in ("stream", "collect", "graph")]
+    assert order == ["stream", "collect", "graph"]
 
 
 def choose(name, shape=SHAPE):
@@ -190,8 +219,24 @@ def test_triton_falls_back_step_by_step(monkeypatch):
     assert "needs a CUDA device" in said and "no bf16" in said and "no toolchain" in said
 
 
+@pytest.mark.slow
 def test_the_kernel_builds_without_a_writable_cache(monkeypatch, tmp_path):
     (tmp_path / "file").touch()
     monkeypatch.setattr(kernel_cache, "user_cache_path", lambda name: tmp_path / "file" / name)
     monkeypatch.setenv("CXX", "c++ -O0")
     assert_like_plain(native, ONE_LAYER, warm_up=1)
+
+
+@pytest.mark.slow
+def test_a_truncated_kernel_is_built_again(monkeypatch, tmp_path):
+    monkeypatch.setattr(kernel_cache, "user_cache_path", lambda name: tmp_path)
+    monkeypatch.setattr(kernel_cache, "_load", kernel_cache._load.__wrapped__)
+    monkeypatch.setenv("CXX", "c++ -O0")
+    with mock.patch("ctypes.CDLL"):  # Once loaded, the file would never be read again.
+        native(Stack(ONE_LAYER, CPU))
+    (file,) = tmp_path.iterdir()
+    file.write_bytes(file.read_bytes()[:20_000])
+    assert_like_plain(native, ONE_LAYER, warm_up=1)
+    with mock.patch.object(kernel_cache.tempfile, "TemporaryDirectory") as build:
+        native(Stack(ONE_LAYER, CPU))
+    assert not build.called

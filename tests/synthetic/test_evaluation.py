@@ -10,14 +10,12 @@ from dualprocess.synthetic import Task
 from dualprocess.synthetic.config import Run, Shape
 from dualprocess.synthetic.embeddings import embedding_maps, probe_accuracy
 from dualprocess.synthetic.engines.plain import PlainEngine
-from dualprocess.synthetic.evaluation import DRAWN, Evaluation
+from dualprocess.synthetic.evaluation import DRAWN, Evaluation, drawn_rows
 from dualprocess.synthetic.exporting import to_transformers
-from dualprocess.synthetic.grammar import Grammar
-from dualprocess.synthetic.scoring import Scorer
 from dualprocess.synthetic.stack import Stack
-from tests.synthetic.test_grammar import by_rule, parse
+from tests.synthetic.runs import by_rule, grammar_of, parse
 
-GRAMMAR = Grammar(400, 1.2, 0.1, 0)
+GRAMMAR = grammar_of(400, 1.2, 0.1, 0)
 
 
 def reads_context(sentence):
@@ -30,13 +28,11 @@ def remembers_classes(sentence):
 
 
 def score(strategy, grammar=GRAMMAR, causal=False):
-    evaluation = Evaluation(grammar, 200, causal=causal)
-
     def answer(inputs):
-        return torch.tensor([strategy(row[causal:]) for row in inputs.tolist()])
+        return torch.tensor([[strategy(row[causal:]) for row in inputs[0].tolist()]])
 
-    drawn = dict.fromkeys(DRAWN, answer(evaluation.unseen_inputs))
-    return evaluation.metrics(answer(evaluation.inputs), drawn, torch.randn(442, 8))
+    evaluation = Evaluation([grammar], 200, causal=causal)
+    return evaluation.metrics(answer, torch.randn(1, 442, 8), torch.zeros(1, 442), [1.0])[0]
 
 
 @pytest.mark.parametrize("causal", [False, True])
@@ -67,7 +63,7 @@ def test_two_right_tokens_of_three_are_a_wrong_answer():
 
 
 def test_sets_draw_from_their_own_tokens():
-    sets = Evaluation(GRAMMAR, 300, causal=False).sets()
+    sets = GRAMMAR.sets(300)
     pairs = {
         name: torch.tensor([parse(GRAMMAR, s) for s in rows.tolist()])
         for name, rows in sets.items()
@@ -82,7 +78,7 @@ def test_sets_draw_from_their_own_tokens():
 
 
 def test_sets_without_tokens_give_no_metric():
-    assert set(score(reads_context, Grammar(400, 1.2, 1, 0))) == {"val", "unseen", *DRAWN}
+    assert set(score(reads_context, grammar_of(400, 1.2, 1, 0))) == {"val", "unseen", *DRAWN}
 
 
 @pytest.mark.parametrize(
@@ -90,13 +86,13 @@ def test_sets_without_tokens_give_no_metric():
     [("unseen_fresh", 0, 0.3), ("unseen_uniform", 0.5, 12**-0.5), ("unseen_wide", 5, 5)],
 )
 def test_drawn_rows(name, mean, std):
-    rows = Evaluation(GRAMMAR, 2, causal=False).drawn_rows(name, 0.3, 256)
+    rows = drawn_rows(GRAMMAR, name, 0.3, 256)
     assert (rows.mean(), rows.std()) == pytest.approx((mean, std), abs=0.04 * std)
 
 
 def test_fresh_rows_take_the_scale_last_drawn_from():
-    run = Run(every=10, reset_std=3.0, init_std=0.5)
-    assert [run.last_std(step) for step in (0, 10, 11)] == [0.5, 0.5, 3.0]
+    run = Run().using(every=10, reset_std=3.0, init_std=0.5)
+    assert [run.method.last_std(step, 0.02) for step in (0, 10, 11)] == [0.5, 0.5, 3.0]
 
 
 @pytest.mark.parametrize(("gap", "low", "high"), [(0, 0.35, 0.65), (0.3, 0.65, 0.9), (2, 0.99, 1)])
@@ -112,7 +108,7 @@ def test_the_probe_equals_scikit_learn(gap, low, high):
 def test_maps_keep_groups_apart():
     table = torch.randn(442, 16, generator=torch.Generator().manual_seed(0))
     table[402:] += 10
-    maps = embedding_maps(GRAMMAR, table)
+    maps = embedding_maps(GRAMMAR.groups(), table)
     for method in ("pca", "tsne"):
         unseen, head, tail = (
             torch.tensor(maps[f"{method}/{group}"]).mean(0)
@@ -121,13 +117,14 @@ def test_maps_keep_groups_apart():
         assert (unseen - head).norm() > 3 * (tail - head).norm()
 
 
+@pytest.mark.slow
 def test_the_task_scores_a_stock_model_as_the_lab_does_and_leaves_it_alone():
-    run = Run(shape=Shape(vocab=200, layers=1, batch=32, dropout=0), lr=3e-3, init_std=1.0, seed=2)
-    stack = Stack([run], torch.device("cpu"))
+    run = Run(shape=Shape(vocab=200, layers=1, batch=32, dropout=0), lr=3e-3, seed=2)
+    stack = Stack([run.using(init_std=1.0)], torch.device("cpu"))
     engine = PlainEngine(stack)
     engine.train(stack.work(200))
     before = stack.state.clone()
-    expected = Scorer(stack, engine, 50).metrics()[0]
+    expected = Evaluation(stack.tasks, 50, causal=False).of_stack(stack, engine)[0]
     assert torch.equal(stack.state, before)
     assert expected["val"] > 0.2 and expected["unseen_fresh"] > 0
 
@@ -136,5 +133,10 @@ def test_the_task_scores_a_stock_model_as_the_lab_does_and_leaves_it_alone():
     assert Task(vocab=200, seed=2).evaluate(model, std=1.0, size=50) == expected
     assert model.training
     torch.testing.assert_close(model.state_dict(), weights, rtol=0, atol=0)
+
+
+def test_the_task_refuses_a_model_with_too_few_tokens():
+    stack = Stack([Run(shape=Shape(vocab=200, layers=1))], torch.device("cpu"))
+    model = to_transformers(stack.shape, stack.layout.views(stack.weights[0]))
     with pytest.raises(InputError, match="needs 332 tokens"):
         Task(vocab=300).evaluate(model)

@@ -8,38 +8,14 @@ import torch.nn.functional as F
 
 from dualprocess import Forgetting
 from dualprocess.synthetic import Task
-from dualprocess.synthetic.config import Run, Shape
-from dualprocess.synthetic.engines.base import Unavailable
-from dualprocess.synthetic.engines.native import NativeEngine
+from dualprocess.synthetic.config import Run
 from dualprocess.synthetic.engines.plain import PlainEngine
 from dualprocess.synthetic.exporting import to_transformers
 from dualprocess.synthetic.model import Dropout, hidden_states, output_loss
 from dualprocess.synthetic.stack import Stack
+from tests.synthetic.runs import CPU, SHAPE, native, runs_of
 
-CPU, STEPS = torch.device("cpu"), 12
-SHAPE = Shape(vocab=100, layers=2, width=32, heads=2, feed_forward=48, batch=20, dropout=0)
-VARIANTS = [
-    {},
-    {"every": 4, "keep_special": False, "seed": 1, "alpha": 0},
-    {"every": 3, "until": 7, "seed": 2, "weight_decay": 0.5},
-    {"every": 1, "start": 4, "reset_std": 0.02, "keep_top": 5, "lr": 2e-3},
-    {"every": 5, "reset_bias": False, "keep_special": False, "init_std": 1.0},
-    {"every": 5, "reset_bias": False},
-    {"every": 4, "reset_optimizer": False},
-]
-
-
-def runs_of(shape):
-    return [Run(shape=shape, **{"lr": 1e-3} | variant) for variant in VARIANTS]
-
-
-def native(stack):
-    try:
-        return NativeEngine(stack)
-    except Unavailable as reason:
-        if "no C++ compiler" in str(reason):
-            pytest.skip(str(reason))
-        raise
+STEPS = 12
 
 
 def stock_training(run):
@@ -47,16 +23,17 @@ def stock_training(run):
     model = to_transformers(run.shape, stack.layout.views(stack.weights[0])).train()
     optimizer = torch.optim.AdamW(model.parameters(), lr=run.lr, weight_decay=run.weight_decay)
     task = Task(vocab=run.shape.vocab, alpha=run.alpha, seed=run.seed)
-    forgetting = run.every and Forgetting(
+    reset = run.method.reset
+    forgetting = reset and Forgetting(
         model,
         optimizer,
-        every=run.every,
-        start=run.start,
-        until=run.until,
-        std=run.reset_std,
-        keep=task.keep(run.keep_top) if run.keep_special else None,
-        reset_bias=run.reset_bias,
-        reset_optimizer=run.reset_optimizer,
+        every=reset.every,
+        start=reset.start,
+        until=reset.until,
+        std=reset.reset_std,
+        keep=task.keep(reset.keep_top) if reset.keep_special else None,
+        reset_bias=reset.reset_bias,
+        reset_optimizer=reset.reset_optimizer,
         seed=run.seed,
     )
     losses = []
@@ -107,7 +84,7 @@ def test_follows_stock_training_step_for_step_across_resets(stock, engine):
 )
 def test_the_comparison_notices_a_different_reset(stock, change):
     runs, references = stock
-    stack = Stack([replace(runs[2], **change)], CPU)
+    stack = Stack([runs[2].using(**change)], CPU)
     losses = PlainEngine(stack).train(stack.work(STEPS))
     assert not torch.allclose(losses[0], references[2][0], rtol=1e-5, atol=0)
 
@@ -117,10 +94,12 @@ def test_dropout_acts_where_stock_bert_has_it(monkeypatch):
     stack = Stack([Run(shape=shape)], CPU)
     work, w = stack.work(1), stack.layout.views(stack.weights)
     step = torch.tensor(0, dtype=torch.int32)
-    hidden = hidden_states(w, work.inputs[:, 0], shape, Dropout(0.3, stack.dropout_keys, step))
+    hidden = hidden_states(
+        w, work.inputs[:, 0], stack.layout, Dropout(stack.layout, stack.dropout_keys, step)
+    )
     ours = output_loss(hidden, w["table"], w["bias"], work.targets[:, 0])
 
-    masks, kept = Dropout(0.3, stack.dropout_keys, step), []
+    masks, kept = Dropout(stack.layout, stack.dropout_keys, step), []
 
     def dropout(x, p=0.5, training=True, inplace=False):
         assert p == 0.3

@@ -122,8 +122,8 @@ def _search(tuned: _Tuned) -> Iterator[str | Table]:
     runs = tuned.named(tuned.note["searched"])
     yield (
         f"{len(runs)} of {tuned.note['space']} settings were tried on seed "
-        f"{runs[0].settings.get('seed')}, for the cost of {tuned.note['cost']:.1f} whole runs. Scores "
-        "are from the last step that a run reached; the others were dropped there."
+        f"{runs[0].settings.get('seed')}, for the cost of {tuned.note['cost']:.1f} whole runs. "
+        "Scores are from the last step that a run reached; the others were dropped there."
     )
     runs.sort(key=lambda run: (-run.settings["last_step"], -run.final("dual")))
     rows = [

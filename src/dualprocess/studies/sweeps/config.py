@@ -103,7 +103,6 @@ class TrainSettings(SweepSettings):
     )
     seed: tuple[int, ...] = lab.seed((Run.seed,))
 
-
     steps: int = shared_flags.steps(Shape.steps)
     batch: int = lab.batch(Shape.batch)
     lr: float = lab.lr(Run.lr)

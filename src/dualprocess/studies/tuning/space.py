@@ -51,7 +51,9 @@ def vanilla_run(settings: TuneSettings) -> tuple[Run, str]:
 def candidates(settings: TuneSettings, vanilla: Run) -> list[Run]:
     """Every combination that resets at all. Of those with the same resets, one."""
     shape = vanilla.shape
-    grammar = Grammar(vocab=shape.vocab, alpha=vanilla.alpha, seed=0, ambiguity=0, counts=vanilla.counts)
+    grammar = Grammar(
+        vocab=shape.vocab, alpha=vanilla.alpha, seed=0, ambiguity=0, counts=vanilla.counts
+    )
     mass = grammar.probabilities.cumsum(0)
     tops = settings.keep_top or (0, int((mass < _SPARED_MASS).sum()) + 1)
     lab_flags.check_keep_top(max(tops), shape.vocab)

@@ -13,8 +13,8 @@ from ...results import Results, load
 from ...results.writer import ResultsWriter
 from ...synthetic.checkpoint import Record
 from ...synthetic.config import MODEL_STD, Run
-from ...synthetic.tasks.grammar import DUAL
 from ...synthetic.loop import Plan, train_records
+from ...synthetic.tasks.grammar import DUAL
 from ..reporting import reported
 from ..sweeps.running import (
     check_disk,

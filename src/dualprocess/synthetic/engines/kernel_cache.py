@@ -23,14 +23,16 @@ _TUNING = (("-march=native", "-mprefer-vector-width=512"), ("-mcpu=native",))
 
 
 def native_library(length: int, answers: int) -> ctypes.CDLL:
-    """The kernel for a task's sentences, built with `$CXX` or the first C++ compiler on the path."""
+    """The kernel for a task's sentences, built with `$CXX` or the path's first compiler."""
     command = shlex.split(os.environ.get("CXX", ""))
     names = command[:1] or ["c++", "g++", "clang++"]
     compiler = next(filter(None, map(shutil.which, names)), None)
     if compiler is None:
         raise Unavailable(f"no C++ compiler was found (tried {', '.join(names)})")
     try:
-        return _load((compiler, *command[1:], f"-DTASK_LENGTH={length}", f"-DTASK_ANSWER={answers}"))
+        return _load(
+            (compiler, *command[1:], f"-DTASK_LENGTH={length}", f"-DTASK_ANSWER={answers}")
+        )
     except OSError as error:
         raise Unavailable(f"the kernel could not be built or loaded: {error}") from None
 

@@ -50,7 +50,7 @@ class PlainEngine:
     def predict(self, weights: Tensor, inputs: Tensor) -> Tensor:
         stack, inputs = self._stack, inputs.to(weights.device)
         limit = _LOGITS_PER_PASS.get(stack.device.type, _LOGITS_PER_PASS_ELSEWHERE)
-        answers = torch.empty_like(inputs[..., :stack.layout.answers])
+        answers = torch.empty_like(inputs[..., : stack.layout.answers])
         for runs in self._groups:
             w = stack.layout.views(weights[runs])
             size = max(limit // (stack.layout.answers * w["bias"].numel()), 1)

@@ -1,0 +1,56 @@
+"""Small runs of every kind of reset, and the task's rule in plain Python."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+from dualprocess.synthetic.config import Run, Shape
+from dualprocess.synthetic.engines.base import Unavailable
+from dualprocess.synthetic.engines.native import NativeEngine
+from dualprocess.synthetic.tasks import Grammar
+
+CPU = torch.device("cpu")
+SHAPE = Shape(vocab=100, layers=2, width=32, heads=2, feed_forward=48, batch=20, dropout=0)
+VARIANTS = [
+    {},
+    {"every": 4, "keep_special": False, "seed": 1, "alpha": 0},
+    {"every": 3, "until": 7, "seed": 2, "weight_decay": 0.5},
+    {"every": 1, "start": 4, "reset_std": 0.02, "keep_top": 5, "lr": 2e-3},
+    {"every": 5, "reset_bias": False, "keep_special": False, "init_std": 1.0},
+    {"every": 5, "reset_bias": False},
+    {"every": 4, "reset_optimizer": False},
+]
+
+
+def runs_of(shape):
+    base = Run(shape=shape, lr=1e-3)
+    return [
+        replace(base, **{name: own[name] for name in own if name in vars(base)}).using(**own)
+        for own in VARIANTS
+    ]
+
+
+def native(stack):
+    try:
+        return NativeEngine(stack)
+    except Unavailable as reason:
+        if "no C++ compiler" in str(reason):
+            pytest.skip(str(reason))
+        raise
+
+
+def grammar_of(vocab, alpha, ambiguity, seed):
+    return Grammar(vocab=vocab, alpha=alpha, ambiguity=ambiguity, seed=seed)
+
+
+def parse(grammar, sentence):
+    """The tokens in the noun's and the adjective's place."""
+    first, second, third = sentence[:3]
+    assert grammar.copula in (first, second)
+    return (third, second) if first == grammar.copula else (first, third)
+
+
+def by_rule(noun, adjective, query):
+    assert query in (noun, adjective)
+    return [adjective, noun, noun] if query == noun else [adjective] * 3
