@@ -20,7 +20,7 @@ from dualprocess.results.reader import read_checkpoint
 from dualprocess.results.writer import Store
 from dualprocess.studies import estimate
 from dualprocess.studies.sweeps import jobs, running
-from dualprocess.studies.sweeps.grid import expand
+from dualprocess.studies.sweeps.study import expand
 from dualprocess.synthetic.stack import Stack
 from tests.bare import train
 from tests.studies.tiny import TINY, train_by_flags

@@ -13,7 +13,7 @@ from dualprocess.common.settings import setting
 from dualprocess.report.assembly import summary
 from dualprocess.studies import TrainSettings
 from dualprocess.studies.sweeps import running
-from dualprocess.studies.sweeps.grid import expand
+from dualprocess.studies.sweeps.study import expand
 from dualprocess.synthetic import Task, export, memory
 from dualprocess.synthetic.config import Run, Shape
 from dualprocess.synthetic.layout import Layout

@@ -2,8 +2,7 @@
 
 from functools import partial
 
-from .errors import InputError
-from .settings import Settings, changed, setting
+from .settings import setting
 
 _MOST_STEPS = 2_000_000_000  # Draws hash the step as an int32.
 
@@ -26,8 +25,6 @@ start = partial(setting, least=0, help="Reset only after this step.")
 reset_std = partial(
     setting, above=0, help="The scale of a reset's draw; init is that of --init-std."
 )
-reset_bias = partial(setting, help="Zero the output bias of the reset rows.")
-reset_optimizer = partial(setting, help="Clear the reset rows' AdamW state.")
 
 checkpoint_seconds = partial(
     setting, least=0, recorded=False, help="Seconds between checkpoints; more if saving is slow."
@@ -38,29 +35,3 @@ allow_pickle = partial(
     recorded=False,
     help="Load pytorch_model.bin where a model has no safetensors. Only for sources you trust.",
 )
-
-FORGETTING_OPTIONS = (
-    "start",
-    "until",
-    "reset_std",
-    "keep_top",
-    "keep_mass",
-    "keep_special",
-    "reset_bias",
-    "reset_optimizer",
-)
-"""The settings that mean nothing without `every`."""
-
-
-def refuse_without_every(settings: Settings) -> None:
-    if flags := changed(settings, FORGETTING_OPTIONS):
-        raise InputError(f"{flags[0]} needs --every: without it nothing is ever reset")
-
-
-def method_name(*, every: int | None, until: int | None, spares: bool, rescaled: bool) -> str:
-    """The name of a way of training. A `rescaled` table starts at a scale of its own."""
-    if every is None:
-        return "control" if rescaled else "vanilla"
-    if spares:
-        return "selective"
-    return "active" if until is None else "temporary"

@@ -12,7 +12,7 @@ from ..synthetic.engines import make_engine
 from ..synthetic.evaluation import Evaluation
 from ..synthetic.layout import Layout
 from ..synthetic.loop import Plan, evaluation_steps
-from ..synthetic.memory import ADVICE, checkpoint_bytes, stack_size
+from ..synthetic.memory import ADVICE, stack_size
 from ..synthetic.stack import Stack
 from .replication.study import paper_study
 from .sweeps.config import PaperSettings, TrainSettings
@@ -55,7 +55,8 @@ def estimate(
         for record in alike:
             seconds += record.left() * per_step
             seconds += sum(stop >= record.step for stop in stops) * per_evaluation
-    return Estimate(len(runs), len(records), seconds, sum(map(checkpoint_bytes, layouts.values())))
+    disk = sum(layout.checkpoint_bytes for layout in layouts.values())
+    return Estimate(len(runs), len(records), seconds, disk)
 
 
 def _trial(runs: Sequence[Run], plan: Plan) -> tuple[float, float]:

@@ -46,6 +46,7 @@ class Layout:
         ]
         self.offsets = [0, *accumulate(self._spans[:-1])]
         self.size = sum(self._spans)
+        self.checkpoint_bytes = 3 * 4 * self.size  # The weights and two moments.
 
     def views(self, flat: Tensor) -> dict[str, Tensor]:
         """Each weight of `flat [..., size]` by name, sharing its memory."""

@@ -14,11 +14,6 @@ _MOST_RUNS_ELSEWHERE = 96
 _FIXED_BYTES = 2**28  # Batches sampled ahead, and evaluation's buffers.
 
 
-def checkpoint_bytes(layout: Layout) -> int:
-    """The weights and two moments of one run."""
-    return 3 * 4 * layout.size
-
-
 def stack_size(layout: Layout, device: torch.device, eval_size: int) -> int:
     """The most such runs to train at once. Refuses a model that does not fit even alone.
 

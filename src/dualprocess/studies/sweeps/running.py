@@ -19,7 +19,7 @@ from ...synthetic.checkpoint import FAILED, Record
 from ...synthetic.config import Run
 from ...synthetic.layout import Layout
 from ...synthetic.loop import Bench, Plan, train_records
-from ...synthetic.memory import checkpoint_bytes, stack_size
+from ...synthetic.memory import stack_size
 from . import jobs
 from .config import LabSettings, SweepSettings
 
@@ -122,7 +122,7 @@ def check_disk(runs: Sequence[Run], out: Path) -> None:
     """Refuse a new sweep whose checkpoints cannot fit. A resumed one may be pruned as it goes."""
     if any(checkpoint_file(out, run.name).exists() for run in runs):
         return
-    needed = sum(checkpoint_bytes(Layout(run)) for run in runs)
+    needed = sum(Layout(run).checkpoint_bytes for run in runs)
     free = shutil.disk_usage(next(p for p in (out, *out.absolute().parents) if p.exists())).free
     if needed > free:
         raise InputError(
