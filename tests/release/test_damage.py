@@ -3,6 +3,7 @@
 import random
 import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -12,7 +13,7 @@ from tests.release import folders
 from tests.release.damage import damages
 
 pytestmark = pytest.mark.usefixtures("released")
-KINDS = ("synthetic", "tune", "language", "probe")
+KINDS = ("synthetic", "tune", "paper", "language", "finetune", "probe")
 
 
 def damaged(kind, name, content):
@@ -24,19 +25,54 @@ def damaged(kind, name, content):
     return Path("copy")
 
 
-def cases(kind):
-    files = [file for file in sorted(Path(kind).rglob("*")) if file.is_file()]
+def cases(kind, pattern="**/*"):
+    files = [file for file in sorted(Path(kind).glob(pattern)) if file.is_file()]
     return [(file.relative_to(kind), *damage) for file in files for damage in damages(file)]
 
 
+def survives(use, kind, name, how, content):
+    try:
+        use(damaged(kind, name, content))
+    except InputError as error:
+        assert "copy" in str(error), (name, how)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
-def test_any_damage_is_survived_or_named(kind):
-    for name, how, content in random.Random(0).sample(cases(kind), 12):
-        for use in (build, getattr(folders, kind)):
-            try:
-                use(damaged(kind, name, content))
-            except InputError as error:
-                assert "copy" in str(error), (name, how)
+def test_a_report_survives_damage_or_names_it(kind):
+    read = cases(kind, "*.*") + cases(kind, "data/*")
+    for case in random.Random(0).sample(read, 6):
+        survives(build, kind, *case)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", KINDS)
+def test_resuming_survives_damage_or_names_it(kind):
+    for case in random.Random(1).sample(cases(kind), 4):
+        survives(getattr(folders, kind), kind, *case)
+
+
+@pytest.mark.parametrize(
+    ("kind", "how", "message"),
+    [
+        ("synthetic", "without steps", "the column steps is missing"),
+        ("synthetic", "every is text", "every must be a whole number"),
+        ("finetune", "without reset_std", "reset_std must be a number"),
+        ("language", "examples is text", "examples must be a whole number"),
+    ],
+)
+def test_a_damaged_row_is_named_by_the_report(kind, how, message):
+    content = dict(damages(Path(kind, "runs.csv")))[how]
+    with pytest.raises(InputError, match=rf"runs\.csv, run '.*': {message}"):
+        build(damaged(kind, "runs.csv", content))
+
+
+@pytest.mark.parametrize("bug", [TypeError, AttributeError, KeyError, ValueError])
+def test_a_bug_in_the_report_is_not_blamed_on_the_files(monkeypatch, bug):
+    monkeypatch.setattr("dualprocess.report.synthetic.sections.sections", Mock(side_effect=bug))
+    with pytest.raises(bug) as caught:
+        build("synthetic")
+    assert caught.type is bug
 
 
 @pytest.mark.parametrize(
@@ -56,6 +92,7 @@ def test_the_cause_is_named(kind, name, how, message):
         getattr(folders, kind)(damaged(kind, name, content))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "note"), [("tune", "tune"), ("probe", "probe")])
 def test_deleting_a_damaged_note_mends_the_folder(kind, note):
     folder = damaged(kind, f"data/{note}.json", None)

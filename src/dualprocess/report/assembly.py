@@ -7,8 +7,7 @@ Folders of kind NAME are drawn by `NAME/sections.py`. It has two functions, or t
     findings(results: Results) -> Iterable[str | Code]      printed above it
 """
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from importlib import import_module
 from os import PathLike
 from pathlib import Path
@@ -46,10 +45,8 @@ def build(*folders: str | PathLike[str], out: str | PathLike[str] | None = None)
     with style():
         for kind in dict.fromkeys(folder.manifest["kind"] for folder in results):
             group = [folder for folder in results if folder.manifest["kind"] == kind]
-            with _as_damage(group):
-                sections += _drawer(group[0]).sections(group)
-        with _as_damage(results):
-            sections.append(_provenance(results))
+            sections += _drawer(group[0]).sections(group)
+        sections.append(_provenance(results))
         title = ", ".join(path.resolve().name for path in paths)
         return write_page(target, title, sections)
 
@@ -61,21 +58,6 @@ def summary(results: Results) -> Table:
 
 def findings(results: Results) -> Iterable[str | Code]:
     return getattr(_drawer(results), "findings", lambda results: ())(results)
-
-
-@contextmanager
-def _as_damage(results: Sequence[Results]) -> Iterator[None]:
-    """Files that parse may still have lost a key, a column or a metric that the report reads."""
-    try:
-        yield
-    except InputError:
-        raise
-    except (LookupError, TypeError, ValueError, AttributeError) as error:
-        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
-        raise InputError(
-            f"cannot draw {' and '.join(str(folder.path) for folder in results)}: {cause}. If its "
-            "tables or JSON files were edited or damaged, run its command again to restore them"
-        ) from error
 
 
 def _drawer(results: Results) -> ModuleType:

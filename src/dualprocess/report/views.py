@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import MISSING, dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ..common.errors import InputError
-from ..common.methods import Method
+from ..common.methods import WAYS, Method
 from ..common.settings import convert
 from ..results import Results
 from ..results.folder_format import METRICS, RUNS
@@ -117,6 +117,10 @@ def _checked_method(folder: Results, row: dict[str, Any]) -> Method:
             if column not in row:
                 raise InputError(f"the column {column} is missing")
             convert(column, row[column], kind)
+        convert("examples", row.get("examples"), int | None)  # Only language runs have it.
+        for way in (way for way in WAYS if row.get(way.names()[0])):
+            for spec in (spec for spec in fields(way) if spec.default is MISSING):
+                convert(spec.name, row.get(spec.name), spec.type)
         if row["method"] == "control":
             return Method(init_std=convert("init_std", row.get("init_std"), float))
         return Method.of(row)
