@@ -25,9 +25,3 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("no real corpora: set DUALPROCESS_TEST_DATA to a folder that holds them")
     return folder
-
-
-@pytest.fixture
-def no_report(monkeypatch):
-    """Spare a test of the lab the seconds that figures take."""
-    monkeypatch.setattr("dualprocess.studies.reporting.build", lambda folder: None)
