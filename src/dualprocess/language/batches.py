@@ -27,7 +27,7 @@ class Sequences:
         self.tokenizer, self.digest, self.causal = tokens.tokenizer, tokens.digest, causal
         self._settings, self._frame = settings, frame_of(tokens.tokenizer, causal=causal)
         self._span = settings.length - len(self._frame.opening) - len(self._frame.closing)
-        self.train, self._dev = self._split(tokens.parts)
+        self.train, self.dev = self._split(tokens.parts)
         self.special = sorted(set(self.tokenizer.all_special_ids))
         counts = self.train.counts(len(self.tokenizer))
         unknown = self.tokenizer.unk_token_id
@@ -49,14 +49,8 @@ class Sequences:
 
     def batch(self, step: int, rows: range, ways: Sequence[Way] = ()) -> Batch:
         """Those `rows` of the step's batch."""
-        count, seed = len(self.train) // self._span, self._settings.seed
-        numbers = step * self._settings.batch + np.arange(rows.start, rows.stop)
-        epochs, places = np.divmod(numbers, count)
-        starts = np.empty_like(places)
-        for epoch in np.unique(epochs).tolist():
-            keys = [int(key) for key in _draw(seed, "order", epoch, torch.arange(1), 5)[0] * 2**23]
-            windows = shuffled(places[epochs == epoch], count, keys[1:])
-            starts[epochs == epoch] = windows * self._span + keys[0] % self._span  # New cuts.
+        windows, shifts = self._order(step, rows, len(self.train) // self._span)
+        starts, seed = windows * self._span + shifts % self._span, self._settings.seed
         starts = starts.clip(max=len(self.train) - self._span)
         ids = self.train.windows(starts.tolist(), self._span)
         for way in ways:
@@ -65,15 +59,33 @@ class Sequences:
 
     def held_out(self) -> Iterator[Batch]:
         """The same under every seed. Special tokens are not scored."""
-        count = len(self._dev) // self._span
+        count = len(self.dev) // self._span
         size = min(count, self._settings.eval_size)
         starts = np.arange(size) * count // size * self._span
         together = max(_TOKENS_IN_A_HELD_OUT_BATCH // self._settings.length, 1)
         for at in range(0, size, together):
             rows = range(at, min(at + together, size))
-            batch = self._example(self._dev.windows(starts[rows].tolist(), self._span), -1, 0, rows)
+            batch = self._example(self.dev.windows(starts[rows].tolist(), self._span), -1, 0, rows)
             batch["labels"][torch.isin(batch["labels"], torch.tensor(self.special))] = IGNORED
             yield batch
+
+    def unseen_share(self) -> float:
+        """The share of held-out tokens that training never shows, or the tokenizer lacks."""
+        counts = self.dev.counts(len(self.counts))
+        counts[[token for token in self.special if token != self.tokenizer.unk_token_id]] = 0
+        return int(counts[self.counts == 0].sum()) / max(int(counts.sum()), 1)
+
+    def _order(self, step: int, rows: range, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Which of `count` sequences each row is, and a number that is new in each epoch."""
+        numbers = step * self._settings.batch + np.arange(rows.start, rows.stop)
+        epochs, places = np.divmod(numbers, count)
+        shifts = np.empty_like(places)
+        for epoch in np.unique(epochs).tolist():
+            drawn = _draw(self._settings.seed, "order", epoch, torch.arange(1), 5)[0]
+            shift, *keys = (int(key) for key in drawn * 2**23)
+            own = epochs == epoch
+            places[own], shifts[own] = shuffled(places[own], count, keys), shift
+        return places, shifts
 
     def _split(self, parts: dict[str, Stream]) -> tuple[Stream, Stream]:
         train, settings, span = parts["train"], self._settings, self._span

@@ -101,6 +101,15 @@ class PretrainSettings(LanguageSettings):
         _VOCAB, least=2, most=10_000_000, help="The most tokens that a new tokenizer may have."
     )
     symbols: bool = setting(False, help="Take each space-separated symbol as one token.")
+    new_tokens: Literal["unknown", "rows", "alias", "copy"] | None = setting(
+        None,
+        help="With --symbols --causal: how symbols outside the vocabulary are read and predicted. "
+        "copy adds a head that points back at them, alias renames them in each sequence, rows "
+        "gives them random rows, and unknown has one row for all.",
+    )
+    alias_order: Literal["recent", "first", "random"] = setting(
+        "recent", help="Aliases go by how recent a symbol is, by its first use, or at random."
+    )
 
     every: int | None = shared_flags.every(None)
     until: int | None = shared_flags.until(None)
@@ -119,6 +128,10 @@ class PretrainSettings(LanguageSettings):
             raise InputError(f"{flags[0]} is for a new tokenizer; leave it out with --tokenizer")
         if self.model_config and changed(self, ["size"]):
             raise InputError("give --size or --model-config, not both")
+        if self.new_tokens and not (self.symbols and (self.causal or self.model_config)):
+            raise InputError("--new-tokens needs --symbols and --causal")
+        if self.new_tokens != "alias" and changed(self, ["alias_order"]):
+            raise InputError("--alias-order needs --new-tokens alias")
 
 
 @dataclass(frozen=True, kw_only=True)

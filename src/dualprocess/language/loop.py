@@ -22,7 +22,15 @@ from .config import LanguageSettings
 from .runs import LanguageRun
 from .step import LanguageTrainer, new_optimizer
 
-_LIVE_METRICS = ("train_loss", "loss", "tail_loss", "replaced_head_loss", "copy_unseen")
+_LIVE_METRICS = (
+    "train_loss",
+    "loss",
+    "tail_loss",
+    "replaced_head_loss",
+    "copy_unseen",
+    "open_loss",
+    "repeat_top1",
+)
 
 
 def evaluation_steps(steps: int, count: int) -> list[int]:
@@ -127,7 +135,8 @@ class LanguageLoop(TrainerCallback):
             found |= {"train_loss": total / count} if count else {}
             record.metrics += [Metric(record.step, None, k, round(v, 6)) for k, v in found.items()]
             record.losses = (0.0, 0)
-            if record.status == FINISHED and not math.isfinite(found["loss"]):
+            loss = found["open_loss" if "open_loss" in found else "loss"]
+            if record.status == FINISHED and not math.isfinite(loss):
                 record.status = DIVERGED
         last = {row.metric: row.value for row in record.metrics if row.step == record.step}
         names = [name for name in _LIVE_METRICS if name in last]
@@ -157,5 +166,6 @@ class LanguageLoop(TrainerCallback):
 
     def _save_model(self, name: str) -> None:
         with self._folder.write_folder(name) as draft:
+            self._model.config.dualprocess = self._run.about(self.record.step)
             self._model.save_pretrained(draft)
             self._data.tokenizer.save_pretrained(draft)

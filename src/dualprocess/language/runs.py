@@ -1,7 +1,7 @@
 """What sets one language run apart from another on the same data."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..common.errors import InputError
@@ -31,10 +31,18 @@ class LanguageRun:
     saves_series: bool = False
     loss: Callable[..., Any] = mean_loss
     evaluator: Callable[..., Any] = Evaluator
+    own_callbacks: Sequence[Any] = ()
+    facts: Mapping[str, Any] = field(default_factory=dict)
+
+    def about(self, step: int) -> dict[str, Any]:
+        """For `config.json`: what `add_tokens` and `predict` must know of the model."""
+        keep = sorted(self.keep) if self.method.ways else []
+        return {"std": self.method.last_std(step, self.std), "keep": keep, **self.facts}
 
     def callbacks(self, seed: int) -> list[Any]:
         wanted = filter(None, (way.callback() for way in self.method.ways))
-        return [getattr(adapters, kind)(**own, keep=self.keep, seed=seed) for kind, own in wanted]
+        made = [getattr(adapters, kind)(**own, keep=self.keep, seed=seed) for kind, own in wanted]
+        return [*made, *self.own_callbacks]
 
 
 def pretraining(settings: PretrainSettings, model: Any, data: Sequences) -> list[LanguageRun]:
@@ -47,7 +55,12 @@ def pretraining(settings: PretrainSettings, model: Any, data: Sequences) -> list
         )
     row = _row(method.name, settings, model, data) | method.row("pretrain")
     row |= {"init_std": initial, "keep_mass": settings.keep_mass if method.reset else None}
-    own: dict[str, Any] = {"std": initial, "keep": keep, "saves_series": True}
+    own: dict[str, Any] = {
+        "std": initial,
+        "keep": keep,
+        "saves_series": True,
+        "facts": {"length": settings.length},
+    }
     return [LanguageRun(row=row, name=method.name, method=method, **own)]
 
 

@@ -19,7 +19,7 @@ from ..models.loading import load_tokenizer
 from ..results import folder_format
 from ..results.writer import Store
 from .config import LanguageSettings
-from .vocabulary import frame_of
+from .vocabulary import encoder, frame_of
 
 _ID = np.dtype("<i4")
 _CHARACTERS_AT_A_TIME = 250_000
@@ -97,12 +97,11 @@ class Stream:
         )
 
     def counts(self, size: int) -> torch.Tensor:
-        """How often each of `size` ids occurs."""
+        """How often each of `size` ids occurs. Those outside the vocabulary are left out."""
         counts, span = torch.zeros(size, dtype=torch.long), 2**20
         for start in range(0, len(self), span):
-            counts += self.windows([start], min(span, len(self) - start))[0].bincount(
-                minlength=size
-            )
+            ids = self.windows([start], min(span, len(self) - start))[0]
+            counts += ids[ids < size].bincount(minlength=size)
         return counts
 
 
@@ -115,11 +114,19 @@ class TokenStore:
 
 
 def tokenise(
-    texts: Texts, survey: Survey, key: Any, make: Callable[[], Any], store: Store, *, quiet: bool
+    texts: Texts,
+    survey: Survey,
+    key: Any,
+    make: Callable[[], Any],
+    store: Store,
+    *,
+    quiet: bool,
+    numbered: bool = False,
 ) -> TokenStore:
     """Write the tokens, or find those written before. Several processes may call this at once.
 
-    `make` gives the tokenizer, and `key` is all that decides it apart from the text.
+    `make` gives the tokenizer, and `key` is all that decides it apart from the text. If
+    `numbered`, each symbol outside the vocabulary has an id of its own within its line.
     """
     digest = hashlib.blake2b(json.dumps([survey.digest, key]).encode(), digest_size=8)
     name = f"{folder_format.TOKENS}/{digest.hexdigest()}"
@@ -130,7 +137,7 @@ def tokenise(
             with store.write_folder(name) as draft:
                 make().save_pretrained(draft)
                 with Progress("Tokenising", total, quiet=quiet) as progress:
-                    about = _write(texts, load_tokenizer(str(draft)), draft, progress)
+                    about = _write(texts, load_tokenizer(str(draft)), draft, progress, numbered)
                 about |= {"stamps": texts.stamps(), "survey": survey}
                 folder_format.write_atomically(
                     draft / "about.json", folder_format.encode_json(about)
@@ -152,20 +159,16 @@ def discard(out: Path) -> None:
                 folder.rmdir()
 
 
-def _write(texts: Texts, tokenizer: Any, folder: Path, progress: Progress) -> dict[str, Any]:
+def _write(
+    texts: Texts, tokenizer: Any, folder: Path, progress: Progress, numbered: bool
+) -> dict[str, Any]:
     separator = frame_of(tokenizer, causal=True).separator
+    encode = encoder(tokenizer, numbered=numbered)
     digest, sizes = hashlib.blake2b(digest_size=6), {}
     for part in texts.files:
         with (folder / f"{part}.bin").open("wb") as file:
             for group in _groups(texts.documents(part)):
-                encoded = tokenizer(
-                    group,
-                    add_special_tokens=False,
-                    split_special_tokens=True,  # "[MASK]" in the text is just text.
-                    return_attention_mask=False,
-                    verbose=False,
-                )
-                ids = [token for own in encoded["input_ids"] for token in (*own, *separator)]
+                ids = [token for own in encode(group) for token in (*own, *separator)]
                 content = np.array(ids, _ID).tobytes()
                 file.write(content)
                 digest.update(content)

@@ -1,7 +1,7 @@
 """New tokenizers, and what any tokenizer puts around its tokens."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
@@ -9,8 +9,10 @@ from transformers import PreTrainedTokenizerFast
 
 from ..common.errors import InputError
 from ..corpora.documents import Document
+from ..models.open_model import ordinary, true_ids
 
 _SPECIAL = {"pad": "[PAD]", "unk": "[UNK]", "cls": "[CLS]", "sep": "[SEP]", "mask": "[MASK]"}
+_SPARE = "[NEW"
 _BYTES = 256
 _MOST_SYMBOLS = 10_000_000
 
@@ -53,23 +55,50 @@ def subword_tokenizer(texts: Iterable[str], vocab: int, *, causal: bool) -> Any:
     return _wrapped(tokenizer, causal=causal)
 
 
-def symbol_tokenizer(documents: Iterable[Document], vocab: int, *, causal: bool) -> Any:
-    """A token for each of the commonest space-separated symbols."""
+def symbol_tokenizer(
+    documents: Iterable[Document], vocab: int, *, causal: bool, spare: int = 0
+) -> Any:
+    """A token for each of the commonest space-separated symbols, then `spare` ones."""
+    aliases = [f"{_SPARE}{number}]" for number in range(spare)]
+    reserved = {*_SPECIAL.values(), *aliases}
     counts: Counter[str] = Counter()
     for document in documents:
-        counts.update(document.text.split())
+        counts.update(symbols := document.text.split())
         where = f"{document.file}, line {document.line}"
-        if taken := [name for name in _SPECIAL.values() if name in counts]:
+        if taken := sorted(reserved.intersection(symbols)):
             raise InputError(f"{where}: the symbol {taken[0]} is a special token's; rename it")
         if len(counts) > _MOST_SYMBOLS:
             raise InputError(f"{where}: over {_MOST_SYMBOLS:,} different symbols by here")
     if vocab <= len(_SPECIAL) + 1:
         raise InputError(f"vocab must be above {len(_SPECIAL) + 1}: special tokens count in it")
     ranked = [*_SPECIAL.values(), *sorted(counts, key=lambda symbol: (-counts[symbol], symbol))]
-    ids = {symbol: number for number, symbol in enumerate(ranked[:vocab])}
+    ids = {symbol: number for number, symbol in enumerate(ranked[:vocab] + aliases)}
     tokenizer = Tokenizer(models.WordLevel(ids, unk_token=_SPECIAL["unk"]))
     tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-    return _wrapped(tokenizer, causal=causal)
+    wrapped = _wrapped(tokenizer, causal=causal)
+    if aliases:
+        wrapped.add_special_tokens({"extra_special_tokens": aliases})
+    return wrapped
+
+
+def spare_ids(tokenizer: Any) -> list[int]:
+    """The ids that serve as aliases, in order."""
+    names = [name for name in tokenizer.all_special_tokens if name.startswith(_SPARE)]
+    return sorted(tokenizer.convert_tokens_to_ids(names))
+
+
+def encoder(tokenizer: Any, *, numbered: bool) -> Callable[[Sequence[str]], list[list[int]]]:
+    """From documents to their ids, without special tokens."""
+    if numbered:
+        known = ordinary(tokenizer.get_vocab(), tokenizer.all_special_ids)
+        return lambda texts: [true_ids(text.split(), known)[0] for text in texts]
+    return lambda texts: tokenizer(
+        texts,
+        add_special_tokens=False,
+        split_special_tokens=True,  # "[MASK]" in the text is just text.
+        return_attention_mask=False,
+        verbose=False,
+    )["input_ids"]
 
 
 def _short_pieces(texts: Iterable[str], size: int = 2_000) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Running a language model on a batch, for training and for evaluation alike."""
 
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -20,28 +21,38 @@ def predict(model: Any, batch: Batch) -> tuple[Tensor, Tensor]:
 
     A masked model scores few positions, so only those are handed to its output layer. Most of a
     small model's work is there. A model that never calls that layer gives all positions.
-
-    That layer works in float32 even under autocast: logits near 1,000 are 8 apart in bf16.
     """
     inner: Any = [*unwrapped(model)][-1]
     ids, labels = batch["input_ids"], batch["labels"].flatten()
     inputs: dict[str, Any] = {"input_ids": ids, "return_dict": True}
     if getattr(inner.config, "use_cache", False):
         inputs["use_cache"] = False
-    places, head = (labels != IGNORED).nonzero()[:, 0], inner.get_output_embeddings()
+    places = (labels != IGNORED).nonzero()[:, 0]
 
-    def pick(_: nn.Module, given: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-        in_float32.enter_context(torch.autocast(ids.device.type, enabled=False))
-        states = given[0].float()
-        if states.shape[:-1] == ids.shape and len(places) <= _MOST_PICKED * len(labels):
-            states = states.flatten(0, 1)[places][None]
-        return (states,)
+    def pick(states: Tensor) -> Tensor:
+        is_worth = states.shape[:-1] == ids.shape and len(places) <= _MOST_PICKED * len(labels)
+        return states.flatten(0, 1)[places][None] if is_worth else states
 
-    with ExitStack() as in_float32:
-        if isinstance(head, nn.Linear):
-            in_float32.enter_context(head.register_forward_pre_hook(pick))
+    with output_layer_in_float32(inner, pick):
         logits = model(**inputs).logits.flatten(0, 1)
     return logits, labels if len(logits) == len(labels) else labels[places]
+
+
+@contextmanager
+def output_layer_in_float32(model: Any, pick: Callable[[Tensor], Tensor]) -> Iterator[None]:
+    """For one pass, that layer reads what `pick` makes of its input, and leaves any autocast.
+
+    Logits near 1,000, as Pythia's are, lie 8 apart in bf16.
+    """
+
+    def enter(_: nn.Module, given: tuple[Tensor, ...]) -> tuple[Tensor]:
+        undone.enter_context(torch.autocast(given[0].device.type, enabled=False))
+        return (pick(given[0].float()),)
+
+    with ExitStack() as undone:
+        if isinstance(head := model.get_output_embeddings(), nn.Linear):
+            undone.enter_context(head.register_forward_pre_hook(enter))
+        yield
 
 
 def mean_loss(model: Any, batch: Batch) -> Tensor:

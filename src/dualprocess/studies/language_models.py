@@ -16,13 +16,14 @@ from ..common.errors import InputError
 from ..common.processes import is_main_process
 from ..common.progress import Progress
 from ..common.settings import defaults, recorded
-from ..language import starting, vocabulary
+from ..language import open_runs, starting, vocabulary
 from ..language.batches import Sequences
 from ..language.config import FinetuneSettings, LanguageSettings, PretrainSettings
+from ..language.line_batches import LineSequences
 from ..language.loop import LanguageLoop
 from ..language.runs import LanguageRun, fine_tuning, pretraining
 from ..language.step import check_launch, training_arguments
-from ..language.token_store import Survey, Texts, discard, tokenise
+from ..language.token_store import Survey, Texts, TokenStore, discard, tokenise
 from ..models.loading import is_decoder, load_tokenizer, signature
 from ..results import Results, load
 from ..results.folder_format import CONTROL_MODEL, MODEL, UNFINISHED
@@ -38,12 +39,14 @@ class _Commission:
     """Where the two commands differ."""
 
     manifest: dict[str, Any]
-    causal: bool
     tokenizer_key: Any
     tokenizer: Callable[[Texts, Survey], Any]
-    model: Callable[[Any], Any]
-    """From the tokenizer to the weights that each run starts from."""
+    model: Callable[[Sequences], Any]
+    """From the data to the weights that each run starts from."""
     runs: Callable[[Any, Sequences], list[LanguageRun]]
+    data: Callable[[TokenStore], Sequences]
+    numbered: bool = False
+    """Whether symbols outside the vocabulary keep ids of their own."""
 
 
 @reported
@@ -72,12 +75,24 @@ def pretrain(
 
     job = _Commission(
         manifest={"command": "pretrain"},
-        causal=causal,
+        data=lambda tokens: Sequences(tokens, settings, causal=causal),
         tokenizer_key=[settings.tokenizer, settings.symbols, settings.vocab, causal],
         tokenizer=tokenizer,
-        model=lambda words: starting.new_model(config, words, settings, place),
+        model=lambda data: starting.new_model(config, data.tokenizer, settings, place),
         runs=partial(pretraining, settings),
     )
+    if settings.new_tokens:
+        if not causal:
+            raise InputError("--new-tokens needs --symbols and --causal")
+        job = replace(
+            job,
+            tokenizer_key=open_runs.tokenizer_key(settings),
+            tokenizer=lambda texts, survey: open_runs.new_tokenizer(texts, settings),
+            numbered=True,
+            data=partial(LineSequences, settings=settings),
+            model=partial(open_runs.new_model, config, settings, place),
+            runs=partial(open_runs.pretraining, settings),
+        )
     return _carry_out(job, settings, texts, Path(out), place)
 
 
@@ -95,10 +110,10 @@ def finetune(
     starting.check_tokenizer(files.tokenizer, settings.model, causal=files.is_decoder)
     job = _Commission(
         manifest={"command": "finetune", "weights_digest": signature(files.weights.parent)},
-        causal=files.is_decoder,
+        data=lambda tokens: Sequences(tokens, settings, causal=files.is_decoder),
         tokenizer_key=[settings.tokenizer, settings.model],
         tokenizer=lambda texts, survey: files.tokenizer,
-        model=lambda words: starting.pretrained_model(files, place),
+        model=lambda data: starting.pretrained_model(files, place),
         runs=partial(fine_tuning, settings),
     )
     return _carry_out(job, settings, texts, Path(out), place)
@@ -128,10 +143,12 @@ def _carry_out(
     folder.check()
     try:  # The folder is bound to these settings only once they are known to work.
         make, quiet = lambda: job.tokenizer(texts, survey), settings.quiet or not main
-        tokens = tokenise(texts, survey, job.tokenizer_key, make, folder, quiet=quiet)
-        data = Sequences(tokens, settings, causal=job.causal)
-        model = job.model(data.tokenizer)
-        starting.check_fit(model, data.tokenizer, settings.length)
+        tokens = tokenise(
+            texts, survey, job.tokenizer_key, make, folder, quiet=quiet, numbered=job.numbered
+        )
+        data = job.data(tokens)
+        model = job.model(data)
+        starting.check_fit(model.body if job.numbered else model, data.tokenizer, settings.length)
         runs = job.runs(model, data)
     except InputError:
         if main:
@@ -146,7 +163,7 @@ def _carry_out(
             if main:
                 training.record.enter(folder, run)
             if training.record.status == UNFINISHED:
-                training.carry_out(model or job.model(data.tokenizer), at_start=at_start)
+                training.carry_out(model or job.model(data), at_start=at_start)
                 model = None
                 gc.collect()  # `Trainer` is a cycle, and holds the weights that must make room.
             else:
@@ -170,6 +187,13 @@ def _describe(
         _say(settings, "Warning: it may learn so little text by heart; watch the held-out loss.")
     if data.unknown_share > _MUCH_UNKNOWN:
         _say(settings, f"Warning: {data.unknown_share:.0%} of them are unknown to the tokenizer.")
+    is_closed = getattr(settings, "symbols", False) and not isinstance(data, LineSequences)
+    if is_closed and (share := data.unseen_share()) > _MUCH_UNKNOWN:
+        _say(
+            settings,
+            f"Warning: {share:.0%} of the held-out symbols are new to this model, which cannot "
+            "predict them. With --causal --new-tokens copy it can.",
+        )
     if (reset := runs[0].method.reset) and reset.until is None:
         _say(settings, "Without --until, the rows that are not spared end nearly random.")
 

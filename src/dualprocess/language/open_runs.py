@@ -1,0 +1,86 @@
+"""What `pretrain --new-tokens` does differently: its tokenizer, its model and its run."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..corpora.documents import Document
+from ..integrations.transformers import ForgettingCallback
+from ..models.open_model import OpenModel
+from . import runs, starting
+from .config import PretrainSettings
+from .line_batches import LineSequences, training_end
+from .open_scores import OpenEvaluator
+from .token_store import Texts
+from .vocabulary import symbol_tokenizer
+
+_RECENT_ALIASES = 32  # Repeats from further back are rare, and share the last one.
+
+
+def tokenizer_key(settings: PretrainSettings) -> list[Any]:
+    """All that decides the tokenizer, apart from the text."""
+    return ["numbered", settings.vocab, _spare(settings), settings.eval_size, settings.length]
+
+
+def new_tokenizer(texts: Texts, settings: PretrainSettings) -> Any:
+    """From the training symbols alone, so that those of the held-out end can be new."""
+    documents = texts.documents("train")
+    if "dev" not in texts.files:
+        documents = split_documents(texts, settings, held_out=False)
+    return symbol_tokenizer(documents, settings.vocab, causal=True, spare=_spare(settings))
+
+
+def split_documents(
+    texts: Texts, settings: PretrainSettings, *, held_out: bool
+) -> Iterator[Document]:
+    """The lines before or after the place where the held-out end of the text begins."""
+    sizes = np.fromiter((len(one.text.split()) for one in texts.documents("train")), np.int64)
+    left = training_end(sizes, settings)
+    for document in texts.documents("train"):
+        symbols = document.text.split()
+        if own := symbols[left:] if held_out else symbols[:left]:
+            yield document._replace(text=" ".join(own))
+        left = max(left - len(symbols), 0)
+
+
+def new_model(config: Any, settings: PretrainSettings, device: torch.device, data: Any) -> Any:
+    body = starting.new_model(config, data.tokenizer, settings, device)
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed((settings.seed + 1) % 2**63)
+        return OpenModel(body, data.reading)
+
+
+def pretraining(settings: PretrainSettings, model: Any, data: Any) -> list[runs.LanguageRun]:
+    """Named by its treatment of new tokens, and by its forgetting if it has any."""
+    (run,) = runs.pretraining(settings, model, data)
+    name = f"{settings.new_tokens}-{run.name}".removesuffix("-vanilla")
+    row = run.row | {"hidden_share": round(data.hidden_share, 6)}
+    if settings.new_tokens != "alias":
+        row["alias_order"] = None
+    run = replace(
+        run,
+        name=name,
+        row=row,
+        loss=lambda model, batch: model(batch),
+        evaluator=OpenEvaluator,
+        facts={**run.facts, "reading": asdict(data.reading)},
+    )
+    if settings.new_tokens == "rows":
+        run = replace(run, own_callbacks=[_fresh_rows(run, data, settings)])
+    return [run]
+
+
+def _fresh_rows(run: runs.LanguageRun, data: LineSequences, settings: PretrainSettings) -> Any:
+    """The spare rows are drawn anew at every step, so that nothing is ever learned in them."""
+    others: Iterable[int] = set(range(len(data.tokenizer))) - set(data.reading.spare)
+    std = run.method.last_std(settings.steps, run.std)
+    return ForgettingCallback(every=1, std=std, keep=others, seed=settings.seed)
+
+
+def _spare(settings: PretrainSettings) -> int:
+    if settings.new_tokens == "alias" and settings.alias_order == "recent":
+        return min(_RECENT_ALIASES, settings.length)
+    return settings.length if settings.new_tokens in ("alias", "rows") else 0

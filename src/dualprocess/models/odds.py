@@ -1,0 +1,81 @@
+"""What comes next, over an open vocabulary: a known token, a repeat, or something new."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..forgetting.outputs import IGNORED
+
+NEVER = -1e30
+"""The score of what cannot be. With infinity, a row of nothing else would give NaN gradients."""
+
+
+@dataclass(frozen=True)
+class Odds:
+    """One softmax over the rows of the vocabulary and the places of the sequence so far.
+
+    A token's probability is its row's plus that of the places that hold it. A token outside the
+    vocabulary has an id from the number of rows up. Its first use has the row `unknown`.
+    """
+
+    _rows: Tensor  # [..., vocabulary]
+    _places: Tensor  # [..., length]; NEVER for those that cannot be pointed at.
+    _tokens: Tensor  # [..., length]: what each place holds.
+    _unknown: int
+
+    @property
+    def new(self) -> Tensor:
+        """`[...]`: the chance of a token that neither the vocabulary nor the sequence holds."""
+        return (self._rows[..., self._unknown] - self._total()).exp()
+
+    def losses(self, targets: Tensor) -> Tensor:
+        """`[...]`: the cross-entropy of the true next tokens, in nats; 0 where one is -100."""
+        pointed = self._places.where(self._tokens == targets[..., None], NEVER).logsumexp(-1)
+        known = targets < self._rows.shape[-1]
+        row = targets.where(known, self._unknown).clamp(min=0)
+        own, all_rows = _RowAndTotal.apply(self._rows, row)
+        named = own.where(known | (pointed <= NEVER / 2), NEVER)  # A repeat has no row.
+        total = torch.logaddexp(all_rows, self._places.logsumexp(-1))
+        return (total - torch.logaddexp(named, pointed)).where(targets != IGNORED, 0)
+
+    def top(self, count: int = 1) -> tuple[Tensor, Tensor]:
+        """The likeliest tokens and their probabilities, each `[..., count]`; never `unknown`.
+
+        Where fewer tokens are possible, the rest have probability 0.
+        """
+        vocab, total = self._rows.shape[-1], self._total()[..., None]
+        # A new token's column is one of the places that hold it, after those of the rows.
+        ordered, places = self._tokens.sort(dim=-1, stable=True)
+        first = places.gather(-1, torch.searchsorted(ordered, self._tokens.contiguous()))
+        columns = self._tokens.where(self._tokens < vocab, vocab + first).clamp(min=0)
+        shares = torch.cat([(self._rows - total).exp(), torch.zeros_like(self._places)], -1)
+        shares.scatter_add_(-1, columns, (self._places - total).exp())
+        shares[..., self._unknown] = 0
+        best, columns = shares.topk(min(count, shares.shape[-1]))
+        pointed = self._tokens.gather(-1, (columns - vocab).clamp(min=0))
+        return columns.where(columns < vocab, pointed), best
+
+    def _total(self) -> Tensor:
+        return torch.logaddexp(self._rows.logsumexp(-1), self._places.logsumexp(-1))
+
+
+class _RowAndTotal(torch.autograd.Function):
+    """One logit and the log of the sum of all, for the cost of a usual cross-entropy.
+
+    `gather` and `logsumexp` would make five more tensors of the logits' size between them.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, row: Tensor) -> tuple[Tensor, Tensor]:
+        shares = logits.softmax(-1)
+        ctx.save_for_backward(shares, row)
+        return logits.gather(-1, row[..., None])[..., 0], logits.amax(-1) - shares.amax(-1).log()
+
+    @staticmethod
+    def backward(ctx: Any, d_own: Tensor, d_total: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+        shares, row = ctx.saved_tensors
+        return (shares * d_total[..., None]).scatter_add_(
+            -1, row[..., None], d_own[..., None]
+        ), None
