@@ -74,7 +74,7 @@ class _RowAndTotal(torch.autograd.Function):
         return logits.gather(-1, row[..., None])[..., 0], logits.amax(-1) - shares.amax(-1).log()
 
     @staticmethod
-    def backward(ctx: Any, d_own: Tensor, d_total: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+    def backward(ctx: Any, d_own: Tensor, d_total: Tensor) -> tuple[Tensor, None]:
         shares, row = ctx.saved_tensors
         return (shares * d_total[..., None]).scatter_add_(
             -1, row[..., None], d_own[..., None]

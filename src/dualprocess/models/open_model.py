@@ -55,7 +55,7 @@ class Reading:
             vocab,
             spare=self.spare or [self.unknown],
             unknown=self.unknown,
-            order={"alias": self.alias_order, "rows": "random"}.get(self.new_tokens, "first"),  # type: ignore[arg-type]
+            order={"alias": self.alias_order, "rows": "random"}.get(self.new_tokens, "first"),
             keep=self.special,
             **hiding,
         )
