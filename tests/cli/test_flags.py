@@ -1,11 +1,13 @@
 import subprocess
 import sys
+from dataclasses import dataclass
 
 import pytest
 
 from dualprocess.cli import main
 from dualprocess.cli.commands import COMMANDS
 from dualprocess.cli.flags import parse
+from dualprocess.common.settings import Settings, setting
 from dualprocess.studies import DemoSettings, TrainSettings
 
 
@@ -100,3 +102,14 @@ def test_help_does_not_import_torch(command):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "usage" in done.stdout and "dualprocess" in imported
     assert not imported & {"torch", "pandas", "matplotlib"}
+
+
+@pytest.mark.parametrize(
+    ("flags", "layers"), [("", 6), ("--layers 2", 2), ("--layers 1 2", (1, 2))]
+)
+def test_a_flag_may_take_one_value_or_several(flags, layers):
+    @dataclass(frozen=True, kw_only=True)
+    class Grid(Settings):
+        layers: int | tuple[int, ...] = setting(6, help="Layers.")
+
+    assert parse(Grid, flags.split(), command="grid").settings == Grid(layers=layers)

@@ -77,3 +77,18 @@ def test_progress_is_never_given_up_for_new_settings(tmp_path, progress):
     with pytest.raises(InputError, match="batch was 400, now 4"):
         writer(tmp_path, {"batch": 4}).__enter__()
     assert contents(tmp_path) == before
+
+
+def test_a_setting_that_may_grow_is_taken_on_entering(tmp_path):
+    finished(tmp_path, {"steps": 5})
+    longer = writer(tmp_path, {"steps": 9}, may_grow=["steps"])
+    assert longer.check() and load(tmp_path).manifest["settings"] == {"steps": 5}
+    with longer:
+        assert longer.metrics("a") == AT_START
+    assert load(tmp_path).manifest["settings"] == {"steps": 9}
+
+
+def test_a_setting_that_may_grow_may_not_shrink(tmp_path):
+    finished(tmp_path, {"steps": 5})
+    with pytest.raises(InputError, match="steps was 5, now 4"):
+        writer(tmp_path, {"steps": 4}, may_grow=["steps"]).__enter__()

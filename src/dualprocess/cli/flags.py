@@ -77,11 +77,21 @@ def read_flags(
     parsed: Any = tyro.cli(
         flags, args=arguments, prog=f"dualprocess {command}", description=summary
     )
-    return vars(parsed)
+    return {
+        name: value[0] if _several(hints[name]) and len(value) == 1 else value
+        for name, value in vars(parsed).items()
+    }
+
+
+def _several(kind: Any) -> Any:
+    """The tuple in a type such as `int | tuple[int, ...]`, or None."""
+    return next((option for option in get_args(kind) if get_origin(option) is tuple), None)
 
 
 def _flag(spec: Field[Any], kind: Any, saved: dict[str, Any]) -> tuple[str, Any, Any]:
     default = saved.get(spec.name, spec.default)
+    if several := _several(kind):
+        kind, default = several, default if isinstance(default, tuple) else (default,)
     unset = default is None or default == ()
     looks: dict[str, Any] = {"help_behavior_hint": ""} if unset else {}
     if kind is not bool:

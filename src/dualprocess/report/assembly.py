@@ -19,8 +19,6 @@ from ..results.folder_format import MANIFEST
 from .page import Code, Section, Table, write_page
 from .style import style
 
-_KINDS = ("synthetic", "paper", "tune", "probe", "language")
-
 
 def build(*folders: str | PathLike[str], out: str | PathLike[str] | None = None) -> Path:
     """Write `report.html` and `figures/`, and return the page's path.
@@ -62,7 +60,7 @@ def findings(results: Results) -> Iterable[str | Code]:
 
 def _drawer(results: Results) -> ModuleType:
     kind = results.manifest["kind"]
-    if kind not in _KINDS:
+    if not (kind.isidentifier() and (Path(__file__).parent / kind / "sections.py").exists()):
         raise InputError(f"{results.path} holds {kind!r} results; this version cannot draw them")
     return import_module(f".{kind}.sections", __package__)
 

@@ -9,7 +9,10 @@ from pathlib import Path
 import jinja2
 from matplotlib.figure import Figure
 
-from ..results.folder_format import FIGURES, REPORT, write_atomically
+from ..common.errors import InputError
+from ..results.folder_format import FIGURES, MANIFEST, REPORT, write_atomically
+
+_OURS = " · dualprocess</title>".encode()
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,8 @@ class Table:
 
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
+    searchable: bool = False
+    """Whether a box above it hides the rows that lack what is typed."""
 
 
 @dataclass(frozen=True)
@@ -46,16 +51,31 @@ class Section:
 
 def write_page(folder: Path, title: str, sections: Sequence[Section]) -> Path:
     """Save the figures, and a page that holds its own copy of each."""
-    plots = [block for section in sections for block in section.blocks if isinstance(block, Plot)]
+    blocks = [block for section in sections for block in section.blocks]
+    plots = [block for block in blocks if isinstance(block, Plot)]
+    searches = any(isinstance(block, Table) and block.searchable for block in blocks)
+    _refuse_others_files(folder, plots)
     images = {plot.name: _save(folder, plot) for plot in plots}
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True
     )
     page = environment.get_template("page.html").render(
-        title=title, sections=sections, images=images, figures=FIGURES
+        title=title, sections=sections, images=images, figures=FIGURES, searches=searches
     )
     write_atomically(folder / REPORT, page.encode())
     return folder / REPORT
+
+
+def _refuse_others_files(folder: Path, plots: Sequence[Plot]) -> None:
+    """Only a report of ours is replaced. In a results folder, a damaged one is too."""
+    page = folder / REPORT
+    if (folder / MANIFEST).exists() or (page.is_file() and _OURS in page.read_bytes()):
+        return
+    figures = [folder / FIGURES / f"{plot.name}.{end}" for plot in plots for end in ("png", "pdf")]
+    if taken := [file for file in (page, *figures) if file.exists()]:
+        raise InputError(
+            f"{taken[0]} is not of an earlier report; choose another folder with --out"
+        )
 
 
 def _save(folder: Path, plot: Plot) -> str:

@@ -5,7 +5,7 @@ import json
 import os
 import platform
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib import metadata
 from os import PathLike
@@ -83,7 +83,8 @@ class ResultsWriter(Store):
 
     Entering creates the folder, or resumes it if it holds the same `kind` and `settings`. `also`
     names what will be written beyond the usual files, so that nothing of the user's is replaced.
-    `defaults` has the value of each setting that an older folder may lack.
+    `defaults` has the value of each setting that an older folder may lack. Those in `may_grow`
+    may be larger than the folder's, which then takes them.
     """
 
     def __init__(
@@ -94,12 +95,13 @@ class ResultsWriter(Store):
         settings: Mapping[str, Any],
         device: str,
         defaults: Mapping[str, Any] | None = None,
-        also: Iterable[str] = (),
+        also: Sequence[str] = (),
+        may_grow: Sequence[str] = (),
     ) -> None:
         super().__init__(path)
         self.runs: dict[str, Mapping[str, Any]] = {}
         """The row of each run, by name. Cells read from an earlier process are text."""
-        self._kind, self._device, self._also = kind, device, also
+        self._kind, self._device, self._also, self._may_grow = kind, device, also, may_grow
         self._settings = json.loads(folder_format.encode_json(dict(settings)))
         self._defaults = json.loads(folder_format.encode_json(dict(defaults or {})))
         self._metrics: dict[str, list[Metric]] = {}
@@ -187,6 +189,9 @@ class ResultsWriter(Store):
     def _open(self) -> None:
         if not self.read():
             self._create()
+        elif grown := self._grown((manifest := reader.read_manifest(self.path))["settings"]):
+            manifest["settings"] |= grown
+            write_atomically(self.path / MANIFEST, folder_format.encode_json(manifest))
         for name in ("", DATA, CHECKPOINTS):
             for leftover in (self.path / name).glob(f".*{PARTIAL}"):
                 if leftover.is_file():  # `write_folder` clears up after itself.
@@ -211,11 +216,21 @@ class ResultsWriter(Store):
         advice = "choose another folder with --out"
         if manifest["kind"] != self._kind:
             raise InputError(f"{self.path} holds {manifest['kind']} results; {advice}")
-        found = differences(manifest["settings"], self._settings, self._defaults)
+        saved = manifest["settings"]
+        found = differences(saved | self._grown(saved), self._settings, self._defaults)
         if found and self._has_progress():
             shown = "; ".join(found[:5]) + ("; and more" if found[5:] else "")
             raise InputError(f"{self.path} was made with other settings ({shown}); {advice}")
         return not found
+
+    def _grown(self, saved: Mapping[str, Any]) -> dict[str, Any]:
+        """Those of `may_grow` that are larger now."""
+        now = {name: self._settings[name] for name in self._may_grow}
+        return {
+            name: value
+            for name, value in now.items()
+            if isinstance(saved.get(name), int | float) and saved[name] < value
+        }
 
     def _has_progress(self) -> bool:
         """Whether anything is saved beyond what training runs write at their step 0."""
