@@ -3,12 +3,14 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import torch
-from safetensors.torch import save_file
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
+from ..common.errors import InputError
 from ..forgetting.aliasing import NOBODY, Aliasing, Order
 from ..forgetting.outputs import IGNORED
 from .copy_head import CopyHead
@@ -72,6 +74,22 @@ class OpenModel(nn.Module):
         if reading.new_tokens == "copy":
             width = body.get_output_embeddings().weight.shape[1]
             self.head = CopyHead(width, unknown=reading.unknown, ignore=reading.special)
+
+    @classmethod
+    def restore(cls, body: Any, tokenizer: Any, folder: Path) -> Self:
+        """Around a decoder of symbols from `folder`. One without a reading has `unknown` alone."""
+        plain = {"unknown": tokenizer.unk_token_id, "special": tokenizer.all_special_ids}
+        with torch.random.fork_rng([]):
+            model = cls(
+                body, Reading(**getattr(body.config, "dualprocess", {}).get("reading", plain))
+            )
+        if model.head is not None:
+            try:
+                model.head.load_state_dict(load_file(folder / HEAD_FILE))
+            except (OSError, SafetensorError, RuntimeError):
+                raise InputError(f"{folder / HEAD_FILE} is missing or damaged") from None
+            model.head.to(body.device)
+        return model.eval()
 
     def forward(self, batch: Batch) -> Tensor:
         """The training loss. Without a head it is the usual one, on the renamed batch.
