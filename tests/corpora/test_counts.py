@@ -12,8 +12,8 @@ from dualprocess.corpora.counts import count_words, read_counts
 CLEAN = "token,count\nthe,1200\n7,30\ncount,5\nnever,0\n"
 
 
-def saved(tmp_path, content):
-    file = tmp_path / "counts.csv"
+def saved(tmp_path, content, name="counts.csv"):
+    file = tmp_path / name
     file.write_bytes(content if isinstance(content, bytes) else content.encode())
     return file
 
@@ -75,15 +75,21 @@ def test_a_bad_file_is_named(tmp_path, content, cause):
         read_counts(saved(tmp_path, content))
 
 
-def test_words_and_marks_are_counted(tmp_path):
-    text = "It's a café, a cafe\u0301.\r\n\r\nIt's a"
-    assert count_words([saved(tmp_path, text)]) == [3, 2, 2, 1, 1]
-    assert count_words([saved(tmp_path, "हिन्दी भाषा हिन्दी")]) == [2, 1]
-    assert count_words([saved(tmp_path, '{"id": 1, "body": "a b a"}')], "body") == [2, 1]
+@pytest.mark.parametrize(
+    ("text", "field", "wanted"),
+    [
+        ("It's a café, a cafe\u0301.\r\n\r\nIt's a", "text", [3, 2, 2, 1, 1]),
+        ("हिन्दी भाषा हिन्दी", "text", [2, 1]),
+        ('{"id": 1, "body": "a b a"}', "body", [2, 1]),
+        ("id,body\n1,a b\n2,a\n", "body", [2, 1]),
+    ],
+)
+def test_words_and_marks_are_counted(tmp_path, text, field, wanted):
+    assert count_words([saved(tmp_path, text, "a.txt")], field) == wanted
 
 
 @pytest.mark.parametrize("read", [read_counts, lambda path: count_words([path])])
 def test_the_limit(tmp_path, monkeypatch, read):
     monkeypatch.setattr(counts, "MAX_TOKENS", 3)
     with pytest.raises(InputError, match="over 3 different tokens"):
-        read(saved(tmp_path, CLEAN))
+        read(saved(tmp_path, CLEAN, "a.txt"))

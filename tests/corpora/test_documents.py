@@ -1,8 +1,11 @@
 import gzip
 import json
 import random
+import shutil
+from pathlib import Path
 
 import pytest
+from xopen import xopen
 
 from dualprocess import InputError
 from dualprocess.corpora.documents import read_documents, text_files
@@ -36,22 +39,49 @@ def test_any_text_survives_json(tmp_path, seed):
     assert read(tmp_path / "a.jsonl.gz", "body") == texts
 
 
-def test_a_folder_gives_its_text_files_once(tmp_path):
-    for name in ("b.txt", "sub/a.txt", "README.md", ".hidden.txt", "books.tsv", "b.txt~"):
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).write_text(name)
-    (tmp_path / "b.txt.gz").write_bytes(gzip.compress(b"b.txt"))
-    assert read(tmp_path) == ["b.txt", "sub/a.txt"]
+@pytest.mark.parametrize("suffix", ["gz", "bz2", "xz", "zst"])
+@pytest.mark.parametrize("name", ["a.jsonl.{}", "a.txt"])
+def test_compression_is_known_by_content(tmp_path, suffix, name):
+    assert read(packed(tmp_path, suffix).rename(tmp_path / name.format(suffix))) == TEXTS
+
+
+@pytest.mark.parametrize("suffix", ["gz", "bz2", "xz", "zst"])
+def test_a_cut_compressed_file_is_named(tmp_path, suffix):
+    file = packed(tmp_path, suffix)
+    file.write_bytes(file.read_bytes()[:-9])
+    with pytest.raises(InputError, match=f"packed.{suffix}.*cut short"):
+        read(file)
+
+
+def packed(folder, suffix):
+    with xopen(file := folder / f"packed.{suffix}", "wb", threads=0) as stream:
+        stream.write(JSON.encode())
+    return file
+
+
+@pytest.mark.parametrize(("kind", "name"), [("zip", "a ZIP archive"), ("gztar", "a tar archive")])
+def test_an_archive_is_named_as_one(tmp_path, kind, name):
+    (tmp_path / "a.txt").write_text("words")
+    archive = shutil.make_archive(tmp_path / "archive", kind, tmp_path, "a.txt")
+    with pytest.raises(InputError, match=name):
+        read(Path(archive))
 
 
 BAD = {
     "holds no text": ("a.txt", b"\n \n"),
-    "line 1: not UTF-8": ("a.bin", b"\x89PNG\r\n\x1a\n\0\0"),
+    "line 1: not UTF-8 text but an image": ("a.bin", b"\x89PNG\r\n\x1a\n\0\0"),
     "line 2: not UTF-8": ("a.txt", "fine\ncafé\n".encode("latin-1")),
-    "line 2: no field 'text'.* 'body'": ("a.jsonl", b'{"text": "a"}\n{"body": "b"}\n'),
-    "line 1: the field 'text' holds 'null'": ("a.jsonl", b'{"text": null}\n'),
+    "line 2: no column 'text'.* 'body'": ("a.jsonl", b'{"text": "a"}\n{"body": "b"}\n'),
+    "line 1: the column 'text' holds the number 7": ("a.jsonl", b'{"text": 7}\n'),
     "line 2: not valid JSON": ("a", b'{"text": "a"}\n{"text": "cut'),
-    "line 1: not valid JSON.*one whole object": ("a.json", b'[\n{"text": "a"}\n]'),
+    "row 2: not valid JSON": ("a.json", b'[\n{"text": "a"},\n{"text": "b'),
+    "neither text nor a chat message": ("a.jsonl", b'{"text": [{"id": 1}]}'),
+    "line 2: unexpected end of data": ("a.csv", b'id,text\n1,"open\n2,b\n'),
+    "line 3: 3 cells where the header has 2": ("a.csv", b"id,text\n1,a\n2,b, c\n"),
+    "line 3: 1 cells where the header has 2": ("a.csv", b"text,id\na,1\ncut"),
+    "2 columns are named 'text'": ("a.csv", b"text,text\na,b\n"),
+    "no column 'text'.*'id', 'kind'": ("a.csv", b"id,kind\n1,text\n2,text\n"),
+    "is damaged": ("a.parquet", b"PAR1\x15 and no more"),
     "line 1: not an object": ("a.jsonl", b'["a"]'),
     "half a character": ("a.jsonl", rb'{"text": "\ud83d"}'),
     "nested too deeply": ("a.jsonl", b'{"a":' * 100_000),

@@ -2,19 +2,38 @@
 
 import codecs
 import csv
-import gzip
 import io
 import re
-import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from xopen import xopen
 
 from .errors import InputError
 
 MAX_LINE = 1_000_000
 NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+PARQUET, ARROW = "a Parquet table", "an Arrow table"
+_UTF16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_BINARY = {
+    PARQUET: rb"PAR1\x15",
+    ARROW: rb"ARROW1\0|\xff{4}",
+    "an Excel workbook": rb"PK\x03\x04.*xl/",
+    "a Word document": rb"PK\x03\x04.*word/",
+    "an old Excel or Word file": rb"\xd0\xcf\x11\xe0",
+    "a ZIP archive": rb"PK\x03\x04",
+    "a tar archive": rb".{257}ustar *\0",
+    "a 7z or RAR archive": rb"7z\xbc\xaf|Rar!\x1a",
+    "an LZ4 file": rb"\x04\x22\x4d\x18",
+    "a PDF document": rb"%PDF-",
+    "an image": rb"\x89PNG|\xff\xd8\xff|GIF8[79]a",
+    "a SQLite database": rb"SQLite format 3\0",
+    "a NumPy or HDF5 file": rb"\x93NUMPY|\x89HDF",
+    "a pickle": rb"\x80[\x02-\x05]",
+    "binary data, or UTF-16 without its byte-order mark": rb"(?!\xff\xfe|\xfe\xff)[^\n]{0,63}\0",
+}
 
 
 class Malformed(Exception):
@@ -35,28 +54,35 @@ def named(path: Path, what: str) -> Iterator[None]:
         raise InputError(f"cannot read {what} {path}: {error.strerror}") from None
 
 
-def text_lines(path: Path) -> Iterator[str]:
-    """Each line with its ending. A file is UTF-8 or, by its mark, UTF-16, gzipped or not."""
+def binary_format(path: Path) -> str | None:
+    """What a file is, once decompressed, if it is plainly no text."""
+    with _decompressed(path) as stream:
+        return _format_of(stream)
+
+
+def text_lines(path: Path, *, cut_long: bool = False) -> Iterator[str]:
+    """Each line with its ending. A file is UTF-8 or, by its mark, UTF-16, compressed or not.
+
+    A line over `MAX_LINE` is refused, or with `cut_long` comes in pieces.
+    """
     number, before = 0, ""
-    with path.expanduser().open("rb") as raw:
-        try:
-            stream = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
-            if stream.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-                file = io.TextIOWrapper(stream, "utf-16", "surrogatepass", newline="")
-            else:
-                file = io.TextIOWrapper(stream, "utf-8", "surrogateescape", newline="")
-            while text := file.readline(MAX_LINE + 1):
-                converted_twice, before = text == "\r\n" and before.endswith("\r"), text
-                if converted_twice:  # CR CR LF is one line end.
-                    continue
-                number += 1
-                if NOT_TEXT.search(text):
-                    raise Malformed(number, "not UTF-8 text; save the file as UTF-8")
-                if len(text) > MAX_LINE:
-                    raise Malformed(number, f"longer than {MAX_LINE:,} characters")
-                yield text.lstrip("\ufeff")
-        except (EOFError, zlib.error, gzip.BadGzipFile, UnicodeError) as error:
-            raise Malformed(number + 1, f"the file is damaged or cut short ({error})") from None
+    with _decompressed(path, lambda: number + 1) as stream:
+        if found := _format_of(stream):
+            raise Malformed(1, f"not UTF-8 text but {found}; unpack or export it first")
+        if stream.peek().startswith(_UTF16):
+            file = io.TextIOWrapper(stream, "utf-16", "surrogatepass", newline="")
+        else:
+            file = io.TextIOWrapper(stream, "utf-8", "surrogateescape", newline="")
+        while text := file.readline(MAX_LINE + 1):
+            converted_twice, before = text == "\r\n" and before.endswith("\r"), text
+            if converted_twice:  # CR CR LF is one line end.
+                continue
+            number += 1
+            if NOT_TEXT.search(text):
+                raise Malformed(number, "not UTF-8 text; save the file as UTF-8")
+            if len(text) > MAX_LINE and not cut_long:
+                raise Malformed(number, f"longer than {MAX_LINE:,} characters")
+            yield text.lstrip("\ufeff")
 
 
 def delimiter(lines: Sequence[str]) -> str:
@@ -67,6 +93,7 @@ def delimiter(lines: Sequence[str]) -> str:
 
 def table_rows(lines: Iterable[str], **dialect: Any) -> Iterator[tuple[int, list[str]]]:
     """Each row that has a filled cell, after the number of the line on which it starts."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
     reader, number = csv.reader(lines, strict=True, **dialect), 1
     try:
         for cells in reader:
@@ -75,3 +102,22 @@ def table_rows(lines: Iterable[str], **dialect: Any) -> Iterator[tuple[int, list
             number = reader.line_num + 1
     except csv.Error as error:
         raise Malformed(number, f'{error}; a " in a cell is written "", within quotes') from None
+
+
+@contextmanager
+def _decompressed(path: Path, line: Callable[[], int] = lambda: 1) -> Iterator[io.BufferedReader]:
+    # Given a file without a name, xopen goes by its content.
+    with path.expanduser().open("rb") as raw, open(raw.fileno(), "rb", closefd=False) as nameless:
+        try:
+            stream: Any = xopen(nameless, "rb", threads=0)
+            with io.BufferedReader(stream) as buffered:
+                yield buffered
+        except Malformed:
+            raise
+        except Exception as error:  # Each decompressor has errors of its own.
+            raise Malformed(line(), f"the file is damaged or cut short ({error})") from None
+
+
+def _format_of(stream: io.BufferedReader) -> str | None:
+    start = stream.peek()
+    return next((name for name, mark in _BINARY.items() if re.match(mark, start, re.DOTALL)), None)

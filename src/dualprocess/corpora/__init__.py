@@ -1,1 +1,1 @@
-"""Readers for treebanks, text and token counts. All of it is private."""
+"""Readers for treebanks, text, tables and token counts. All of it is private."""

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from ..common.errors import InputError
 from ..common.text import Malformed, delimiter, named, table_rows
-from .documents import read_documents, text_files
+from .config import TextSettings
+from .corpus import Corpus
 from .lines import Line, quoted, read_lines
 
 MAX_TOKENS = 5_000_000
@@ -56,10 +57,11 @@ def read_counts(path: Path) -> list[int]:
     return sorted(filter(None, counts), reverse=True)
 
 
-def count_words(paths: Sequence[Path], field: str = "text") -> list[int]:
+def count_words(paths: Sequence[Path], field: str = "text", *, quiet: bool = True) -> list[int]:
     """How often each word or punctuation mark of a text occurs, largest first. Case counts."""
     counts: Counter[str] = Counter()
-    for document in read_documents(text_files(paths), field):
+    corpus = Corpus(TextSettings(text=tuple(paths), field=field), quiet=quiet)
+    for document in corpus.documents("train"):
         counts.update(_WORD.findall(document.text))
         with named(document.file, "the text"):
             _check_size(len(counts), document.line)

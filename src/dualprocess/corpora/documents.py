@@ -1,87 +1,162 @@
-"""Plain text and JSON Lines, as a stream of documents."""
+"""Lines of text and cells of tables, as a stream of documents."""
 
-import json
+import math
 import unicodedata
 from collections.abc import Iterator, Sequence
+from numbers import Number
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..common.errors import InputError
-from ..common.text import NOT_TEXT, Malformed, named
-from .lines import Line, quoted, read_lines
-from .treebanks.formats import files_below
+from ..common.processes import is_main_process
+from ..common.progress import Progress
+from ..common.text import ARROW, MAX_LINE, NOT_TEXT, PARQUET, binary_format, named
+from .folders import Listing, list_folder
+from .lines import quoted
+from .tables import BY_SUFFIX, PLAIN, NoColumn, Source, source_of
 
-_JSON = {".jsonl", ".ndjson", ".json"}
-_TEXT = {".txt", ".text", ".md"}
+DEFAULT_FIELD = "text"
+_SUFFIXES = {
+    "",
+    ".txt",
+    ".text",
+    ".md",
+    ".rst",
+    ".log",
+    ".parquet",
+    ".arrow",
+    ".feather",
+    *BY_SUFFIX,
+}
+_MESSAGE_KEYS = ("content", "value", "text")
 
 
 class Document(NamedTuple):
     file: Path
     line: int
     text: str
+    items: tuple[str, ...] = ()
+    """The ids of events, or of a list in a cell. `text` joins them, but they may hold spaces."""
+
+    def symbols(self) -> Sequence[str]:
+        return self.items or self.text.split()
 
 
-def text_files(paths: Sequence[Path]) -> list[Path]:
+class NotText(Exception):
+    """A cell holds something else. The message says what."""
+
+
+def text_files(paths: Sequence[Path], field: str = DEFAULT_FIELD) -> list[Path]:
     """The named files, and those in and below the named folders."""
-    files = []
+    return [source.file for source in find_sources(paths, [field] if field else [])]
+
+
+def find_sources(paths: Sequence[Path], columns: Sequence[str]) -> list[Source]:
+    """The same with their formats. What a folder holds beside them is named in a warning."""
+    sources = []
     for path in (path.expanduser() for path in paths):
-        if path.exists() and not (path.is_file() or path.is_dir()):
+        if path.is_dir():
+            sources += _sources_in(list_folder(path, _SUFFIXES.__contains__), columns)
+        elif path.exists() and not path.is_file():
             raise InputError(f"{path} is a pipe or a device; the text is read twice, so save it")
-        found = files_below(path, (_JSON | _TEXT).__contains__) if path.is_dir() else [path]
-        if not found:
-            raise InputError(f"{path} holds no files")
-        files += found
-    return files
+        else:
+            sources.append(source_of(path, columns))
+    return sources
+
+
+def warn(message: str) -> None:
+    """`--quiet` does not hide it."""
+    Progress("", 0, quiet=not is_main_process()).note(f"Warning: {message}")
 
 
 def read_documents(files: Sequence[Path], field: str) -> Iterator[Document]:
-    """Each line that is not blank: as it is, or in JSON Lines its object's `field`."""
-    for file in files:
-        found = False
+    """Each line of plain text, and each cell of a table's column `field`, that is not blank."""
+    sources = [source_of(file, [field] if field else []) for file in files]
+    refuse_idle_field(sources, field)
+    for source in sources:
+        yield from documents_of(source, field)
+
+
+def refuse_idle_field(sources: Sequence[Source], field: str) -> None:
+    """A column was chosen, so some file must have columns."""
+    if field not in ("", DEFAULT_FIELD) and {source.format for source in sources} == {PLAIN}:
+        raise sources[0].without_columns([field])
+
+
+def documents_of(source: Source, field: str) -> Iterator[Document]:
+    found = False
+    for number, (cell,) in source.rows([field]):
+        try:
+            text, items = (cell, ()) if source.format == PLAIN else _content(cell)
+        except NotText as error:
+            raise InputError(f"{source.place(number)}: the column {field!r} {error}") from None
+        if text:
+            found = True
+            yield Document(source.file, number, text, items)
+    if not found:
+        raise InputError(f"{source.file} holds no text")
+
+
+def cell_text(cell: Any) -> str:
+    """Text or a number, as text. A cell without a value is empty."""
+    if isinstance(cell, str):
+        if not cell.isprintable():
+            if NOT_TEXT.search(cell):
+                raise NotText("holds a null or half a character")
+            cell = cell.replace("\r\n", "\n").replace("\r", "\n")
+        return unicodedata.normalize("NFC", cell.strip())
+    if cell is None or (isinstance(cell, float) and math.isnan(cell)):
+        return ""
+    if isinstance(cell, Number) and not isinstance(cell, bool):
+        return str(cell).removesuffix(".0")  # pandas makes floats of whole numbers beside a gap.
+    raise NotText(f"holds {quoted(str(cell))}, not text")
+
+
+def _sources_in(listing: Listing, columns: Sequence[str]) -> list[Source]:
+    """If only tables without the columns are left, they are returned, to be refused when read."""
+    usable, lacking = [], []
+    for file in listing.files:
         with named(file, "the text"):
-            is_json = None
-            for line in read_lines(file):
-                if not line.text:
-                    continue
-                if is_json is None:
-                    is_json = _is_json(file, line)
-                if text := _from_json(line, field) if is_json else line.text:
-                    found = True
-                    yield Document(file, line.number, text)
-        if not found:
-            raise InputError(f"{file} holds no text")
+            binary = binary_format(file)
+        if binary not in (None, PARQUET, ARROW) or not file.stat().st_size:
+            listing.skip(file, binary or "empty")
+            continue
+        source = source_of(file, columns)
+        try:
+            source.check(columns)
+            usable.append(source)
+        except NoColumn:
+            lacking.append(source)
+    for source in lacking if usable else ():
+        listing.skip(source.file, f"no column {' or '.join(map(repr, columns))}")
+    for warning in listing.warnings():
+        warn(warning)
+    if not usable and not lacking:
+        raise InputError(f"{listing.folder} holds no files to read")
+    return usable or lacking
 
 
-def _is_json(file: Path, first: Line) -> bool:
-    """By the file's name; under a name that does not say, by its first line."""
-    suffix = Path(file.name.lower().removesuffix(".gz")).suffix
-    if suffix in _JSON | _TEXT:
-        return suffix in _JSON
-    try:
-        return isinstance(json.loads(first.text), dict)
-    except (ValueError, RecursionError):
-        return False
+def _content(cell: Any) -> tuple[str, tuple[str, ...]]:
+    """A text, a chat's messages, or a list of symbols."""
+    items: tuple[str, ...] = ()
+    if isinstance(cell, list) and all(isinstance(message, dict) for message in cell):
+        text = "\n".join(filter(None, map(_message, cell)))
+    elif isinstance(cell, list):
+        items = tuple(filter(None, map(cell_text, cell)))
+        text = " ".join(items)
+    elif (text := cell_text(cell)) and not isinstance(cell, str):
+        raise NotText(f"holds the number {text}, not text")
+    if len(text) > MAX_LINE:
+        raise NotText(f"holds over {MAX_LINE:,} characters")
+    return text, items
 
 
-def _from_json(line: Line, field: str) -> str:
-    advice = "JSON Lines has one whole object on each line"
-    try:
-        record = json.loads(line.text, strict=False)
-    except RecursionError:
-        raise Malformed(line.number, "nested too deeply") from None
-    except ValueError as error:
-        reason = getattr(error, "msg", "a number is too long")
-        raise Malformed(line.number, f"not valid JSON ({reason}); {advice}") from None
-    if not isinstance(record, dict):
-        raise Malformed(line.number, f"not an object; {advice}")
-    if field not in record:
-        others = ", ".join(map(quoted, list(record)[:8])) or "none"
-        raise Malformed(line.number, f"no field {field!r}; choose with --field (it has {others})")
-    text = record[field]
-    if not isinstance(text, str):
-        raise Malformed(
-            line.number, f"the field {field!r} holds {quoted(json.dumps(text))}, not text"
-        )
-    if NOT_TEXT.search(text):
-        raise Malformed(line.number, f"the field {field!r} holds a null or half a character")
-    return unicodedata.normalize("NFC", text.replace("\r\n", "\n").strip())
+def _message(message: dict[str, Any]) -> str:
+    """What was said, without the speaker. Calls of tools and pictures have no text."""
+    key = next((key for key in _MESSAGE_KEYS if key in message), None)
+    if key is None and "role" not in message:
+        raise NotText(f"holds {quoted(str(message))}, which is neither text nor a chat message")
+    content = message.get(key or "")
+    parts = content if isinstance(content, list) else [content]
+    texts = (cell_text(part.get("text") if isinstance(part, dict) else part) for part in parts)
+    return "\n".join(filter(None, texts))
