@@ -68,6 +68,8 @@ def test_any_run_name_stays_text(tmp_path, seed):
         lambda text: "\ufeff" + text,
         lambda text: text.replace(",2,val", ",2.0,val"),
         lambda text: text.replace(",", ";"),
+        lambda text: text.replace(",", ", "),
+        lambda text: text.replace("\n", ",\n"),
         lambda text: text.replace("\n", "\n\n") + ",,,,\n",
         lambda text: text.replace("False", "FALSE").rstrip(),
     ],
@@ -83,7 +85,7 @@ def test_tables_saved_by_a_spreadsheet_read_the_same(folder, change):
 @pytest.mark.parametrize(
     ("name", "change", "message"),
     [
-        ("metrics.csv", lambda text: text[:-8], "metrics.csv, line 3: 4 cells"),
+        ("metrics.csv", lambda text: text[:-8] + "\n", "metrics.csv, line 3: 4 cells"),
         ("metrics.csv", lambda text: text.replace("1.0", "one"), "metrics.csv, line 3"),
         ("metrics.csv", lambda text: text.replace("value", "v"), "lacks value"),
         ("metrics.csv", lambda text: text + "b,3,2,val,0\n", "line 4: val is repeated"),

@@ -4,7 +4,7 @@ import csv
 import json
 import os
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -23,6 +23,8 @@ JOBS, TOKENS, MODEL, CONTROL_MODEL = "jobs", "tokens", "model", "model-control"
 UNFINISHED, FINISHED, DIVERGED = "unfinished", "finished", "diverged"
 METRIC_COLUMNS = ("run", "step", "layer", "metric", "value")
 PARTIAL = ".partial"
+TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
+MODEL_FILES = ("config.json", "*.safetensors", *TOKENIZER_FILES)
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -89,17 +91,30 @@ def _guard(cell: Any) -> Any:
 
 def read_rows(path: Path, required: Iterable[str]) -> Iterator[tuple[int, dict[str, str]]]:
     """Yield each row with its line number. Blank rows and a spreadsheet's separators are fine."""
+    return rows_of(table_lines(path), path, required)
+
+
+def table_lines(path: Path) -> list[str]:
     with named(path, "the table"):
-        lines = list(text_lines(path))
+        return list(text_lines(path))
+
+
+def rows_of(
+    lines: Sequence[str], path: Path, required: Iterable[str]
+) -> Iterator[tuple[int, dict[str, str]]]:
+    """As `read_rows`, from the lines of `path`."""
+    with named(path, "the table"):
         first = next((line for line in lines if line.strip()), "")
-        rows = table_rows(lines, delimiter=delimiter([first]))
+        mark = delimiter([first])
+        rows = table_rows(lines, delimiter=mark, skipinitialspace=f"{mark} " in first)
         header = [name.strip() for name in next(rows, (1, []))[1]]
         if missing := [name for name in required if name not in header]:
             raise Malformed(1, f"the header lacks {', '.join(missing)}")
         for number, row in rows:
             if len(row) != len(header):
                 raise Malformed(number, f"{len(row)} cells where the header has {len(header)}")
-            yield number, dict(zip(header, (cell.removeprefix("'") for cell in row), strict=True))
+            cells = zip(header, row, strict=True)
+            yield number, {name: cell.removeprefix("'") for name, cell in cells if name}
 
 
 def encode_arrays(arrays: Arrays, state: Any = None) -> bytes:
@@ -119,6 +134,19 @@ def read_arrays(path: Path) -> tuple[dict[str, np.ndarray], Any]:
     if header.get("crc32") != _checksum(arrays, header.get("state", "")):
         raise InputError(f"{path} is damaged: its checksum does not match")
     return arrays, json.loads(header["state"])
+
+
+def is_whole(folder: Path, needed: Iterable[str]) -> bool:
+    """Whether a file matches each `needed` pattern, and no JSON or safetensors file is cut."""
+    try:
+        documents = {file.name: read_json(file) for file in folder.glob("*.json")}
+        shards = documents.get("model.safetensors.index.json", {}).get("weight_map", {}).values()
+        for file in {*folder.glob("*.safetensors"), *(folder / name for name in shards)}:
+            with safetensors.safe_open(file, "numpy"):
+                pass
+    except (InputError, OSError, safetensors.SafetensorError):
+        return False
+    return all(any(folder.glob(pattern)) for pattern in needed)
 
 
 def _checksum(arrays: Arrays, state: str) -> str:

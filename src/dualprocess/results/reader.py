@@ -1,12 +1,12 @@
 """Opening a results folder."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from types import UnionType
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,10 @@ import pandas as pd
 from ..common.errors import InputError
 from . import folder_format
 from .folder_format import DATA, FORMAT, MANIFEST, METRIC_COLUMNS, METRICS, RUNS, Metric
+
+TABLES_NOTE = "tables"
+_NOTHING_NOTED: dict[str, Any] = {"metrics": {}, "ends": {}}
+_HEADER = ",".join(METRIC_COLUMNS)  # With no rows under it, it does for either table.
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,18 +33,27 @@ class Results:
     """Long form: `run, step, layer, metric, value`."""
 
 
+class Tables(NamedTuple):
+    """The rows of `runs.csv` and `metrics.csv`, by run."""
+
+    runs: dict[str, dict[str, str]]
+    metrics: dict[str, list[Metric]]
+    damage: dict[str, str]
+    """What is wrong, for each run that has lost its row or some of its metrics."""
+
+
 def load(path: str | PathLike[str]) -> Results:
     """Read the results folder at `path`, finished or not."""
     path = Path(path)
     manifest = read_manifest(path)
-    # Metrics first: the writer lists a run before it saves that run's metrics.
-    rows = [(run, *metric) for run, metric in read_metrics(path)]
+    tables = read_tables(path)
+    if tables.damage:
+        advice = "run the folder's command again to restore it"
+        raise InputError(f"{next(iter(tables.damage.values()))}; {advice}")
+    rows = [(run, *metric) for run, own in tables.metrics.items() for metric in own]
     metrics = pd.DataFrame(rows, columns=list(METRIC_COLUMNS))
     metrics = metrics.astype({"step": "int64", "layer": "Int64", "value": "float64"})
-    listed = read_runs(path)
-    if strays := sorted(set(metrics["run"]) - set(listed)):
-        raise InputError(f"{path / RUNS} lacks run {strays[0]!r}, which has metrics")
-    runs = pd.DataFrame(list(listed.values()), columns=None if listed else ["run"])
+    runs = pd.DataFrame(list(tables.runs.values()), columns=None if tables.runs else ["run"])
     for name in runs.columns.drop("run"):
         runs[name] = _typed(runs[name])
     return Results(path, manifest, runs, metrics)
@@ -63,18 +76,64 @@ def read_manifest(path: Path) -> dict[str, Any]:
     return manifest
 
 
+def read_tables(path: Path, *, may_be_lost: bool = False) -> Tables:
+    """Both tables, checked against what the writer noted. It may be replacing them just now."""
+    noted = _noted(path)
+    lines = {}
+    for name in (METRICS, RUNS):  # The writer lists a run before it saves that run's metrics.
+        is_lost = may_be_lost and not (path / name).exists()
+        lines[name] = [_HEADER] if is_lost else folder_format.table_lines(path / name)
+    if noted != _noted(path):
+        noted = _NOTHING_NOTED
+    # A last line without its end may have lost digits, unless it is the one that was written.
+    cut = {
+        name
+        for name, own in lines.items()
+        if own[1:] and not own[-1].endswith(("\n", "\r")) and own[-1] != noted["ends"].get(name)
+    }
+    for name in cut:
+        lines[name].pop()
+    runs, metrics = _runs(lines[RUNS], path / RUNS), _metrics(lines[METRICS], path / METRICS)
+
+    damage = {
+        run: f"{path / RUNS} lacks run {run!r}, which has metrics"
+        for run in metrics
+        if run not in runs
+    }
+    for run in runs:
+        found, saved = len(metrics.get(run, ())), noted["metrics"].get(run, 0)
+        if METRICS in cut and (not found or run == next(reversed(metrics))):
+            damage[run] = f"{path / METRICS} is cut short in line {len(lines[METRICS]) + 1}"
+        elif found < saved:
+            damage[run] = f"{path / METRICS} has {found} of the {saved} metrics of run {run!r}"
+    return Tables(runs, metrics, damage)
+
+
 def read_runs(path: Path) -> dict[str, dict[str, str]]:
+    return _runs(folder_format.table_lines(path / RUNS), path / RUNS)
+
+
+def _noted(path: Path) -> dict[str, Any]:
+    """Older folders have no such note, nor has one whose tables are being written."""
+    with suppress(InputError, FileNotFoundError):
+        if noted := read_note(path, TABLES_NOTE, {"metrics": {str: int}, "ends": {str: str}}):
+            return dict(noted)
+    return _NOTHING_NOTED
+
+
+def _runs(lines: Sequence[str], file: Path) -> dict[str, dict[str, str]]:
     runs = {}
-    for line, row in folder_format.read_rows(path / RUNS, ["run"]):
+    for line, row in folder_format.rows_of(lines, file, ["run"]):
         if row["run"] in runs:
-            raise InputError(f"{path / RUNS}, line {line}: run {row['run']!r} is repeated")
+            raise InputError(f"{file}, line {line}: run {row['run']!r} is repeated")
         runs[row["run"]] = row
     return runs
 
 
-def read_metrics(path: Path) -> Iterator[tuple[str, Metric]]:
-    file, seen = path / METRICS, set()
-    for line, row in folder_format.read_rows(file, METRIC_COLUMNS):
+def _metrics(lines: Sequence[str], file: Path) -> dict[str, list[Metric]]:
+    metrics: dict[str, list[Metric]] = {}
+    seen = set()
+    for line, row in folder_format.rows_of(lines, file, METRIC_COLUMNS):
         try:
             layer = _count(row["layer"]) if row["layer"].strip() else None
             metric = Metric(_count(row["step"]), layer, row["metric"].strip(), float(row["value"]))
@@ -85,7 +144,8 @@ def read_metrics(path: Path) -> Iterator[tuple[str, Metric]]:
                 f"{file}, line {line}: {metric.metric} is repeated for this run and step"
             )
         seen.add(key)
-        yield row["run"], metric
+        metrics.setdefault(row["run"], []).append(metric)
+    return metrics
 
 
 def read_note(path: Path, name: str, shape: Any = dict) -> Any:

@@ -16,11 +16,13 @@ from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 
 from ..common.errors import InputError
+from ..common.progress import Progress
 from . import folder_format, reader
 from .folder_format import (
     CHECKPOINTS,
     DATA,
     FIGURES,
+    FINISHED,
     FORMAT,
     LOCK,
     MANIFEST,
@@ -70,10 +72,15 @@ class Store:
             for file in draft.iterdir():
                 with file.open("rb+") as content:
                     os.fsync(content.fileno())
+                # safetensors writes files that only their owner can read.
+                file.chmod(draft.stat().st_mode & 0o666)
             shutil.rmtree(folder, ignore_errors=True)
             draft.rename(folder)
-        except SafetensorError as error:  # How it reports a full disk.
-            raise OSError(errno.EIO, str(error), str(folder)) from None
+        except Exception as error:
+            # How safetensors and tokenizers report a full disk.
+            if isinstance(error, SafetensorError) or "(os error " in str(error):
+                raise OSError(errno.EIO, str(error), str(folder)) from None
+            raise
         finally:
             shutil.rmtree(draft, ignore_errors=True)
 
@@ -106,6 +113,7 @@ class ResultsWriter(Store):
         self._defaults = json.loads(folder_format.encode_json(dict(defaults or {})))
         self._metrics: dict[str, list[Metric]] = {}
         self._encoded: dict[str, bytes] = {}  # So a flush formats only the runs that changed.
+        self._damage: dict[str, str] = {}
         self._lock = FileLock(self.path / LOCK, timeout=0)
 
     def __enter__(self) -> Self:
@@ -146,12 +154,17 @@ class ResultsWriter(Store):
         """Take in what the folder holds, without writing. Returns whether it has been used."""
         if not self.check():
             return False
-        if (self.path / RUNS).exists():
-            self.runs.update(reader.read_runs(self.path))
-        if (self.path / METRICS).exists():
-            for run, metric in reader.read_metrics(self.path):
-                self.runs.setdefault(run, {"run": run})
-                self._metrics.setdefault(run, []).append(metric)
+        try:
+            tables = reader.read_tables(self.path, may_be_lost=True)
+        except InputError as error:
+            raise InputError(f"{error}. Mend it, or delete it to have it made again") from None
+        # A run that is left out comes back from its checkpoint, or is computed again.
+        self._damage = tables.damage
+        for run, row in tables.runs.items():
+            if run not in tables.damage and (
+                run in tables.metrics or row.get("status") != FINISHED
+            ):
+                self.set_run(run, row, tables.metrics.get(run, ()))
         return True
 
     def metrics(self, run: str) -> list[Metric]:
@@ -174,17 +187,25 @@ class ResultsWriter(Store):
         self._encoded.pop(run, None)
 
     def flush(self) -> None:
-        """Write `runs.csv`, then `metrics.csv`. After a crash a listed run may lack metrics."""
+        """Write `runs.csv`, `metrics.csv`, and a note by which a loss of rows is noticed.
+
+        After a crash there may be no note, and a listed run may lack metrics.
+        """
         columns = list(dict.fromkeys(["run", *(key for row in self.runs.values() for key in row)]))
         rows = ([row.get(column) for column in columns] for row in self.runs.values())
-        write_atomically(self.path / RUNS, folder_format.encode_rows([columns, *rows]))
         for run in self.runs.keys() - self._encoded.keys():
             self._encoded[run] = folder_format.encode_rows((run, *row) for row in self.metrics(run))
-        parts = [
-            folder_format.encode_rows([METRIC_COLUMNS]),
-            *map(self._encoded.__getitem__, self.runs),
-        ]
-        write_atomically(self.path / METRICS, b"".join(parts))
+        header = folder_format.encode_rows([METRIC_COLUMNS])
+        tables = {
+            RUNS: folder_format.encode_rows([columns, *rows]),
+            METRICS: b"".join([header, *(self._encoded[run] for run in self.runs)]),
+        }
+        folder_format.note_file(self.path, reader.TABLES_NOTE).unlink(missing_ok=True)
+        for name, content in tables.items():
+            write_atomically(self.path / name, content)
+        ends = {name: content.rsplit(b"\n", 2)[-2].decode() for name, content in tables.items()}
+        counts = {run: len(self._metrics[run]) for run in self.runs}
+        self.write_note(reader.TABLES_NOTE, {"metrics": counts, "ends": ends})
 
     def _open(self) -> None:
         if not self.read():
@@ -192,11 +213,21 @@ class ResultsWriter(Store):
         elif grown := self._grown((manifest := reader.read_manifest(self.path))["settings"]):
             manifest["settings"] |= grown
             write_atomically(self.path / MANIFEST, folder_format.encode_json(manifest))
+        if self._damage:
+            self._set_aside()
         for name in ("", DATA, CHECKPOINTS):
             for leftover in (self.path / name).glob(f".*{PARTIAL}"):
                 if leftover.is_file():  # `write_folder` clears up after itself.
                     leftover.unlink(missing_ok=True)
         self.flush()
+
+    def _set_aside(self) -> None:
+        """Keep the damaged tables, since the rows of incomplete runs are about to go."""
+        for file in (self.path / RUNS, self.path / METRICS):
+            if file.exists():
+                write_atomically(self.path / DATA / f"damaged-{file.name}", file.read_bytes())
+        cause, count = next(iter(self._damage.values())), len(self._damage)
+        Progress("", 0).note(f"Warning: {cause}. Runs to restore or compute again: {count}.")
 
     def _create(self) -> None:
         if (self.path / MANIFEST).exists():  # Other settings, which never trained.
@@ -237,11 +268,11 @@ class ResultsWriter(Store):
         saved = {file.name for file in (self.path / CHECKPOINTS).glob("[!.]*")}
         if saved - {"step-0"} or any((self.path / name).exists() for name in self._also):
             return True
-        rows = reader.read_runs(self.path)
-        states = {(row.get("status"), row.get("last_step")) for row in rows.values()}
-        return bool(states - {("unfinished", "0"), ("failed", "0")}) or any(
-            metric.step or run not in rows for run, metric in reader.read_metrics(self.path)
-        )
+        runs, metrics, damage = reader.read_tables(self.path, may_be_lost=True)
+        states = {(row.get("status"), row.get("last_step")) for row in runs.values()}
+        if damage or states - {("unfinished", "0"), ("failed", "0")}:
+            return True
+        return any(metric.step for own in metrics.values() for metric in own)
 
 
 def differences(old: Any, new: Any, defaults: Any, name: str = "") -> list[str]:
