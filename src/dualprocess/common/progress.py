@@ -13,6 +13,8 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from .processes import is_main_process
+
 LOG_WIDTH = 200
 _SECONDS_BETWEEN_LOG_LINES = 20
 
@@ -117,3 +119,8 @@ class Progress:
             total=None if self._total is None else self._total or 1, completed=self._done, width=60
         )
         return Group(Text(self._status()), bar, Text(), self._table or Text())
+
+
+def warn(message: str) -> None:
+    """`--quiet` does not hide it."""
+    Progress("", 0, quiet=not is_main_process()).note(f"Warning: {message}")

@@ -8,7 +8,7 @@ _MOST_STEPS = 2_000_000_000  # Draws hash the step as an int32.
 
 steps = partial(setting, least=1, most=_MOST_STEPS, help="Optimizer steps in a run.")
 weight_decay = partial(setting, least=0, help="AdamW's weight decay.")
-field = partial(setting, help="The field of JSON Lines that holds the text.")
+field = partial(setting, help="The column of a table that holds the text.")
 
 every = partial(
     setting,

@@ -18,7 +18,9 @@ class TextSettings(Settings):
     dev: tuple[Path, ...] = setting(
         (), help="Files or folders to score on. By default the end of --text is held out."
     )
-    field: str = shared_flags.field("text")
+    field: str = shared_flags.field(
+        "text", help="The column of a table that holds the text, or the events' ids."
+    )
     group: str | None = setting(
         None, help="In a table of events: the column, such as a session, whose rows are a sequence."
     )

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..common.errors import InputError
-from ..common.processes import is_main_process
-from ..common.progress import Progress
+from ..common.progress import warn
 from ..common.text import ARROW, MAX_LINE, NOT_TEXT, PARQUET, binary_format, named
 from .folders import Listing, list_folder
 from .lines import quoted
@@ -38,6 +37,10 @@ class Document(NamedTuple):
     items: tuple[str, ...] = ()
     """The ids of events, or of a list in a cell. `text` joins them, but they may hold spaces."""
 
+    @property
+    def place(self) -> str:
+        return f"{self.file}, line {self.line}"
+
     def symbols(self) -> Sequence[str]:
         return self.items or self.text.split()
 
@@ -62,11 +65,6 @@ def find_sources(paths: Sequence[Path], columns: Sequence[str]) -> list[Source]:
         else:
             sources.append(source_of(path, columns))
     return sources
-
-
-def warn(message: str) -> None:
-    """`--quiet` does not hide it."""
-    Progress("", 0, quiet=not is_main_process()).note(f"Warning: {message}")
 
 
 def read_documents(files: Sequence[Path], field: str) -> Iterator[Document]:
@@ -112,6 +110,11 @@ def cell_text(cell: Any) -> str:
     raise NotText(f"holds {quoted(str(cell))}, not text")
 
 
+def as_symbol(text: str) -> str:
+    """Tabs and line breaks part symbols, so inside one they become spaces."""
+    return text.replace("\t", " ").replace("\n", " ")
+
+
 def _sources_in(listing: Listing, columns: Sequence[str]) -> list[Source]:
     """If only tables without the columns are left, they are returned, to be refused when read."""
     usable, lacking = [], []
@@ -142,7 +145,7 @@ def _content(cell: Any) -> tuple[str, tuple[str, ...]]:
     if isinstance(cell, list) and all(isinstance(message, dict) for message in cell):
         text = "\n".join(filter(None, map(_message, cell)))
     elif isinstance(cell, list):
-        items = tuple(filter(None, map(cell_text, cell)))
+        items = tuple(as_symbol(text) for text in map(cell_text, cell) if text)
         text = " ".join(items)
     elif (text := cell_text(cell)) and not isinstance(cell, str):
         raise NotText(f"holds the number {text}, not text")

@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 
 from ..common.errors import InputError
+from ..common.progress import warn
 from .config import TextSettings
-from .documents import Document, NotText, cell_text, warn
+from .documents import Document, NotText, as_symbol, cell_text
 from .lines import quoted
 from .tables import Source
 
@@ -60,7 +61,7 @@ class Events:
 
     def documents(self, *, held_out: bool) -> Iterator[Document]:
         """The sequences, by the time of their first events."""
-        names, items = list(self._ids), np.asarray(self._items)
+        names, items = list(map(as_symbol, self._ids)), np.asarray(self._items)
         own = self._is_late == held_out
         for start, stop in zip(self._starts[own], self._stops[own], strict=True):
             for piece in range(start, stop, _LONGEST):

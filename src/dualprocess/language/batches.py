@@ -93,8 +93,8 @@ class Sequences:
             dev = parts["dev"]
             if len(dev) < span:
                 raise InputError(
-                    f"{settings.dev[0]} has {len(dev):,} tokens, fewer than one sequence of "
-                    f"{span:,}; give more text, or lower --length"
+                    f"{(settings.dev or settings.text)[0]} has {len(dev):,} tokens, fewer than "
+                    f"one sequence of {span:,} to score on; give more text, or lower --length"
                 )
         else:
             held = min(max(int(len(train) * _MOST_HELD_OUT) // span, 1), settings.eval_size) * span
@@ -105,6 +105,11 @@ class Sequences:
                 f"{settings.text[0]} is shorter than one batch: it leaves {len(train):,} tokens to "
                 f"train on, and a batch takes {settings.batch * span:,}; give more text, or lower "
                 "--batch or --length"
+            )
+        if dev.counts(len(self.tokenizer))[self.tokenizer.all_special_ids].sum() >= len(dev):
+            raise InputError(
+                "the tokenizer knows none of the held-out text, so nothing could be scored; "
+                "--symbols --causal --new-tokens copy can predict new symbols"
             )
         return train, dev
 

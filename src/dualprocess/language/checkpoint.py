@@ -1,5 +1,6 @@
 """What a language run has achieved, and its place in a results folder."""
 
+import shutil
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
@@ -7,7 +8,18 @@ import torch
 from torch.optim import Optimizer
 
 from ..common.errors import InputError
-from ..results.folder_format import DIVERGED, FINISHED, UNFINISHED, Metric, checkpoint_file
+from ..common.processes import is_main_process
+from ..common.progress import warn
+from ..results.folder_format import (
+    CHECKPOINTS,
+    DIVERGED,
+    FINISHED,
+    MODEL_FILES,
+    UNFINISHED,
+    Metric,
+    checkpoint_file,
+    is_whole,
+)
 from ..results.reader import read_checkpoint
 from ..results.writer import ResultsWriter, differences
 from .runs import LanguageRun
@@ -25,7 +37,15 @@ class LanguageRecord:
 
     @classmethod
     def resume(cls, folder: ResultsWriter, run: LanguageRun) -> tuple[Self, dict[str, Any]]:
-        """The record and the checkpoint's arrays. An ended run needs no checkpoint."""
+        """The record and the checkpoint's arrays. A run that lost its final model starts anew."""
+        record, arrays = cls._saved(folder, run)
+        if record.status == FINISHED and not _has_model(folder, run, record.step):
+            return cls(), {}
+        return record, arrays
+
+    @classmethod
+    def _saved(cls, folder: ResultsWriter, run: LanguageRun) -> tuple[Self, dict[str, Any]]:
+        """An ended run needs no checkpoint."""
         try:
             saved = read_checkpoint(folder.path, run.name)
         except InputError as error:
@@ -75,6 +95,20 @@ def restore(arrays: dict[str, Any], model: Any, optimizer: Optimizer) -> None:
         if state:
             saved["state"][order.index(id(weights))] = state | {"step": state["step"].reshape(())}
     optimizer.load_state_dict(saved)
+
+
+def _has_model(folder: ResultsWriter, run: LanguageRun, step: int) -> bool:
+    """Whether the final model is whole, or can be copied from the last of the series."""
+    model, last = folder.path / run.model_folder, folder.path / CHECKPOINTS / f"step-{step}"
+    has_copy = run.saves_series and is_whole(last, MODEL_FILES)
+    if is_whole(model, [*MODEL_FILES, *(file.name for file in last.glob("[!.]*") if has_copy)]):
+        return True
+    remedy = f"copying it from {last}" if has_copy else f"training {run.name} again"
+    warn(f"{model} is missing or damaged; {remedy}.")
+    if has_copy and is_main_process():
+        with folder.write_folder(run.model_folder) as draft:
+            shutil.copytree(last, draft, dirs_exist_ok=True)
+    return has_copy
 
 
 def _trained(model: Any) -> list[tuple[str, Any]]:

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Literal
 
 from ..common import shared_flags
 from ..common.errors import InputError
 from ..common.methods import refuse_idle_flags, takes_ways
-from ..common.settings import Settings, changed, setting
+from ..common.settings import changed, setting
+from ..corpora.config import TextSettings
 
 _VOCAB = 8_000
 _length = partial(setting, least=4, most=2**20, help="Tokens in a sequence.")
@@ -26,16 +26,9 @@ _eval_size = partial(setting, least=1, most=100_000, help="Held-out sequences in
 
 
 @dataclass(frozen=True, kw_only=True)
-class LanguageSettings(Settings):
+class LanguageSettings(TextSettings):
     """What pretraining and fine-tuning share. The defaults are pretraining's."""
 
-    text: tuple[Path, ...] = setting(
-        (), help="Files or folders to train on: text or JSON Lines, a document on each line."
-    )
-    dev: tuple[Path, ...] = setting(
-        (), help="Files or folders to score on. By default the end of --text is held out."
-    )
-    field: str = shared_flags.field("text")
     tokenizer: str | None = setting(None, help="A hub name or folder. By default one is trained.")
 
     steps: int = shared_flags.steps(2_000)
@@ -100,7 +93,9 @@ class PretrainSettings(LanguageSettings):
     vocab: int = setting(
         _VOCAB, least=2, most=10_000_000, help="The most tokens that a new tokenizer may have."
     )
-    symbols: bool = setting(False, help="Take each space-separated symbol as one token.")
+    symbols: bool = setting(
+        False, help="Take each space-separated symbol, or each event's id, as one token."
+    )
     new_tokens: Literal["unknown", "rows", "alias", "copy"] | None = setting(
         None,
         help="With --symbols --causal: how symbols outside the vocabulary are read and predicted. "

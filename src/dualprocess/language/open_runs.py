@@ -28,7 +28,7 @@ def tokenizer_key(settings: PretrainSettings) -> list[Any]:
 def new_tokenizer(texts: Texts, settings: PretrainSettings) -> Any:
     """From the training symbols alone, so that those of the held-out end can be new."""
     documents = texts.documents("train")
-    if "dev" not in texts.files:
+    if "dev" not in texts.parts:
         documents = split_documents(texts, settings, held_out=False)
     return symbol_tokenizer(documents, settings.vocab, causal=True, spare=_spare(settings))
 
@@ -37,12 +37,12 @@ def split_documents(
     texts: Texts, settings: PretrainSettings, *, held_out: bool
 ) -> Iterator[Document]:
     """The lines before or after the place where the held-out end of the text begins."""
-    sizes = np.fromiter((len(one.text.split()) for one in texts.documents("train")), np.int64)
+    sizes = np.fromiter((len(one.symbols()) for one in texts.documents("train")), np.int64)
     left = training_end(sizes, settings)
     for document in texts.documents("train"):
-        symbols = document.text.split()
+        symbols = document.symbols()
         if own := symbols[left:] if held_out else symbols[:left]:
-            yield document._replace(text=" ".join(own))
+            yield document._replace(text=" ".join(own), items=tuple(own))
         left = max(left - len(symbols), 0)
 
 

@@ -1,6 +1,7 @@
 """The model that a run starts from: a new one, or a pretrained one."""
 
 import copy
+import json
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,11 @@ def new_config(settings: PretrainSettings) -> Any:
     if settings.causal:
         return transformers.LlamaConfig(**shape)
     return transformers.ModernBertConfig(**shape, layer_types=["full_attention"] * layers)
+
+
+def described(config: Any) -> dict[str, Any]:
+    """A config as JSON, by which a folder notices that the file was edited."""
+    return {k: v for k, v in json.loads(config.to_json_string()).items() if "version" not in k}
 
 
 def new_model(config: Any, tokenizer: Any, settings: PretrainSettings, device: torch.device) -> Any:

@@ -13,10 +13,16 @@ import torch
 from filelock import FileLock
 
 from ..common.errors import InputError
-from ..common.progress import Progress
-from ..corpora.documents import Document, read_documents, text_files
+from ..common.processes import is_main_process
+from ..common.progress import Progress, warn
+from ..corpora.corpus import Corpus
+from ..corpora.documents import Document
+from ..corpora.overlap import End, repeated
+from ..corpora.symbols import TAB
 from ..models.loading import load_tokenizer
 from ..results import folder_format
+from ..results.folder_format import TOKENIZER_FILES
+from ..results.reader import fits
 from ..results.writer import Store
 from .config import LanguageSettings
 from .vocabulary import encoder, frame_of
@@ -24,6 +30,13 @@ from .vocabulary import encoder, frame_of
 _ID = np.dtype("<i4")
 _CHARACTERS_AT_A_TIME = 250_000
 _SAMPLE_CHARACTERS = 100_000_000
+_CHARACTERS_IN_A_TOKEN = 4  # About.
+_ABOUT = {
+    "tokens": {str: int},
+    "digest": str,
+    "stamps": list,
+    "survey": lambda found: fits(found, [(str, {str: int})]) and len(found) == 2,
+}
 
 
 class Survey(NamedTuple):
@@ -33,25 +46,20 @@ class Survey(NamedTuple):
     characters: dict[str, int]
 
 
-class Texts:
-    """The files of `--text` and `--dev`, which are the parts `train` and `dev`."""
+class Texts(Corpus):
+    """The text of a training run."""
 
     def __init__(self, settings: LanguageSettings) -> None:
-        parts = {"train": settings.text, "dev": settings.dev}
-        self.files = {part: text_files(paths) for part, paths in parts.items() if paths}
-        self._field, self._quiet = settings.field, settings.quiet
-        trained = {file.resolve() for file in self.files["train"]}
-        if both := [file for file in self.files.get("dev", ()) if file.resolve() in trained]:
-            raise InputError(f"{both[0]} is in both --text and --dev, so it is not held out")
-
-    def documents(self, part: str) -> Iterator[Document]:
-        return read_documents(self.files[part], self._field)
+        super().__init__(settings, quiet=settings.quiet)
+        self._columns = [settings.field, settings.group, settings.order]
+        self._quiet = settings.quiet
+        self._most_held_out = settings.eval_size * settings.length * _CHARACTERS_IN_A_TOKEN
 
     def stamps(self) -> list[Any]:
         """What changes when a file does."""
         found = [(part, file) for part, files in self.files.items() for file in files]
         sizes = [[part, str(file.resolve()), *_stamp(file)] for part, file in found]
-        return [self._field, *sizes]
+        return [self._columns, *sizes]
 
     def survey(self, out: Path) -> Survey:
         """Check every line, unless these very files have been tokenised into `out`."""
@@ -59,14 +67,26 @@ class Texts:
             about = _about(file.parent)
             if about.get("stamps") == self.stamps():
                 return Survey(*about["survey"])
-        digest, characters = hashlib.blake2b(digest_size=8), dict.fromkeys(self.files, 0)
+        digest, characters = hashlib.blake2b(digest_size=8), dict.fromkeys(self.parts, 0)
+        end = End(self._most_held_out)
         with Progress("Checking the text", None, quiet=self._quiet) as progress:
-            for part in self.files:
+            for part in self.parts:
                 for document in self.documents(part):
-                    digest.update(f"{part}\0{document.text}\0".encode())
-                    characters[part] += len(document.text)
-                    progress.advance(len(document.text))
+                    text = TAB.join(document.items) or document.text
+                    digest.update(f"{part}\0{text}\0".encode())
+                    characters[part] += len(text)
+                    progress.advance(len(text))
+                    end.add(document.text)
+            if is_main_process() and (warning := self._overlap(end)):
+                warn(warning)
         return Survey(digest.hexdigest(), characters)
+
+    def _overlap(self, end: End) -> str | None:
+        """Events that are held out by their time are other events, even where they are alike."""
+        training = (document.text for document in self.documents("train"))
+        if "dev" in self.files:
+            return repeated((document.text for document in self.documents("dev")), training)
+        return None if "dev" in self.parts else end.repeated(training)
 
     def sample(self, survey: Survey) -> Iterator[str]:
         """Training documents from all through the corpus, few enough to train a tokenizer on."""
@@ -148,15 +168,15 @@ def tokenise(
 
 
 def discard(out: Path) -> None:
-    """Remove the tokens of a run that was refused, and its folder if it holds nothing else."""
-    if out.is_dir() and not (out / folder_format.MANIFEST).exists():
-        for about in (out / folder_format.TOKENS).glob("*/about.json"):
-            if "survey" in _about(about.parent):  # Never a folder of the user's own.
+    """Remove the tokens of a run that was refused. The caller has reserved the folder."""
+    tokens = out / folder_format.TOKENS
+    if tokens.is_dir() and not (out / folder_format.MANIFEST).exists():
+        for about in tokens.glob("*/about.json"):
+            if _about(about.parent):  # Never a folder of the user's own.
                 shutil.rmtree(about.parent, ignore_errors=True)
-        (out / folder_format.TOKENS / folder_format.LOCK).unlink(missing_ok=True)
-        for folder in (out / folder_format.TOKENS, out):
-            if folder.is_dir() and not any(folder.iterdir()):
-                folder.rmdir()
+        (tokens / folder_format.LOCK).unlink(missing_ok=True)
+        if not any(tokens.iterdir()):
+            tokens.rmdir()
 
 
 def _write(
@@ -164,24 +184,30 @@ def _write(
 ) -> dict[str, Any]:
     separator = frame_of(tokenizer, causal=True).separator
     encode = encoder(tokenizer, numbered=numbered)
-    digest, sizes = hashlib.blake2b(digest_size=6), {}
-    for part in texts.files:
+    sizes = {}
+    for part in texts.parts:
         with (folder / f"{part}.bin").open("wb") as file:
             for group in _groups(texts.documents(part)):
                 ids = [token for own in encode(group) for token in (*own, *separator)]
-                content = np.array(ids, _ID).tobytes()
-                file.write(content)
-                digest.update(content)
-                progress.advance(sum(map(len, group)))
+                file.write(np.array(ids, _ID).tobytes())
+                progress.advance(sum(len(document.text) for document in group))
             sizes[part] = file.tell() // _ID.itemsize
-    return {"tokens": sizes, "digest": f"t{digest.hexdigest()}"}  # No spreadsheet reads a number.
+    return {"tokens": sizes, "digest": _digest(folder, sizes)}
 
 
-def _groups(documents: Iterable[Document]) -> Iterator[Sequence[str]]:
-    group: list[str] = []
+def _digest(folder: Path, parts: Iterable[str]) -> str:
+    digest = hashlib.blake2b(digest_size=6)
+    for part in parts:
+        with (folder / f"{part}.bin").open("rb") as file:
+            hashlib.file_digest(file, lambda: digest)
+    return f"t{digest.hexdigest()}"  # No spreadsheet reads a number.
+
+
+def _groups(documents: Iterable[Document]) -> Iterator[Sequence[Document]]:
+    group: list[Document] = []
     size = 0
     for document in documents:
-        group.append(document.text)
+        group.append(document)
         size += len(document.text)
         if size >= _CHARACTERS_AT_A_TIME:
             yield group
@@ -200,12 +226,12 @@ def _about(folder: Path) -> dict[str, Any]:
         about = folder_format.read_json(folder / "about.json")
     except (InputError, OSError):
         return {}
-    known = isinstance(about, dict) and about.keys() == {"tokens", "digest", "stamps", "survey"}
-    return about if known else {}
+    return about if fits(about, _ABOUT) else {}
 
 
 def _is_whole(folder: Path) -> bool:
-    sizes = _about(folder).get("tokens", {})
-    return bool(sizes) and all(
-        _stamp(folder / f"{part}.bin")[:1] == [size * _ID.itemsize] for part, size in sizes.items()
-    )
+    if not (about := _about(folder)) or not folder_format.is_whole(folder, TOKENIZER_FILES):
+        return False
+    sizes = {part: [size * _ID.itemsize] for part, size in about["tokens"].items()}
+    found = {part: _stamp(folder / f"{part}.bin")[:1] for part in sizes}
+    return found == sizes and _digest(folder, sizes) == about["digest"]

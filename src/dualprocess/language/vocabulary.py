@@ -1,5 +1,7 @@
 """New tokenizers, and what any tokenizer puts around its tokens."""
 
+import hashlib
+import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -9,6 +11,7 @@ from transformers import PreTrainedTokenizerFast
 
 from ..common.errors import InputError
 from ..corpora.documents import Document
+from ..corpora.symbols import TAB, speller
 from ..models.open_model import ordinary, true_ids
 
 _SPECIAL = {"pad": "[PAD]", "unk": "[UNK]", "cls": "[CLS]", "sep": "[SEP]", "mask": "[MASK]"}
@@ -58,27 +61,35 @@ def subword_tokenizer(texts: Iterable[str], vocab: int, *, causal: bool) -> Any:
 def symbol_tokenizer(
     documents: Iterable[Document], vocab: int, *, causal: bool, spare: int = 0
 ) -> Any:
-    """A token for each of the commonest space-separated symbols, then `spare` ones."""
+    """A token for each of the commonest symbols, then `spare` ones."""
     aliases = [f"{_SPARE}{number}]" for number in range(spare)]
     reserved = {*_SPECIAL.values(), *aliases}
     counts: Counter[str] = Counter()
-    for document in documents:
-        counts.update(symbols := document.text.split())
-        where = f"{document.file}, line {document.line}"
+    for one in documents:
+        counts.update(symbols := one.symbols())
         if taken := sorted(reserved.intersection(symbols)):
-            raise InputError(f"{where}: the symbol {taken[0]} is a special token's; rename it")
+            raise InputError(f"{one.place}: the symbol {taken[0]} is a special token's; rename it")
         if len(counts) > _MOST_SYMBOLS:
-            raise InputError(f"{where}: over {_MOST_SYMBOLS:,} different symbols by here")
+            raise InputError(f"{one.place}: over {_MOST_SYMBOLS:,} different symbols by here")
     if vocab <= len(_SPECIAL) + 1:
         raise InputError(f"vocab must be above {len(_SPECIAL) + 1}: special tokens count in it")
     ranked = [*_SPECIAL.values(), *sorted(counts, key=lambda symbol: (-counts[symbol], symbol))]
     ids = {symbol: number for number, symbol in enumerate(ranked[:vocab] + aliases)}
     tokenizer = Tokenizer(models.WordLevel(ids, unk_token=_SPECIAL["unk"]))
-    tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    if any(symbol.split()[1:] for symbol in counts):
+        tokenizer.pre_tokenizer = pre_tokenizers.CharDelimiterSplit(TAB)
+    else:
+        tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     wrapped = _wrapped(tokenizer, causal=causal)
     if aliases:
         wrapped.add_special_tokens({"extra_special_tokens": aliases})
     return wrapped
+
+
+def digest(tokenizer: Any) -> str:
+    """It changes when a token or its id does."""
+    content = json.dumps(sorted(tokenizer.get_vocab().items())).encode()
+    return hashlib.blake2b(content, digest_size=8).hexdigest()
 
 
 def spare_ids(tokenizer: Any) -> list[int]:
@@ -87,13 +98,14 @@ def spare_ids(tokenizer: Any) -> list[int]:
     return sorted(tokenizer.convert_tokens_to_ids(names))
 
 
-def encoder(tokenizer: Any, *, numbered: bool) -> Callable[[Sequence[str]], list[list[int]]]:
+def encoder(tokenizer: Any, *, numbered: bool) -> Callable[[Sequence[Document]], list[list[int]]]:
     """From documents to their ids, without special tokens."""
     if numbered:
         known = ordinary(tokenizer.get_vocab(), tokenizer.all_special_ids)
-        return lambda texts: [true_ids(text.split(), known)[0] for text in texts]
-    return lambda texts: tokenizer(
-        texts,
+        return lambda documents: [true_ids(one.symbols(), known)[0] for one in documents]
+    spell = speller(tokenizer)
+    return lambda documents: tokenizer(
+        list(map(spell, documents)),
         add_special_tokens=False,
         split_special_tokens=True,  # "[MASK]" in the text is just text.
         return_attention_mask=False,

@@ -23,8 +23,8 @@ JOBS, TOKENS, MODEL, CONTROL_MODEL = "jobs", "tokens", "model", "model-control"
 UNFINISHED, FINISHED, DIVERGED = "unfinished", "finished", "diverged"
 METRIC_COLUMNS = ("run", "step", "layer", "metric", "value")
 PARTIAL = ".partial"
-TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
-MODEL_FILES = ("config.json", "*.safetensors", *TOKENIZER_FILES)
+TOKENIZER_FILES = ("tokenizer_config.json",)
+MODEL_FILES = ("config.json", "model*.safetensors", *TOKENIZER_FILES)
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -146,6 +146,8 @@ def is_whole(folder: Path, needed: Iterable[str]) -> bool:
                 pass
     except (InputError, OSError, safetensors.SafetensorError):
         return False
+    if documents.get("tokenizer_config.json", {}).get("backend") == "tokenizers":
+        needed = [*needed, "tokenizer.json"]  # Other tokenizers have other files.
     return all(any(folder.glob(pattern)) for pattern in needed)
 
 

@@ -6,7 +6,7 @@ import os
 import platform
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import metadata
 from os import PathLike
 from pathlib import Path
@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 
 from ..common.errors import InputError
-from ..common.progress import Progress
+from ..common.progress import warn
 from . import folder_format, reader
 from .folder_format import (
     CHECKPOINTS,
@@ -69,7 +69,7 @@ class Store:
         try:
             draft.mkdir(parents=True)
             yield draft
-            for file in draft.iterdir():
+            for file in filter(Path.is_file, draft.rglob("*")):
                 with file.open("rb+") as content:
                     os.fsync(content.fileno())
                 # safetensors writes files that only their owner can read.
@@ -117,23 +117,37 @@ class ResultsWriter(Store):
         self._lock = FileLock(self.path / LOCK, timeout=0)
 
     def __enter__(self) -> Self:
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            self._lock.acquire()
+        with self._opening():
+            self._acquire()
             try:
                 self._open()
             except BaseException:
                 self._lock.release()
                 raise
-        except Timeout:
-            raise InputError(f"{self.path} is in use by another process") from None
-        except OSError as error:
-            reason = "it is a file" if self.path.is_file() else error.strerror
-            raise InputError(f"cannot write to the folder {self.path}: {reason}") from None
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._lock.release()
+
+    @contextmanager
+    def reserved(self) -> Iterator[None]:
+        """Keep other processes out, before the folder is bound to these settings by entering.
+
+        If it never is, and holds nothing, it is removed.
+        """
+        with self._opening():
+            self._acquire()
+        try:
+            yield
+        finally:
+            is_unused = not (self.path / MANIFEST).exists()
+            if is_unused:
+                with suppress(OSError):  # Windows removes it on release.
+                    (self.path / LOCK).unlink()
+            self._lock.release()
+            if is_unused:
+                with suppress(OSError):
+                    self.path.rmdir()
 
     def check(self) -> bool:
         """Refuse a folder that holds something else. Returns whether it has been used."""
@@ -207,6 +221,20 @@ class ResultsWriter(Store):
         counts = {run: len(self._metrics[run]) for run in self.runs}
         self.write_note(reader.TABLES_NOTE, {"metrics": counts, "ends": ends})
 
+    def _acquire(self) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
+        self._lock.acquire()
+
+    @contextmanager
+    def _opening(self) -> Iterator[None]:
+        try:
+            yield
+        except Timeout:
+            raise InputError(f"{self.path} is in use by another process") from None
+        except OSError as error:
+            reason = "it is a file" if self.path.is_file() else error.strerror
+            raise InputError(f"cannot write to the folder {self.path}: {reason}") from None
+
     def _open(self) -> None:
         if not self.read():
             self._create()
@@ -227,7 +255,7 @@ class ResultsWriter(Store):
             if file.exists():
                 write_atomically(self.path / DATA / f"damaged-{file.name}", file.read_bytes())
         cause, count = next(iter(self._damage.values())), len(self._damage)
-        Progress("", 0).note(f"Warning: {cause}. Runs to restore or compute again: {count}.")
+        warn(f"{cause}. Runs to restore or compute again: {count}.")
 
     def _create(self) -> None:
         if (self.path / MANIFEST).exists():  # Other settings, which never trained.

@@ -39,6 +39,8 @@ class _Commission:
     """Where the two commands differ."""
 
     manifest: dict[str, Any]
+    inputs: dict[str, Any]
+    """What the files that the settings name hold, for the manifest. Older folders lack it."""
     tokenizer_key: Any
     tokenizer: Callable[[Texts, Survey], Any]
     model: Callable[[Sequences], Any]
@@ -64,6 +66,10 @@ def pretrain(
         given = load_tokenizer(settings.tokenizer)
         starting.check_tokenizer(given, settings.tokenizer, causal=causal)
 
+    inputs: dict[str, Any] = {} if given is None else {"tokenizer_digest": vocabulary.digest(given)}
+    if settings.model_config:
+        inputs |= {"architecture": starting.described(config)}
+
     def tokenizer(texts: Texts, survey: Survey) -> Any:
         if given is not None:
             return given
@@ -75,8 +81,9 @@ def pretrain(
 
     job = _Commission(
         manifest={"command": "pretrain"},
+        inputs=inputs,
         data=lambda tokens: Sequences(tokens, settings, causal=causal),
-        tokenizer_key=[settings.tokenizer, settings.symbols, settings.vocab, causal],
+        tokenizer_key=[inputs.get("tokenizer_digest"), settings.symbols, settings.vocab, causal],
         tokenizer=tokenizer,
         model=lambda data: starting.new_model(config, data.tokenizer, settings, place),
         runs=partial(pretraining, settings),
@@ -108,10 +115,12 @@ def finetune(
     _say(settings, f"Loading {settings.model}.")
     files = starting.pretrained_files(settings)
     starting.check_tokenizer(files.tokenizer, settings.model, causal=files.is_decoder)
+    digest = vocabulary.digest(files.tokenizer)
     job = _Commission(
         manifest={"command": "finetune", "weights_digest": signature(files.weights.parent)},
         data=lambda tokens: Sequences(tokens, settings, causal=files.is_decoder),
-        tokenizer_key=[settings.tokenizer, settings.model],
+        inputs={"tokenizer_digest": digest},
+        tokenizer_key=digest,
         tokenizer=lambda texts, survey: files.tokenizer,
         model=lambda data: starting.pretrained_model(files, place),
         runs=partial(fine_tuning, settings),
@@ -125,22 +134,37 @@ def _begin(settings: LanguageSettings, device: str) -> tuple[torch.device, Texts
     return place, Texts(settings if is_main_process() else replace(settings, quiet=True))
 
 
-@advising_on_memory("raise --accumulate, which changes no result, or lower --batch or --length")
 def _carry_out(
     job: _Commission, settings: LanguageSettings, texts: Texts, out: Path, device: torch.device
 ) -> Results:
-    main = is_main_process()
     survey = texts.survey(out)
-    manifest = job.manifest | recorded(settings) | {"text_digest": survey.digest}
+    manifest = job.manifest | job.inputs | recorded(settings) | {"text_digest": survey.digest}
     folder = ResultsWriter(
         out,
         kind=_KIND,
         settings=manifest,
-        defaults=defaults(settings),
+        defaults=defaults(settings) | job.inputs,
         device=str(device),
         also=(MODEL, CONTROL_MODEL),
     )
     folder.check()
+    with folder.reserved() if is_main_process() else nullcontext():
+        _fill(folder, job, settings, texts, survey, device)
+    if torch.distributed.is_initialized():
+        torch.distributed.barrier()
+    return load(out)
+
+
+@advising_on_memory("raise --accumulate, which changes no result, or lower --batch or --length")
+def _fill(
+    folder: ResultsWriter,
+    job: _Commission,
+    settings: LanguageSettings,
+    texts: Texts,
+    survey: Survey,
+    device: torch.device,
+) -> None:
+    main, out = is_main_process(), folder.path
     try:  # The folder is bound to these settings only once they are known to work.
         make, quiet = lambda: job.tokenizer(texts, survey), settings.quiet or not main
         tokens = tokenise(
@@ -169,9 +193,6 @@ def _carry_out(
             else:
                 _say(settings, f"{run.name} has nothing left to train.")
             at_start = [row for row in training.record.metrics if row.step == 0]
-    if torch.distributed.is_initialized():
-        torch.distributed.barrier()
-    return load(out)
 
 
 def _describe(
