@@ -65,14 +65,20 @@ def text_lines(path: Path, *, cut_long: bool = False) -> Iterator[str]:
 
     A line over `MAX_LINE` is refused, or with `cut_long` comes in pieces.
     """
+    with _decompressed(path) as stream:
+        yield from stream_lines(stream, cut_long=cut_long)
+
+
+def stream_lines(stream: io.BufferedReader, *, cut_long: bool = False) -> Iterator[str]:
+    """As `text_lines`, from bytes that are not compressed, such as `sys.stdin.buffer`."""
     number, before = 0, ""
-    with _decompressed(path, lambda: number + 1) as stream:
-        if found := _format_of(stream):
-            raise Malformed(1, f"not UTF-8 text but {found}; unpack or export it first")
-        if stream.peek().startswith(_UTF16):
-            file = io.TextIOWrapper(stream, "utf-16", "surrogatepass", newline="")
-        else:
-            file = io.TextIOWrapper(stream, "utf-8", "surrogateescape", newline="")
+    if found := _format_of(stream):
+        raise Malformed(1, f"not UTF-8 text but {found}; unpack or export it first")
+    if stream.peek().startswith(_UTF16):
+        file = io.TextIOWrapper(stream, "utf-16", "surrogatepass", newline="")
+    else:
+        file = io.TextIOWrapper(stream, "utf-8", "surrogateescape", newline="")
+    with _damage(lambda: number + 1):
         while text := file.readline(MAX_LINE + 1):
             converted_twice, before = text == "\r\n" and before.endswith("\r"), text
             if converted_twice:  # CR CR LF is one line end.
@@ -105,17 +111,26 @@ def table_rows(lines: Iterable[str], **dialect: Any) -> Iterator[tuple[int, list
 
 
 @contextmanager
-def _decompressed(path: Path, line: Callable[[], int] = lambda: 1) -> Iterator[io.BufferedReader]:
+def _decompressed(path: Path) -> Iterator[io.BufferedReader]:
     # Given a file without a name, xopen goes by its content.
-    with path.expanduser().open("rb") as raw, open(raw.fileno(), "rb", closefd=False) as nameless:
-        try:
-            stream: Any = xopen(nameless, "rb", threads=0)
-            with io.BufferedReader(stream) as buffered:
-                yield buffered
-        except Malformed:
-            raise
-        except Exception as error:  # Each decompressor has errors of its own.
-            raise Malformed(line(), f"the file is damaged or cut short ({error})") from None
+    with (
+        path.expanduser().open("rb") as raw,
+        open(raw.fileno(), "rb", closefd=False) as nameless,
+        _damage(lambda: 1),
+    ):
+        stream: Any = xopen(nameless, "rb", threads=0)
+        with io.BufferedReader(stream) as buffered:
+            yield buffered
+
+
+@contextmanager
+def _damage(line: Callable[[], int]) -> Iterator[None]:
+    try:
+        yield
+    except Malformed:
+        raise
+    except Exception as error:  # Each decompressor has errors of its own.
+        raise Malformed(line(), f"the file is damaged or cut short ({error})") from None
 
 
 def _format_of(stream: io.BufferedReader) -> str | None:
