@@ -110,6 +110,11 @@ class PretrainSettings(LanguageSettings):
     until: int | None = shared_flags.until(None)
     start: int = shared_flags.start(0)
     reset_std: float | Literal["init"] = shared_flags.reset_std(1.0)
+    table_lr: float | None = setting(
+        None,
+        above=0,
+        help="A highest rate of the table's own, which rises and falls anew between resets.",
+    )
     init_std: float | None = setting(
         None,
         above=0,
@@ -119,6 +124,8 @@ class PretrainSettings(LanguageSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         refuse_idle_flags(self, "pretrain")
+        if self.table_lr and not self.every:
+            raise InputError("--table-lr needs --every: it starts again at each reset")
         if self.tokenizer and (flags := changed(self, ["symbols", "vocab"])):
             raise InputError(f"{flags[0]} is for a new tokenizer; leave it out with --tokenizer")
         if self.model_config and changed(self, ["size"]):

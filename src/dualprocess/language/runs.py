@@ -33,6 +33,8 @@ class LanguageRun:
     evaluator: Callable[..., Any] = Evaluator
     own_callbacks: Sequence[Any] = ()
     facts: Mapping[str, Any] = field(default_factory=dict)
+    way_options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """Further options for the callbacks of its ways, by their class."""
 
     def about(self, step: int) -> dict[str, Any]:
         """For `config.json`: what `add_tokens` and `predict` must know of the model."""
@@ -41,8 +43,20 @@ class LanguageRun:
 
     def callbacks(self, seed: int) -> list[Any]:
         wanted = filter(None, (way.callback() for way in self.method.ways))
-        made = [getattr(adapters, kind)(**own, keep=self.keep, seed=seed) for kind, own in wanted]
+        shared = {"keep": self.keep, "seed": seed}
+        made = [
+            getattr(adapters, kind)(**own, **shared, **self.way_options.get(kind, {}))
+            for kind, own in wanted
+        ]
         return [*made, *self.own_callbacks]
+
+
+def rate_share(step: int, steps: int, warmup: float) -> float:
+    """The share of the highest rate for the update after `step` of `steps`. None is wasted on 0."""
+    rising = round(warmup * steps)
+    if step < rising:
+        return (step + 1) / rising
+    return (steps - step) / max(steps - rising, 1)
 
 
 def pretraining(settings: PretrainSettings, model: Any, data: Sequences) -> list[LanguageRun]:
@@ -61,6 +75,9 @@ def pretraining(settings: PretrainSettings, model: Any, data: Sequences) -> list
         "saves_series": True,
         "facts": {"length": settings.length},
     }
+    if (highest := settings.table_lr) and (period := settings.every):
+        rate = {"table_lr": lambda age: highest * rate_share(age, period, settings.warmup)}
+        own["way_options"] = {"ForgettingCallback": rate}
     return [LanguageRun(row=row, name=method.name, method=method, **own)]
 
 

@@ -21,7 +21,7 @@ from ..common.errors import InputError
 from ..common.processes import local_rank
 from .batches import Batch, Sequences
 from .config import LanguageSettings, PretrainSettings
-from .runs import LanguageRun
+from .runs import LanguageRun, rate_share
 
 _UNSUPPORTED = {
     "ACCELERATE_USE_FSDP": ("true", "FSDP"),
@@ -88,14 +88,6 @@ def new_optimizer(model: Any, settings: LanguageSettings) -> Optimizer:
     return AdamW(groups, lr=settings.lr, weight_decay=settings.weight_decay, fused=True)
 
 
-def rate_share(step: int, settings: LanguageSettings) -> float:
-    """The share of `lr` at which the update after `step` steps is made. None is wasted on 0."""
-    rising = round(settings.warmup * settings.steps)
-    if step < rising:
-        return (step + 1) / rising
-    return (settings.steps - step) / max(settings.steps - rising, 1)
-
-
 class LanguageTrainer(Trainer):
     """Trains from step `first` to the end. `step_loss` sums this process's losses until read."""
 
@@ -112,7 +104,7 @@ class LanguageTrainer(Trainer):
         callbacks: Sequence[TrainerCallback],
     ) -> None:
         rates = torch.optim.lr_scheduler.LambdaLR(
-            optimizer, lambda done: rate_share(first + done, settings)
+            optimizer, lambda done: rate_share(first + done, settings.steps, settings.warmup)
         )
         batches = _Batches(partial(data.batch, ways=run.method.ways), settings, first, arguments)
         arguments.use_cache = getattr(model.config, "use_cache", False)  # Trainer copies it back.
