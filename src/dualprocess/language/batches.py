@@ -42,6 +42,18 @@ class Sequences:
                 "the text has fewer than two different tokens that the tokenizer knows"
             )
 
+    def keep_to(self, rows: int) -> list[int]:
+        """Leave out the ids past a table of `rows`. Returns those of them that batches hold."""
+        size = len(self.counts)
+        if size <= rows:
+            return []
+        used = (self.train.counts(size) + self.dev.counts(size)).nonzero()[:, 0].tolist()
+        used += [*self._frame.opening, *self._frame.closing]
+        used += [] if self.causal else [self.tokenizer.mask_token_id]
+        self.counts = self.counts[:rows]
+        self.special = [token for token in self.special if token < rows]
+        return sorted({token for token in used if token >= rows})
+
     @property
     def epochs(self) -> float:
         """How many times the whole run goes through the text."""

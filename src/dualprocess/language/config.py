@@ -1,7 +1,8 @@
-"""What `pretrain` and `finetune` can be asked."""
+"""What `pretrain`, `finetune` and `adapt` can be asked."""
 
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Literal
 
 from ..common import shared_flags
@@ -27,7 +28,7 @@ _eval_size = partial(setting, least=1, most=100_000, help="Held-out sequences in
 
 @dataclass(frozen=True, kw_only=True)
 class LanguageSettings(TextSettings):
-    """What pretraining and fine-tuning share. The defaults are pretraining's."""
+    """What all three share. The defaults are pretraining's."""
 
     tokenizer: str | None = setting(None, help="A hub name or folder. By default one is trained.")
 
@@ -42,23 +43,8 @@ class LanguageSettings(TextSettings):
     )
     seed: int = setting(0, least=0, help="Decides the order of the data and every random draw.")
 
-    keep_top: int = setting(0, least=0, help="Spare this many of the commonest tokens.")
-    keep_mass: float = setting(
-        0.0, least=0, below=1, help="Spare the commonest tokens, up to this share of the text."
-    )
-    keep_special: bool = setting(True, help="Spare the mask and the other special tokens.")
-
     evals: int = _evals(12)
     eval_size: int = _eval_size(512)
-    examples: int = setting(
-        400, least=10, most=15_600, help="Prompts in a decoder's copying and syllogism tests."
-    )
-    unseen_std: float | Literal["init", "table"] | None = setting(
-        None,
-        above=0,
-        help="The scale of the random vectors in evaluations: a number, the model's initial scale, "
-        "or that of its table now. By default the scale that the run last drew rows at.",
-    )
 
     accumulate: int = setting(
         1, least=1, recorded=False, help="Split each process's batch in this many, to save memory."
@@ -71,13 +57,40 @@ class LanguageSettings(TextSettings):
         super().__post_init__()
         if not self.text:
             raise InputError("name the text to train on with --text")
-        if self.keep_top and self.keep_mass:
-            raise InputError("give --keep-top or --keep-mass, not both")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ForgettingSettings(LanguageSettings):
+    """What pretraining and fine-tuning add: the rows to spare, and the tests of unseen tokens."""
+
+    keep_top: int = setting(0, least=0, help="Spare this many of the commonest tokens.")
+    keep_mass: float = setting(
+        0.0, least=0, below=1, help="Spare the commonest tokens, up to this share of the text."
+    )
+    keep_file: Path | None = setting(
+        None, help="Spare the ids in this file, such as the keep.txt that `tokens` writes."
+    )
+    keep_special: bool = setting(True, help="Spare the mask and the other special tokens.")
+
+    examples: int = setting(
+        400, least=10, most=15_600, help="Prompts in a decoder's copying and syllogism tests."
+    )
+    unseen_std: float | Literal["init", "table"] | None = setting(
+        None,
+        above=0,
+        help="The scale of the random vectors in evaluations: a number, the model's initial scale, "
+        "or that of its table now. By default the scale that the run last drew rows at.",
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (flags := changed(self, ["keep_top", "keep_mass", "keep_file"]))[1:]:
+            raise InputError(f"give {flags[0]} or {flags[1]}, not both")
 
 
 @dataclass(frozen=True, kw_only=True)
 @takes_ways("pretrain")
-class PretrainSettings(LanguageSettings):
+class PretrainSettings(ForgettingSettings):
     """Train a new masked or causal language model on your text, with or without forgetting.
 
     Saves the model, and at each evaluation a checkpoint that `dualprocess probe` reads.
@@ -124,8 +137,8 @@ class PretrainSettings(LanguageSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         refuse_idle_flags(self, "pretrain")
-        if self.table_lr and not self.every:
-            raise InputError("--table-lr needs --every: it starts again at each reset")
+        if not self.every and (flags := changed(self, ["table_lr", "keep_file"])):
+            raise InputError(f"{flags[0]} needs --every: without it nothing is ever reset")
         if self.tokenizer and (flags := changed(self, ["symbols", "vocab"])):
             raise InputError(f"{flags[0]} is for a new tokenizer; leave it out with --tokenizer")
         if self.model_config and changed(self, ["size"]):
@@ -138,7 +151,7 @@ class PretrainSettings(LanguageSettings):
 
 @dataclass(frozen=True, kw_only=True)
 @takes_ways("finetune")
-class FinetuneSettings(LanguageSettings):
+class FinetuneSettings(ForgettingSettings):
     """Fine-tune a pretrained language model with probabilistic forgetting, and then its control.
 
     The token table stays as it is in both runs.

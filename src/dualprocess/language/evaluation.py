@@ -20,7 +20,7 @@ from ..models.network import Network, NotFinite, Unseen
 from ..models.predictions import predict
 from ..models.syllogism import syllogism_scores
 from .batches import Sequences
-from .config import LanguageSettings
+from .config import ForgettingSettings
 
 _HEAD_MASS = 0.8
 _COPIED = 10
@@ -32,7 +32,7 @@ class Evaluator:
     """Leaves the model as it was. docs/language.md defines the metrics."""
 
     def __init__(
-        self, model: Any, data: Sequences, settings: LanguageSettings, say: Callable[[str], None]
+        self, model: Any, data: Sequences, settings: ForgettingSettings, say: Callable[[str], None]
     ) -> None:
         self._model, self._data, self._examples, self._say = model, data, settings.examples, say
         self._batches = list(data.held_out())

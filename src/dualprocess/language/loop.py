@@ -125,11 +125,8 @@ class LanguageLoop(TrainerCallback):
                 self._pacer.timed("evaluation"),
                 self._progress.paused(f"evaluating step {record.step:,}"),
             ):
-                std = self._settings.unseen_std or self._run.method.last_std(
-                    record.step, self._run.std
-                )
                 try:
-                    found = self._evaluator.measure(std)
+                    found = self._evaluator.measure(self._run.tested_std(record.step))
                 except NotFinite:
                     found = {"loss": math.nan}
             found |= {"train_loss": total / count} if count else {}

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from ..common.errors import InputError
@@ -12,6 +13,7 @@ from ..forgetting.tables.targets import Tables
 from ..integrations import transformers as adapters
 from ..models.predictions import mean_loss
 from ..results.folder_format import CONTROL_MODEL, MODEL
+from ..results.token_files import read_ids
 from .batches import Sequences
 from .config import FinetuneSettings, LanguageSettings, PretrainSettings
 from .evaluation import Evaluator
@@ -25,6 +27,7 @@ class LanguageRun:
     method: Method
     std: float
     """The scale at which rows were drawn before any reset."""
+    unseen_std: float | str | None = None
     keep: list[int]
     """The ids that forgetting spares."""
     model_folder: str = MODEL
@@ -40,6 +43,10 @@ class LanguageRun:
         """For `config.json`: what `add_tokens` and `predict` must know of the model."""
         keep = sorted(self.keep) if self.method.ways else []
         return {"std": self.method.last_std(step, self.std), "keep": keep, **self.facts}
+
+    def tested_std(self, step: int) -> float | str:
+        """The scale of the random vectors in the evaluation at `step`."""
+        return self.unseen_std or self.method.last_std(step, self.std)
 
     def callbacks(self, seed: int) -> list[Any]:
         wanted = filter(None, (way.callback() for way in self.method.ways))
@@ -72,6 +79,7 @@ def pretraining(settings: PretrainSettings, model: Any, data: Sequences) -> list
     own: dict[str, Any] = {
         "std": initial,
         "keep": keep,
+        "unseen_std": settings.unseen_std,
         "saves_series": True,
         "facts": {"length": settings.length},
     }
@@ -91,9 +99,8 @@ def fine_tuning(settings: FinetuneSettings, model: Any, data: Sequences) -> list
         name = method.name if method.ways else "control"
         row = _row(name, settings, model, data) | method.row("finetune")
         row |= {"p": row["p"] or 0.0, "reset_std": std, "keep_top": len({*keep} - {*data.special})}
-        runs.append(
-            LanguageRun(row=row, name=name, method=method, std=std, keep=keep, model_folder=folder)
-        )
+        own: dict[str, Any] = {"std": std, "unseen_std": settings.unseen_std, "keep": keep}
+        runs.append(LanguageRun(row=row, name=name, method=method, model_folder=folder, **own))
     return runs
 
 
@@ -104,12 +111,19 @@ def _method(
     init_std: float | None = None,
 ) -> tuple[list[int], Method]:
     """The ids to spare, and the method with numbers in place of `init` and `keep_mass`."""
-    if settings.keep_mass:
+    if settings.keep_file:
+        common = read_ids(settings.keep_file)
+        if common[-1] >= len(data.counts):
+            raise InputError(
+                f"{settings.keep_file} holds the id {common[-1]:,}, and the tokenizer's ids end at "
+                f"{len(data.counts) - 1:,}; is it another model's?"
+            )
+    elif settings.keep_mass:
         common = commonest(data.counts, mass=settings.keep_mass)
     else:
         common = commonest(data.counts, top=settings.keep_top)
-    if len(common) == int(data.counts.count_nonzero()):
-        raise InputError(f"that would spare all {len(common):,} different tokens of the text")
+    if int(data.counts[common].count_nonzero()) == (count := int(data.counts.count_nonzero())):
+        raise InputError(f"that would spare all {count:,} different tokens of the text")
     std = initial if settings.reset_std == "init" else settings.reset_std
     method = Method.of(vars(settings) | {"reset_std": std, "keep_top": len(common)}, init_std)
     return common + (data.special if settings.keep_special else []), method
@@ -120,10 +134,7 @@ def _initial_std(model: Any) -> float:
 
 
 def _row(method: str, settings: LanguageSettings, model: Any, data: Sequences) -> dict[str, Any]:
-    cells = {
-        name: " ".join(map(str, value)) if isinstance(value, tuple) else value
-        for name, value in recorded(settings).items()
-    }
+    cells = {name: _cell(value) for name, value in recorded(settings).items()}
     if cells.get("model_config"):
         cells["size"] = None
     return {
@@ -137,3 +148,9 @@ def _row(method: str, settings: LanguageSettings, model: Any, data: Sequences) -
         "tokens": len(data.train),
         "tokens_digest": data.digest,
     }
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return " ".join(map(str, value))
+    return str(value) if isinstance(value, Path) else value

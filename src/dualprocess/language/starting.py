@@ -1,23 +1,25 @@
 """The model that a run starts from: a new one, or a pretrained one."""
 
-import copy
 import json
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
-from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForMaskedLM
+from transformers import AutoConfig
 
 from ..common.devices import free_memory
 from ..common.errors import InputError
 from ..forgetting.tables.rows import redraw
 from ..forgetting.tables.shards import shard_of
 from ..forgetting.tables.targets import Tables
-from ..models.loading import Files, explained, fetch, fetch_config, is_decoder, load_model
+from ..models.loading import Files, Unusable, explained, fetch, fetch_config, is_decoder, load_model
 from ..models.network import Network
 from ..models.series import find_checkpoints
+from .batches import Sequences
 from .config import FinetuneSettings, PretrainSettings
+from .configs import auto_class, fitted_config
 
 _SIZES = {"tiny": (4, 128, 4), "small": (6, 384, 6), "base": (12, 768, 12)}  # Layers, width, heads.
 _BYTES_PER_WEIGHT = 16  # With its gradient and AdamW's two moments, in float32.
@@ -51,13 +53,8 @@ def described(config: Any) -> dict[str, Any]:
 
 def new_model(config: Any, tokenizer: Any, settings: PretrainSettings, device: torch.device) -> Any:
     """Random weights that depend on the seed alone, with a row for each of the tokenizer's ids."""
-    config = copy.deepcopy(config)
-    text = config.get_text_config()
-    text.vocab_size = len(tokenizer)
-    for role in ("pad", "bos", "eos", "cls", "sep", "mask"):
-        if hasattr(text, name := f"{role}_token_id"):
-            setattr(text, name, getattr(tokenizer, name))
-    auto: Any = _auto(config)
+    config = fitted_config(config, tokenizer, len(tokenizer))
+    auto: Any = auto_class(config)
     options = {"dtype": torch.float32, "trust_remote_code": False}
     with explained(settings.model_config or "the model"), torch.random.fork_rng([]):
         with torch.device("meta"):
@@ -71,22 +68,43 @@ def new_model(config: Any, tokenizer: Any, settings: PretrainSettings, device: t
     return model
 
 
-def pretrained_files(settings: FinetuneSettings) -> Files:
-    first, *others = find_checkpoints([settings.model])
-    folder = Path(settings.model).expanduser() / "model"
+def pretrained_files(source: str, tokenizer: str | None, *, allow_pickle: bool) -> Files:
+    """With the model's own tokenizer, unless `tokenizer` names another."""
+    first, *others = find_checkpoints([source])
+    folder = Path(source).expanduser() / "model"
     if (folder / "config.json").is_file():  # A results folder stands for its final model.
         first, others = find_checkpoints([str(folder)])[0], []
     if others:
+        raise InputError(f"{source} is a series; name one model, such as {others[-1].source}")
+    _check_kind(fetch_config(first), source)  # Before the weights are downloaded.
+    return fetch(first, tokenizer=tokenizer, allow_pickle=allow_pickle)
+
+
+def files_to_finetune(settings: FinetuneSettings) -> Files:
+    """`--tokenizer` may stand in for one that the model lacks, but may not differ from its own."""
+    find = partial(pretrained_files, settings.model, allow_pickle=settings.allow_pickle)
+    files = find(settings.tokenizer)
+    if not settings.tokenizer:
+        return files
+    try:
+        own = find(None).tokenizer.get_vocab()
+    except Unusable:
+        return files
+    rows, special = files.config.get_text_config().vocab_size, files.tokenizer.all_special_ids
+    differing = own.items() ^ files.tokenizer.get_vocab().items()
+    if tokens := {token for token, at in differing if at < rows or at not in special}:
         raise InputError(
-            f"{settings.model} is a series; name one model, such as {others[-1].source}"
+            f"{settings.tokenizer} is not the tokenizer of {settings.model}: they differ in "
+            f"{len(tokens):,} tokens, such as {min(tokens)!r}, which would read rows that are not "
+            f"theirs. To move the model to it, run: dualprocess adapt {settings.model} "
+            f"--tokenizer {settings.tokenizer} --text FILE"
         )
-    _check_kind(fetch_config(first), settings.model)  # Before the weights are downloaded.
-    return fetch(first, tokenizer=settings.tokenizer, allow_pickle=settings.allow_pickle)
+    return files
 
 
 def pretrained_model(files: Files, device: torch.device) -> Any:
     """With its token table frozen: probabilistic forgetting gives it no update anyway."""
-    model = load_model(files, _auto(files.config))
+    model = load_model(files, auto_class(files.config))
     _check_memory(model, device)
     model.get_input_embeddings().weight.requires_grad_(False)
     return model
@@ -97,15 +115,18 @@ def check_tokenizer(tokenizer: Any, name: str, *, causal: bool) -> None:
         raise InputError(f"the tokenizer of {name} has no mask token, which a masked model needs")
 
 
-def check_fit(model: Any, tokenizer: Any, length: int) -> None:
-    network = Network(model, tokenizer, decoder=is_decoder(model.config))
+def check_fit(model: Any, data: Sequences, length: int) -> None:
+    """A token past the table's end does no harm as long as no batch holds it."""
+    network = Network(model, data.tokenizer, decoder=is_decoder(model.config))
     if length > network.max_tokens:
         raise InputError(
             f"length is {length:,}, and the model takes {network.max_tokens:,} at most"
         )
-    if len(tokenizer) > (rows := network.embeddings.num_embeddings):
+    if past := data.keep_to(rows := network.embeddings.num_embeddings):
         raise InputError(
-            f"the tokenizer has {len(tokenizer):,} tokens, and the model only {rows:,}"
+            f"the tokenizer has {len(data.tokenizer):,} tokens, and the model only {rows:,}, so "
+            f"{data.tokenizer.convert_ids_to_tokens(past[0])!r} has no row. To give new tokens "
+            "rows, run: dualprocess adapt MODEL --add-tokens FILE --text FILE"
         )
 
 
@@ -133,10 +154,6 @@ def _check_kind(config: Any, source: str) -> None:
             f"{source} is a {config.model_type} model; only masked and causal language models can "
             "be trained"
         )
-
-
-def _auto(config: Any) -> Any:
-    return AutoModelForCausalLM if is_decoder(config) else AutoModelForMaskedLM
 
 
 def _check_memory(model: Any, device: torch.device) -> None:

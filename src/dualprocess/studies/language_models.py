@@ -1,6 +1,7 @@
 """`pretrain` and `finetune`: from text to a model, in a results folder with its report."""
 
 import gc
+import zlib
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -18,7 +19,12 @@ from ..common.progress import Progress
 from ..common.settings import defaults, recorded
 from ..language import open_runs, starting, vocabulary
 from ..language.batches import Sequences
-from ..language.config import FinetuneSettings, LanguageSettings, PretrainSettings
+from ..language.config import (
+    FinetuneSettings,
+    ForgettingSettings,
+    LanguageSettings,
+    PretrainSettings,
+)
 from ..language.line_batches import LineSequences
 from ..language.loop import LanguageLoop
 from ..language.runs import LanguageRun, fine_tuning, pretraining
@@ -27,6 +33,7 @@ from ..language.token_store import Survey, Texts, TokenStore, discard, tokenise
 from ..models.loading import is_decoder, load_tokenizer, signature
 from ..results import Results, load
 from ..results.folder_format import CONTROL_MODEL, MODEL, UNFINISHED
+from ..results.token_files import read_ids
 from ..results.writer import ResultsWriter
 from .reporting import reported
 
@@ -80,7 +87,7 @@ def pretrain(
         return vocabulary.subword_tokenizer(texts.sample(survey), settings.vocab, causal=causal)
 
     job = _Commission(
-        manifest={"command": "pretrain"},
+        manifest={"command": "pretrain"} | _kept(settings),
         inputs=inputs,
         data=lambda tokens: Sequences(tokens, settings, causal=causal),
         tokenizer_key=[inputs.get("tokenizer_digest"), settings.symbols, settings.vocab, causal],
@@ -113,11 +120,12 @@ def finetune(
     """
     place, texts = _begin(settings, device)
     _say(settings, f"Loading {settings.model}.")
-    files = starting.pretrained_files(settings)
+    files = starting.files_to_finetune(settings)
     starting.check_tokenizer(files.tokenizer, settings.model, causal=files.is_decoder)
     digest = vocabulary.digest(files.tokenizer)
+    manifest = {"command": "finetune", "weights_digest": signature(files.weights.parent)}
     job = _Commission(
-        manifest={"command": "finetune", "weights_digest": signature(files.weights.parent)},
+        manifest=manifest | _kept(settings),
         data=lambda tokens: Sequences(tokens, settings, causal=files.is_decoder),
         inputs={"tokenizer_digest": digest},
         tokenizer_key=digest,
@@ -126,6 +134,13 @@ def finetune(
         runs=partial(fine_tuning, settings),
     )
     return _carry_out(job, settings, texts, Path(out), place)
+
+
+def _kept(settings: ForgettingSettings) -> dict[str, str]:
+    """For the manifest, so that a folder is not resumed with an edited `--keep-file`."""
+    if not settings.keep_file:
+        return {}
+    return {"keep_digest": f"{zlib.crc32(str(read_ids(settings.keep_file)).encode()):08x}"}
 
 
 def _begin(settings: LanguageSettings, device: str) -> tuple[torch.device, Texts]:
@@ -172,7 +187,7 @@ def _fill(
         )
         data = job.data(tokens)
         model = job.model(data)
-        starting.check_fit(model.body if job.numbered else model, data.tokenizer, settings.length)
+        starting.check_fit(model.body if job.numbered else model, data, settings.length)
         runs = job.runs(model, data)
     except InputError:
         if main:
