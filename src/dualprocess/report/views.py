@@ -121,7 +121,7 @@ def _checked_method(folder: Results, row: dict[str, Any]) -> Method:
         for way in (way for way in WAYS if row.get(way.names()[0])):
             for spec in (spec for spec in fields(way) if spec.default is MISSING):
                 convert(spec.name, row.get(spec.name), spec.type)
-        if row["method"] == "control":
+        if row["method"] == "control" and row.get("p") is None:  # Not that of `finetune`.
             return Method(init_std=convert("init_std", row.get("init_std"), float))
         return Method.of(row)
     except InputError as error:
