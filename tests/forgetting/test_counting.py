@@ -1,5 +1,5 @@
 import random
-from collections import Counter
+from collections import Counter, namedtuple
 from fractions import Fraction
 
 import numpy as np
@@ -11,6 +11,8 @@ from dualprocess import InputError, frequent_tokens
 from dualprocess.forgetting import counting
 
 CORPUS = torch.tensor([[5, 5, 5, 2], [2, 9, 5, 7], [7, 7, 5, 3]])
+PAIRS = [(row, [1, 1, 1, 1]) for row in CORPUS.tolist()]
+USERS, ITEMS = torch.ones(12, dtype=torch.long), CORPUS.flatten()
 
 
 def test_follows_a_counter(monkeypatch):
@@ -36,6 +38,14 @@ def test_follows_a_counter(monkeypatch):
         CORPUS.numpy(),
         CORPUS.tolist(),
         CORPUS.flatten().tolist(),
+        Counter(CORPUS.flatten().tolist()),
+        {"items": CORPUS},
+        [{"items": row} for row in CORPUS.tolist()],
+        [(5, 5, 5), (2, 2, 9, 5, 7, 7, 7), (5, 3)],
+        PAIRS,
+        DataLoader(PAIRS, batch_size=2),
+        DataLoader(PAIRS, batch_size=2, collate_fn=list),
+        DataLoader([(row, 1) for row in CORPUS.tolist()], batch_size=2),
         {"input_ids": CORPUS.tolist()},
         [{"input_ids": row.tolist(), "text": "ignored"} for row in CORPUS],
         [[{"input_ids": row} for row in CORPUS]],
@@ -48,6 +58,29 @@ def test_follows_a_counter(monkeypatch):
 )
 def test_kinds_of_corpus(data):
     assert frequent_tokens(data, mass=1) == [5, 7, 2, 3, 9]
+
+
+@pytest.mark.parametrize(
+    ("data", "field"),
+    [
+        (DataLoader(TensorDataset(USERS, ITEMS), batch_size=5), 1),
+        (DataLoader(TensorDataset(USERS, ITEMS, USERS / 2), batch_size=5), 1),
+        (DataLoader(TensorDataset(USERS[:3], CORPUS), batch_size=2), 1),
+        (DataLoader(TensorDataset(USERS[:3, None], CORPUS), batch_size=2), 1),
+        (DataLoader([(1, row) for row in CORPUS.tolist()], batch_size=2), 1),
+        (DataLoader([{"user": 1, "items": row} for row in CORPUS], batch_size=2), "items"),
+        (TensorDataset(USERS, ITEMS), -1),
+        ([(1, item, 4.5) for item in ITEMS.tolist()], 1),
+        ([[1, row] for row in CORPUS.tolist()], 1),
+        ([namedtuple("Session", "user items")(1, row) for row in CORPUS], "items"),
+        ((CORPUS, torch.ones_like(CORPUS)), 0),
+        ({"users": USERS, "items": ITEMS}, "items"),
+    ],
+)
+def test_ambiguous_data_needs_its_field_named(data, field):
+    with pytest.raises(InputError, match="field="):
+        frequent_tokens(data, mass=1)
+    assert frequent_tokens(data, mass=1, field=field) == [5, 7, 2, 3, 9]
 
 
 def test_memory_mapped_corpus(tmp_path):
@@ -73,6 +106,11 @@ def test_padding_is_not_counted():
         (None, {"top": 1}, "iterable of batches"),
         (["some text"], {"top": 1}, "tokenize it first"),
         ([{"text": "some text"}], {"top": 1}, "no input_ids"),
+        (Counter({3: -1}), {"top": 1}, "each count"),
+        (Counter({"the": 1}), {"top": 1}, "each id"),
+        ({"items": CORPUS}, {"top": 1, "field": "item"}, r"no field 'item', only \['items'\]"),
+        (PAIRS, {"top": 1, "field": 2}, "no field 2"),
+        (CORPUS, {"top": 1, "field": 0}, "no fields"),
         (CORPUS.float(), {"top": 1}, "must be integers"),
         ([[1, -100]], {"top": 1}, "id -100"),
     ],

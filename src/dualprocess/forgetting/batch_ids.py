@@ -9,7 +9,7 @@ from torch import Tensor
 from ..common.errors import InputError
 
 # Each field of ids, with the mask that marks its padding.
-_FIELDS = {"input_ids": "attention_mask", "decoder_input_ids": "decoder_attention_mask"}
+MASKS = {"input_ids": "attention_mask", "decoder_input_ids": "decoder_attention_mask"}
 
 
 def ids_in(batch: Any) -> Tensor:
@@ -21,8 +21,8 @@ def ids_in(batch: Any) -> Tensor:
     if isinstance(batch, Mapping):
         if "input_ids" not in batch:
             raise InputError(f"the batch has no input_ids, only {list(batch)}")
-        present = [(ids, mask) for ids, mask in _FIELDS.items() if batch.get(ids) is not None]
-        return torch.cat([_unmasked(batch[ids], batch.get(mask)) for ids, mask in present])
+        present = [(ids, mask) for ids, mask in MASKS.items() if batch.get(ids) is not None]
+        return torch.cat([unmasked(batch[ids], batch.get(mask)) for ids, mask in present])
     if isinstance(batch, list | tuple) and batch:
         if all(isinstance(example, Mapping) for example in batch):
             return torch.cat([ids_in(example) for example in batch])
@@ -40,7 +40,7 @@ def _inputs_come_first(batch: list | tuple) -> bool:
     return getattr(batch[0], "ndim", 0) > 0
 
 
-def _unmasked(ids: Any, mask: Any) -> Tensor:
+def unmasked(ids: Any, mask: Any = None) -> Tensor:
     ids = _integers(_flat(ids))
     if mask is None or getattr(mask, "ndim", 0) > 2:  # A mask over pairs marks no padding.
         return ids
