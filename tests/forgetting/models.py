@@ -23,6 +23,9 @@ def tiny(family, **changes):
         "max_position_embeddings": 16,
     }
     decoder = {**common, "num_key_value_heads": 2, "head_dim": 4}
+    per_layer = {"vocab_size_per_layer_input": VOCAB, "hidden_size_per_layer_input": 4}
+    sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 16}
+    both_sides = {f"{side}_{key}": n for side in ("encoder", "decoder") for key, n in sizes.items()}
     name, settings = {
         "bert": ("BertForMaskedLM", common),
         "roberta": ("RobertaForMaskedLM", common),
@@ -34,6 +37,13 @@ def tiny(family, **changes):
         "neox": ("GPTNeoXForCausalLM", {**common, "num_attention_heads": 1}),
         "llama": ("LlamaForCausalLM", decoder),
         "gemma": ("GemmaForCausalLM", decoder),
+        "gemma4": (
+            "Gemma4ForCausalLM",
+            {**decoder, **per_layer, "layer_types": ["full_attention"]},
+        ),
+        "deberta": ("DebertaV2ForMaskedLM", {**common, "legacy": False}),
+        "mixtral": ("MixtralForCausalLM", {**decoder, "num_local_experts": 2}),
+        "bart": ("BartForConditionalGeneration", {"d_model": WIDTH, **both_sides}),
         "t5": (
             "T5ForConditionalGeneration",
             {"d_model": WIDTH, "d_kv": 4, "d_ff": 16, "num_layers": 1, "num_heads": 2},
@@ -62,6 +72,21 @@ class Plain(nn.Module):
 
     def forward(self, ids):
         return nn.functional.cross_entropy(self.logits(ids).flatten(0, 1), ids.roll(1, 1).flatten())
+
+
+class Decoder(nn.Module):
+    """Tokens, positions, a second table of the tokens and an untied head, all equally long."""
+
+    def __init__(self, width=WIDTH):
+        super().__init__()
+        torch.manual_seed(0)
+        self.wte, self.wpe, self.values = (nn.Embedding(VOCAB, width) for _ in range(3))
+        self.up, self.down = nn.Linear(width, VOCAB), nn.Linear(VOCAB, width)
+        self.lm_head = nn.Linear(width, VOCAB)
+
+    def forward(self, ids):
+        state = self.wte(ids) + self.wpe(torch.arange(ids.shape[1])) + self.values(ids)
+        return self.lm_head(state + self.down(self.up(state).relu()))
 
 
 def batch(step, size=4, length=6):

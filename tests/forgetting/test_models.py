@@ -22,7 +22,7 @@ from tests.forgetting.models import (
 )
 
 pytestmark = pytest.mark.filterwarnings(
-    "error::UserWarning:tests", "error::UserWarning:dualprocess"
+    "error::UserWarning:tests", "error::UserWarning:dualprocess", "ignore:.*untied head"
 )
 KEEP = [4, 5, 30]
 RESET = others(KEEP)
@@ -146,12 +146,3 @@ def test_output_over_another_vocabulary_is_left_with_a_warning():
     model.lm_head = nn.Linear(WIDTH, 11)
     with pytest.warns(UserWarning, match="output table has 11 rows"):
         assert reset(model) == {"model.embed_tokens.weight"}
-
-
-def test_a_further_per_token_table_is_pointed_out():
-    model = tiny("llama", vocab_size=10_000)
-    model.per_layer = nn.Embedding(10_000, 2)
-    with pytest.warns(UserWarning, match="per_layer.weight also has a row per token") as caught:
-        assert reset(model, reset_output=False) == {"model.embed_tokens.weight"}
-    assert len(caught) == 1
-    assert "per_layer.weight" in reset(model, tables=["model.embed_tokens", "per_layer"])

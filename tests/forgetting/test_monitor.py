@@ -1,10 +1,12 @@
 import random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 from torch import nn, optim
 from torch.utils.data import DataLoader
+from transformers import DataCollatorWithFlattening
 
 from dualprocess import InputError, Monitor
 from tests.forgetting.models import FAMILIES, VOCAB, Plain, batch, changed, drawn, tiny, weights
@@ -69,6 +71,33 @@ def test_causal_batches_need_no_labels_and_padding_is_not_scored():
     short = Monitor(tiny("gpt2"), {"input_ids": ids[:, :4], "labels": ids[:, :4]}, head=[], std=1.0)
     assert padded.measure() == pytest.approx(short.measure())
     assert "head_loss" not in padded.measure()
+
+
+@pytest.mark.parametrize("family", ["llama", "gpt2"])
+@pytest.mark.parametrize("marks", ["position_ids", "seq_idx", "flash_attn_kwargs"])
+@pytest.mark.parametrize("with_labels", [True, False])
+def test_padding_free_examples_are_scored_apart(family, marks, with_labels):
+    model = tiny(family, initializer_range=0.5)
+    examples = [row[:size] for row, size in zip(batch(0), (3, 6, 1, 4), strict=True)]
+    collate = DataCollatorWithFlattening(**{"return_position_ids": False, f"return_{marks}": True})
+    flat = collate([{"input_ids": ids.tolist()} for ids in examples])
+    if not with_labels:
+        del flat["labels"]
+    apart = [{"input_ids": ids[None]} for ids in examples]
+    expected = Monitor(model, apart, head=HEAD, std=1.0).measure()
+    assert Monitor(model, [flat], head=HEAD, std=1.0).measure() == pytest.approx(expected)
+
+
+def test_virtual_tokens_are_not_scored():
+    model, ids = tiny("llama", initializer_range=0.5), batch(0)
+    prompted = torch.cat([batch(1)[:, :2], ids], 1)
+    expected = model(prompted, labels=prompted.index_fill(1, torch.arange(3), -100)).loss.item()
+    model.active_peft_config = SimpleNamespace(num_virtual_tokens=2)
+    model.register_forward_pre_hook(
+        lambda *_: ((), {"input_ids": prompted, "return_dict": True}), with_kwargs=True
+    )
+    measured = Monitor(model, [{"input_ids": ids}], head=HEAD, std=1.0).measure()
+    assert measured["loss"] == pytest.approx(expected)
 
 
 def test_leaves_the_run_unchanged():

@@ -11,6 +11,7 @@ from transformers import Adafactor
 from dualprocess import Forgetting
 from tests.forgetting.models import Plain, batch, drawn, others, train
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*untied head")
 KEEP = [0, 7, 8]
 RESET = others(KEEP)
 ADAMS = {
@@ -71,9 +72,12 @@ def test_whole_table_goes_on_as_under_a_new_optimizer(name):
     def table_after(reset_optimizer, new_optimizer):
         model, optimizers = trained(name)
         hidden = state_of(optimizers[-1], model.hidden.weight)
-        Forgetting(
-            model, optimizers, every=3, std=1.0, reset_optimizer=reset_optimizer
-        ).before_step(3)
+        flags = {
+            "reset_optimizer": reset_optimizer,
+            "reset_output": False,
+            "reset_bias": name in ALL,
+        }
+        Forgetting(model, optimizers, every=3, std=1.0, **flags).before_step(3)
         assert_same(state_of(optimizers[-1], model.hidden.weight), hidden)
         if new_optimizer:
             cleared = [model.table.weight] + [model.head.bias] * (name in ALL)

@@ -162,17 +162,6 @@ def test_several_tables_each_with_its_own_draw_and_keep():
     assert "hours.weight" not in changed(model, before)
 
 
-def test_a_plain_untied_output_is_reset_when_named():
-    for tables, expected in [
-        (None, {"table.weight"}),
-        (["table", "head"], {"table.weight", "head.weight", "head.bias"}),
-    ]:
-        model = Plain(tied=False)
-        before = weights(model)
-        forgetting_for(model, every=1, std=1.0, tables=tables).before_step(1)
-        assert changed(model, before) == expected
-
-
 def test_init_is_one_for_a_default_embedding():
     model = Plain(padding_idx=0)
     forgetting_for(model, every=1, std="init").before_step(1)

@@ -1,5 +1,6 @@
 import gc
 import os
+import warnings
 from unittest import mock
 
 import pytest
@@ -10,6 +11,7 @@ def fresh_frameworks():
     """The frameworks keep their settings in the environment and in the process."""
     from accelerate.state import AcceleratorState, GradientState
 
+    warnings.filterwarnings("ignore", ".*untied head")  # As the shared run's model has.
     gc.freeze()  # Trainer collects garbage in every run, and would walk all that is imported.
     with mock.patch.dict(os.environ):
         yield

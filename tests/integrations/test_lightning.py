@@ -5,6 +5,7 @@ import torch
 
 pytest.importorskip("lightning")
 
+import lightning
 from lightning.pytorch.callbacks import ModelCheckpoint, OnExceptionCheckpoint
 from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.plugins import MixedPrecision
@@ -16,6 +17,7 @@ from dualprocess.integrations.lightning import (
     MonitorCallback,
     ProbabilisticForgettingCallback,
 )
+from tests.forgetting.models import drawn
 from tests.integrations import runs
 from tests.integrations.lightning_runs import Automatic, TwoOptimizers, fit
 from tests.integrations.runs import FORGET, HELD_OUT, MONITOR, SWAP
@@ -143,6 +145,15 @@ def test_monitor_sees_the_true_table_and_leaves_the_run_unchanged(tmp_path, modu
         history = logged(logger, f"monitor/{name}")
         assert list(history) == [2, 5]
         assert history[5] == value
+
+
+def test_an_average_of_the_weights_follows_each_reset():
+    if not hasattr(lightning.pytorch.callbacks, "EMAWeightAveraging"):
+        pytest.skip("this Lightning has no EMAWeightAveraging")
+    forgetting = ForgettingCallback(every=1, std=0.5, keep=[1])
+    model = fit([forgetting, lightning.pytorch.callbacks.EMAWeightAveraging(decay=0.7)])
+    last = drawn(runs.STEPS - 1, std=0.5)
+    torch.testing.assert_close(runs.table(model)[2:], last[2:], rtol=0, atol=2 * runs.RATE)
 
 
 def test_warns_when_the_run_ends_before_the_first_reset():

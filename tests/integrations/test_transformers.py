@@ -156,6 +156,24 @@ def test_monitor_logs_before_the_reset_and_leaves_the_run_unchanged(tmp_path):
         assert measured[6][f"monitor/{name}"] == value
 
 
+def test_monitor_leaves_a_subclass_its_pending_metrics(tmp_path):
+    fitted = trainer(tmp_path, [MonitorCallback(HELD_OUT, **MONITOR)], max_steps=3, logging_steps=3)
+    pending, log = [{"entropy": 1.0}], fitted.log
+    fitted.log = lambda logs, *args: log(logs | (pending.pop() if pending else {}), *args)
+    fitted.train()
+    (row,) = (row for row in fitted.state.log_history if "entropy" in row)
+    assert "loss" in row and "monitor/loss" not in row
+
+
+def test_a_callback_with_its_own_copy_of_the_weights_is_named(tmp_path):
+    class Smoothing(transformers.TrainerCallback):
+        def on_train_begin(self, args, state, control, model, **_):
+            self.shadow = {name: value.clone() for name, value in model.state_dict().items()}
+
+    with pytest.warns(UserWarning, match="Smoothing keeps its own copy of the weights"):
+        train(tmp_path, [ForgettingCallback(**FORGET), Smoothing()], max_steps=4)
+
+
 def test_warns_when_the_run_ends_before_the_first_reset(tmp_path):
     with pytest.warns(UserWarning, match="never fires.*end of training at step 3"):
         train(tmp_path, [ForgettingCallback(**FORGET)], max_steps=3)

@@ -5,12 +5,9 @@ from collections.abc import Iterator, Sequence
 from torch import nn
 
 from ..common.schedule import Schedule
-from .optimizer.state import unknown_keys
-from .optimizer.wrappers import Optimizers
+from .optimizer.wrappers import Optimizers, group_of
 from .tables import lookup
-from .tables.targets import Target
-
-_NO_COINCIDENCE = 10_000  # With fewer rows, a table of positions may well be as long.
+from .tables.targets import Tables, Target
 
 
 def about_schedule(schedule: Schedule, steps: int | None = None) -> Iterator[str]:
@@ -27,12 +24,12 @@ def about_schedule(schedule: Schedule, steps: int | None = None) -> Iterator[str
     )
 
 
-def about_tables(model: nn.Module, targets: Sequence[Target], reset_output: bool) -> Iterator[str]:
+def about_tables(tables: Tables, targets: Sequence[Target]) -> Iterator[str]:
     for target in targets:
-        if target.role != "input":
+        if target.role != "input" or target.part:
             continue
         rows = len(target.parameter)
-        owner = lookup.owner_of(model, target.parameter)
+        owner = lookup.owner_of(tables.model, target.parameter)
         if len(target.kept) == rows:
             yield f"keep holds every row of {target.name}, so nothing in it is ever reset"
         elif _is_pretrained(owner, target):
@@ -40,28 +37,12 @@ def about_tables(model: nn.Module, targets: Sequence[Target], reset_output: bool
                 f"{target.name} is pretrained, and a reset destroys what it has learned; for "
                 "fine-tuning, use ProbabilisticForgetting"
             )
-        head = lookup.output_weight(owner)
-        named = any(other.parameter is head for other in targets)
-        if reset_output and head is not None and not named:
+        heads = [head for head in tables.heads(target) if len(head) == rows]
+        if heads and not any(head is target.parameter for head in heads):
             yield (
-                f"the output table has {len(head)} rows and {target.name} has {rows}, so it is "
-                "not reset; add it to tables, or pass reset_output=False"
-            )
-
-
-def about_other_tables(model: nn.Module, targets: Sequence[Target]) -> Iterator[str]:
-    """Some models have further per-token tables, where they could go on memorising."""
-    table = targets[0]
-    rows = len(table.parameter)
-    if rows < _NO_COINCIDENCE:
-        return
-    known = {target.parameter for target in targets}
-    known.add(lookup.output_weight(lookup.owner_of(model, table.parameter)))
-    for name, parameter in model.named_parameters():
-        if parameter.ndim == 2 and len(parameter) == rows and parameter not in known:
-            yield (
-                f"{name} also has a row per token, and is not reset; say which tables to reset "
-                f"with tables=[{table.name!r}, ...]"
+                f"{lookup.name_of(tables.model, heads[0])} is an untied head, so the model cannot "
+                "learn to copy a token whose row was redrawn; tie it to the input table if the "
+                "model should predict new tokens"
             )
 
 
@@ -76,15 +57,11 @@ def about_training(targets: Sequence[Target], optimizers: Optimizers) -> Iterato
                 f"{target.name} is in no optimizer that forgetting was given, so its state is "
                 "not cleared and it may never be learned again after a reset"
             )
-
-
-def about_state(targets: Sequence[Target], optimizers: Optimizers) -> Iterator[str]:
-    for target in targets:
         for optimizer in optimizers:
-            if len(target.kept) and (keys := unknown_keys(optimizer, target.parameter)):
+            if "d" in (group_of(optimizer, target.parameter) or ()):  # Prodigy and D-Adaptation.
                 yield (
-                    f"{type(optimizer).__name__}'s state {keys} for {target.name} cannot be "
-                    "cleared for only some rows, and is left as it is"
+                    f"{type(optimizer).__name__} infers its learning rate from how far the weights "
+                    "have moved, and a reset inflates it; train the tables with another optimizer"
                 )
 
 

@@ -1,7 +1,6 @@
 """Held-out losses that show whether forgetting is doing anything."""
 
-import random
-import sys
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -12,6 +11,7 @@ from torch import Tensor, nn
 from ..common.errors import InputError
 from . import checks, outputs
 from .checks import Ids, Std, TableRefs
+from .generators import generators_restored
 from .outputs import IGNORED
 from .tables.rows import swapped
 from .tables.shards import reshard
@@ -45,7 +45,7 @@ class Monitor:
         replace: The ids that get random vectors. By default, `tail`.
         predict: Called as `predict(model, batch)`; returns logits `[..., vocabulary]` and the
             labels `[...]` that they predict, with -100 where nothing is scored.
-        tables: The tables in which rows are replaced. By default, the input embeddings.
+        tables: The tables in which rows are replaced. By default, all that the ids index.
         seed: Chooses the random vectors, which are the same at every measurement.
     """
 
@@ -65,7 +65,8 @@ class Monitor:
         self._seed = checks.seed("seed", seed)
         self._predict = checks.function("predict", predict) or outputs.predict
         self._tables = Tables(model, tables, std=std)
-        table = min(self._tables.targets(), key=lambda target: len(target.parameter))
+        chosen = [target for target in self._tables.targets() if not target.part]
+        table = min(chosen, key=lambda target: len(target.parameter))
         self._head = _members("head", head, table)
         self._tail = ~self._head if tail is None else _members("tail", tail, table)
         self._replace = self._tail if replace is None else _members("replace", replace, table)
@@ -74,6 +75,9 @@ class Monitor:
             outputs.language_model(model)
             for batch in self._batches:
                 outputs.check_batch(model, batch)
+            self._batches = [outputs.unpacked(batch) for batch in self._batches]
+        for message in self._tables.missed("keeps its rows in the monitor", output=True):
+            warnings.warn(message, stacklevel=2)
 
     def measure(self) -> dict[str, float]:
         """Mean cross-entropy per label, in nats. A set with no held-out label is left out.
@@ -114,7 +118,8 @@ class Monitor:
             logits, labels = self._predict(self._tables.model, _to(batch, table.parameter.device))
             if logits.shape[:-1] != labels.shape:
                 raise InputError(
-                    f"logits {tuple(logits.shape)} do not go with labels {tuple(labels.shape)}"
+                    f"logits {tuple(logits.shape)} do not go with labels {tuple(labels.shape)}; "
+                    "pass a predict that lines them up, without any virtual tokens"
                 )
             logits, labels = logits.flatten(0, -2), labels.flatten().to(logits.device)
             positions = (labels != IGNORED).nonzero()[:, 0]
@@ -139,7 +144,7 @@ def held_out(batches: Iterable[Any]) -> list[Any]:
     """The batches in a list. Merely iterating a `DataLoader` draws from the global generator."""
     if isinstance(batches, Mapping):
         batches = [batches]
-    with _generators_restored():
+    with generators_restored():
         try:
             iterator = iter(batches)
         except TypeError:
@@ -171,7 +176,7 @@ def _to(batch: Any, device: torch.device) -> Any:
 def undisturbed(model: nn.Module) -> Iterator[None]:
     modes = [(module, module.training) for module in model.modules()]
     try:
-        with _generators_restored():
+        with generators_restored():
             model.eval()
             yield
     finally:
@@ -179,17 +184,3 @@ def undisturbed(model: nn.Module) -> Iterator[None]:
         for module, training in modes:
             module.training = training
         reshard(model)
-
-
-@contextmanager
-def _generators_restored() -> Iterator[None]:
-    numpy = sys.modules.get("numpy.random")
-    states = random.getstate(), numpy.get_state() if numpy else None
-    devices = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
-    try:
-        with torch.random.fork_rng(devices):
-            yield
-    finally:
-        random.setstate(states[0])
-        if numpy:
-            numpy.set_state(states[1])

@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 
 from ..common.errors import InputError
 from .tables import lookup
@@ -30,20 +32,57 @@ def check_batch(model: nn.Module, batch: Any) -> None:
         raise InputError("the held-out batches need labels, since the model is not causal")
 
 
+def unpacked(batch: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A padding-free or packed batch with a row for each example, so that none sees another."""
+    ids, mask = batch["input_ids"], batch.get("attention_mask")
+    if mask is not None and mask.shape != ids.shape:  # A mask over pairs keeps them apart itself.
+        return batch
+    real = torch.ones_like(ids, dtype=torch.bool) if mask is None else mask != 0
+    per_token = {
+        key: value[real]
+        for key, value in batch.items()
+        if isinstance(value, Tensor) and value.shape == ids.shape
+    }
+    rows = real.nonzero()[:, 0]
+    starts = rows.diff() != 0  # Whether each token after the first begins an example.
+    if "position_ids" in per_token:
+        starts |= per_token["position_ids"].diff() <= 0
+    elif "seq_idx" in per_token:
+        starts |= per_token["seq_idx"].diff() != 0
+    elif batch.get("cu_seq_lens_q") is not None:
+        starts[batch["cu_seq_lens_q"][1:-1] - 1] = True
+    if starts.equal(rows.diff() != 0):
+        return batch
+    cuts = (starts.nonzero()[:, 0] + 1).tolist()
+    per_token["attention_mask"] = torch.ones_like(rows)
+    per_token.pop("seq_idx", None)
+    return {
+        key: pad_sequence(list(value.tensor_split(cuts)), True, IGNORED if key == "labels" else 0)
+        for key, value in per_token.items()
+    }
+
+
 def predict(model: nn.Module, batch: Mapping[str, Any]) -> tuple[Tensor, Tensor]:
     """`[batch, length, vocabulary]` logits and `[batch, length]` labels, position for position."""
     inner = language_model(model)
     inputs = {**batch, "return_dict": True}
     if getattr(inner.config, "is_encoder_decoder", False):  # Its decoder reads the labels.
-        return inner(**inputs).logits, batch["labels"]
+        return _logits(inner, inputs, batch["labels"]), batch["labels"]
     labels = inputs.pop("labels", None)
     if not _is_causal(inner):
-        return inner(**inputs).logits, labels
+        return _logits(inner, inputs, labels), labels
     if labels is None:
         labels, mask = inputs["input_ids"], inputs.get("attention_mask")
         labels = labels if mask is None else labels.masked_fill(mask == 0, IGNORED)
-    logits = inner(**inputs).logits
+    logits = _logits(inner, inputs, labels)
     return logits, nn.functional.pad(labels[:, 1:], (0, 1), value=IGNORED)
+
+
+def _logits(model: Any, inputs: dict[str, Any], labels: Tensor) -> Tensor:
+    """Without those of the virtual tokens that prompt tuning puts first."""
+    logits = model(**inputs).logits
+    prompted = getattr(getattr(model, "active_peft_config", None), "num_virtual_tokens", 0)
+    return logits[:, -labels.shape[1] :] if prompted else logits
 
 
 def _is_causal(model: Any) -> bool:

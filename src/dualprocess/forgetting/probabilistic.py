@@ -1,5 +1,6 @@
 """Probabilistic forgetting, for fine-tuning a model whose table is worth keeping."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -35,7 +36,7 @@ class ProbabilisticForgetting:
         p: The probability that each distinct token in the batch is replaced.
         keep: Token ids that are never replaced. The padding row never is.
         tables: The modules or parameters to edit, or their names; all are indexed by the same
-            ids. By default, the input embeddings.
+            ids. By default, every table that they index on the way in.
         seed: With the step and the token, decides both the choice and the values.
     """
 
@@ -53,6 +54,8 @@ class ProbabilisticForgetting:
         self._seed = checks.seed("seed", seed)
         self._tables = Tables(model, tables, std=std, keep=keep)
         self._targets: list[Target] = []
+        for message in self._tables.missed("is not swapped", output=False):
+            warnings.warn(message, stacklevel=2)
 
     @contextmanager
     def __call__(self, input_ids: Any, step: int) -> Iterator[Tensor]:
@@ -80,6 +83,8 @@ class ProbabilisticForgetting:
                 self._drop_gradients()
 
     def _choose(self, target: Target, ids: Tensor, step: int) -> Tensor:
+        if target.part:  # A further table may cover only the first ids.
+            ids = ids[ids < len(target.parameter)]
         for extreme in ids[[0, -1]].tolist() if len(ids) else ():
             check_range("input_ids", extreme, target)
         key = draws.stream_key(self._seed, "swap/choice", ids.device)

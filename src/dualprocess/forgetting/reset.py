@@ -1,16 +1,18 @@
 """Active, temporary and selective forgetting."""
 
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from ..common.schedule import Schedule
 from . import advice, checks
 from .checks import Keep, Std, TableRefs
+from .optimizer.copies import Watch, bring_up_to_date, held_elsewhere
 from .optimizer.first_step import FirstStep
-from .optimizer.state import clear_all, clear_rows
+from .optimizer.state import State, states_of
 from .optimizer.table_rate import TableRate, checked_rate, rate_at
 from .optimizer.wrappers import Optimizers
 from .support import check_loaded, check_model
@@ -42,7 +44,7 @@ class Forgetting:
         start, until: Resets fall on the multiples of `every` with `start < step < until`.
         keep: Token ids that are never reset, or a mapping from each table to its own.
         tables: The modules or parameters to reset, or their names. By default, the input
-            embeddings.
+            embeddings and every other table that the same ids index.
         reset_output: Also redraw those rows of an untied output table.
         reset_bias: Zero those rows of the output bias.
         reset_optimizer: Clear the optimizer's state for those rows. With `keep`, the step count
@@ -88,12 +90,13 @@ class Forgetting:
         self._warned: set[str] = set()
         self._first_steps: list[FirstStep] = []
         self._rates: list[TableRate] = []
+        self._watch: Watch | None = None
+        self._callbacks: list[Any] = []  # A framework's, which may keep copies of the weights.
 
         targets = self._look_up()
         self._warn(advice.about_schedule(self._schedule))
-        self._warn(advice.about_tables(model, targets, reset_output))
-        if tables is None:
-            self._warn(advice.about_other_tables(model, targets))
+        self._warn(advice.about_tables(self._tables, targets))
+        self._warn(self._tables.missed("is not reset", output=reset_output))
         self._warn(advice.about_training(targets, self._optimizers))
         if table_lr is not None:
             self._rates = [TableRate(inner) for inner in self._optimizers]
@@ -116,11 +119,12 @@ class Forgetting:
             for rate in self._rates:
                 rate.tables = [target.parameter for target in targets if target.role != "bias"]
         self._drop_first_steps(unused_too=due)
+        if (
+            due or not self._optimizers.stock
+        ):  # Under torch's own optimizers, other steps stay free.
+            self._warn(self._about_outcome(step))
         if due:
-            self._reset(targets, step)
-            if self._reset_optimizer:
-                self._warn(advice.about_state(targets, self._optimizers))
-                self._clear_state(targets)
+            self._warn(self._reset(targets, step))
         if self._table_lr is not None:
             for rate in self._rates:
                 rate.rate = rate_at(self._table_lr, self._schedule, step)
@@ -148,21 +152,47 @@ class Forgetting:
         settings = self._schedule, self._seed, flags, self._tables.settings
         require_agreement(settings, self._tables.model, targets[0].parameter)
 
-    def _reset(self, targets: list[Target], step: int) -> None:
+    def _reset(self, targets: list[Target], step: int) -> list[str]:
+        """Returns warnings."""
+        states = states_of(self._optimizers, [target.parameter for target in targets])
+        model, layers = self._tables.model, self._optimizers.layers
+        copies, messages = held_elsewhere(model, targets, layers, self._callbacks)
+        if self._watch is None:
+            self._watch = Watch(targets, step)
         for target in targets:
             shard = shard_of(target.parameter)
             redraw(target, shard, target.unspared(shard), self._seed, "reset", step)
+            copies += [(target, s.entries[k]) for s in states[target.parameter] for k in s.copies]
+        for target, copy in copies:
+            bring_up_to_date(copy, target)
+        if self._watch is not None and step < self._watch.until:
+            self._watch.note_reset()
+        if self._reset_optimizer:
+            messages += self._clear_state(targets, states)
+        return messages
 
-    def _clear_state(self, targets: list[Target]) -> None:
-        partial = [target for target in targets if len(target.kept)]
+    def _clear_state(self, targets: list[Target], states: dict[Tensor, list[State]]) -> list[str]:
+        messages = [
+            f"{type(state.optimizer).__name__}'s state {sorted(map(str, left))} for {target.name} "
+            "cannot be cleared for the reset rows, and is left as it is"
+            for target in targets
+            for state in states[target.parameter]
+            if (left := state.clear(target))
+        ]
+        partial = [t for t in targets if any(s.count_goes_on(t) for s in states[t.parameter])]
         for optimizer in self._optimizers:
-            for target in targets:
-                if len(target.kept):
-                    clear_rows(optimizer, target)
-                else:
-                    clear_all(optimizer, target.parameter)
             if held := [target for target in partial if target.parameter in optimizer.state]:
                 self._first_steps.append(FirstStep(optimizer, held))
+        return messages
+
+    def _about_outcome(self, step: int) -> Iterator[str]:
+        if self._watch is not None and step <= self._watch.until:
+            for name in self._watch.returned():
+                yield (
+                    f"the old rows of {name} are coming back after a reset: "
+                    f"{type(self._optimizers.layers[-1]).__name__}, or something else, keeps its "
+                    "own copy of the weights out of reach. Train the table with another optimizer"
+                )
 
     def _drop_first_steps(self, *, unused_too: bool) -> None:
         """A hook cannot remove itself while the optimizer is going through its hooks."""

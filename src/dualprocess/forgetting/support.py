@@ -14,7 +14,6 @@ _PACKAGES = {
     "deepspeed": f"DeepSpeed is not supported: it {_OWN_COPY}. Use DDP or FSDP2",
     "megatron": f"Megatron is not supported: it {_OWN_COPY}. Use DDP or FSDP2",
     "colossalai": f"Colossal-AI is not supported: it {_OWN_COPY}. Use DDP or FSDP2",
-    "schedulefree": f"a schedule-free optimizer is not supported: it {_OWN_COPY}",
 }
 
 

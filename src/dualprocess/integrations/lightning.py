@@ -43,6 +43,7 @@ class ForgettingCallback(_EditsTables):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._forgetting = self._recipe.make(trainer.strategy.model, trainer.optimizers)
+        self._forgetting._callbacks = trainer.callbacks  # type: ignore[attr-defined]
         self._step = _step(trainer)
         if (steps := _planned_steps(trainer)) is not None:
             self._recipe.warn_if_too_short(steps)

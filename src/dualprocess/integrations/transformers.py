@@ -49,6 +49,7 @@ class ForgettingCallback(_EditsTables):
         if trainer is not None:
             handler = trainer.callback_handler  # It is going through its list, so make another.
             handler.callbacks = [self._logger, *handler.callbacks]
+            self._forgetting._callbacks = handler.callbacks
 
     def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if self._forgetting is not None:
@@ -146,7 +147,8 @@ class MonitorCallback(_EditsTables):
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if self._monitor is not None and self._recipe.schedule.due(state.global_step):
             should_log = control.should_log  # Logging clears it, which would skip the loss.
-            _required_trainer().log(self._recipe.logs(self._monitor))
+            # A subclass's `log` may add the metrics that it is gathering for the training row.
+            Trainer.log(_required_trainer(), self._recipe.logs(self._monitor))
             control.should_log = should_log
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:

@@ -14,8 +14,9 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from ..tables.rows import chunks
-from ..tables.shards import gathered, is_sharded, local, shard_of
+from ..tables.shards import Shard, gathered, is_sharded, local, shard_of
 from ..tables.targets import Target
+from .state import editable
 from .wrappers import before_update, group_of
 
 _MOMENTS = ("exp_avg_sq", "variance")
@@ -46,7 +47,8 @@ class FirstStep:
             if not state or group is None or target.parameter.grad is None:
                 continue
             for key in state.keys() & _MOMENTS:
-                _raise_moment(target, state[key], _settled(state, group), unscale, group)
+                with editable(state[key]) as shard:
+                    _raise_moment(target, state[key], shard, _settled(state, group), unscale, group)
             for row_key, column_key in _FACTORS:
                 if row_key in state:
                     _raise_factors(target, state[row_key], state[column_key])
@@ -61,9 +63,13 @@ def _settled(state: dict[str, Any], group: dict[str, Any]) -> float:
 
 
 def _raise_moment(
-    target: Target, moment: Tensor, share: float, unscale: float, group: dict[str, Any]
+    target: Target,
+    moment: Tensor,
+    shard: Shard,
+    share: float,
+    unscale: float,
+    group: dict[str, Any],
 ) -> None:
-    shard = shard_of(moment)
     grad: Any = target.parameter.grad
     if grad.is_sparse:
         grad = grad.coalesce()

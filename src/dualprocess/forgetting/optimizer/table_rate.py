@@ -56,7 +56,9 @@ class TableRate:
             members = group["params"]
             if own := [p for p in members if p in tables]:
                 self._moved.append((group, members))
-                groups.append({**group, "params": own, "lr": self.rate})
+                lr = group["lr"]  # Some optimizers insist on a tensor.
+                lr = lr.new_tensor(self.rate) if isinstance(lr, Tensor) else self.rate
+                groups.append({**group, "params": own, "lr": lr})
                 group["params"] = [p for p in members if p not in tables]
 
     def _join(self, *_: Any) -> None:

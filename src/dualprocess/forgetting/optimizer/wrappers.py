@@ -1,6 +1,7 @@
 """The optimizers behind their wrappers, and a way to act just before they update."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -21,15 +22,41 @@ class Optimizers:
             given = given.values()
         if not isinstance(given, Iterable):
             given = [] if given is None else [given]
-        self._layers = [list(_unwrapped(optimizer)) for optimizer in given]
+        self._innermost: list[Optimizer] = []
+        self.layers: list[Any] = []  # Every optimizer and wrapper, each after those inside it.
+        seen: set[int] = set()
+        for optimizer in given:
+            self._add(optimizer, seen)
+
+    def _add(self, optimizer: Any, seen: set[int]) -> None:
+        check_optimizer(optimizer)
+        if not hasattr(optimizer, "param_groups"):
+            raise InputError(
+                "optimizer must be a torch optimizer, a list of them or None, "
+                f"not {type(optimizer).__name__}"
+            )
+        if id(optimizer) in seen:
+            return
+        seen.add(id(optimizer))
+        inside = _inside(optimizer)
+        for inner in inside:
+            self._add(inner, seen)
+        if not any(inner is layer for inner in inside for layer in self.layers):
+            self._innermost.append(optimizer)
+        self.layers.append(optimizer)
 
     def __iter__(self) -> Iterator[Optimizer]:
-        """The innermost ones, which hold the state and run the hooks."""
-        return (layers[-1] for layers in self._layers)
+        """The innermost ones, which make the update and run the hooks."""
+        return iter(self._innermost)
+
+    @cached_property
+    def stock(self) -> bool:
+        """Whether all are torch's own, which never write a copy back into the weights."""
+        return all(type(layer).__module__.startswith("torch.optim.") for layer in self.layers)
 
     def trains(self, parameter: Tensor) -> bool:
-        """Asks the outermost ones: inside a ZeroRedundancyOptimizer is only this rank's share."""
-        return any(group_of(layers[0], parameter) is not None for layers in self._layers)
+        """Asks the wrappers too: inside a ZeroRedundancyOptimizer is only this rank's share."""
+        return any(group_of(layer, parameter) is not None for layer in self.layers)
 
     def check(self, model: nn.Module, weight: nn.Parameter) -> None:
         own = set(model.parameters())
@@ -74,16 +101,11 @@ def before_update(optimizer: Optimizer | None, action: Callable[[], None]) -> Re
     return optimizer.register_step_pre_hook(hook)
 
 
-def _unwrapped(optimizer: Any) -> Iterator[Any]:
-    check_optimizer(optimizer)
-    if not hasattr(optimizer, "param_groups"):
-        raise InputError(
-            "optimizer must be a torch optimizer, a list of them or None, "
-            f"not {type(optimizer).__name__}"
-        )
-    yield optimizer
-    for attribute in ("optimizer", "optim"):
-        inner = getattr(optimizer, attribute, None)
-        if hasattr(inner, "param_groups"):
-            yield from _unwrapped(inner)
-            return
+def _inside(optimizer: Any) -> list[Any]:
+    """The optimizers among its attributes, under any name, alone or in a container."""
+    found: list[Any] = []
+    for value in vars(optimizer).values():
+        if isinstance(value, dict):
+            value = list(value.values())
+        found += value if isinstance(value, list | tuple) else [value]
+    return [item for item in found if hasattr(item, "param_groups") and hasattr(item, "step")]

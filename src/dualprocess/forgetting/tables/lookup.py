@@ -33,7 +33,7 @@ def owners(model: nn.Module) -> list[nn.Module]:
 def input_weight(module: nn.Module) -> Any:
     """The token table that `module` names, if it does: vision and audio towers name others."""
     embeddings = _ask(module, "get_input_embeddings")
-    weight = getattr(embeddings, "weight", None)
+    weight = _weight_of(embeddings)
     is_table = isinstance(weight, Tensor) and weight.ndim == 2
     return weight if is_table and not isinstance(embeddings, nn.Linear) else None
 
@@ -57,16 +57,21 @@ def default_table(model: nn.Module) -> Any:
     return found[0]
 
 
+def named(model: nn.Module, path: str) -> Any:
+    """What a dotted path leads to, or None. It may leave wrappers out."""
+    reached = (_follow(level, path) for level in unwrapped(model))
+    return next((item for item in reached if item is not None), None)
+
+
 def named_table(model: nn.Module, ref: TableRef) -> Any:
-    """The weight that a name, module or parameter stands for. Names may leave wrappers out."""
+    """The weight that a name, module or parameter stands for."""
     found: Any = ref
     if isinstance(ref, str):
-        reached = (_follow(level, ref) for level in unwrapped(model))
-        found = next((item for item in reached if item is not None), None)
+        found = named(model, ref)
         if found is None:
             names = [name for name, m in model.named_modules() if isinstance(m, _EMBEDDINGS)]
             raise InputError(f"no table named {ref!r} found in the model, which has {names}")
-    weight = found if isinstance(found, Tensor) else getattr(found, "weight", None)
+    weight = found if isinstance(found, Tensor) else _weight_of(found)
     if not isinstance(weight, Tensor) or weight.ndim != 2:
         what = repr(ref) if isinstance(ref, str) else f"this {type(ref).__name__}"
         raise InputError(f"{what} is not a table: it needs a weight with one row per token")
@@ -81,6 +86,10 @@ def name_of(model: nn.Module, weight: Tensor) -> str:
         f"the table of shape {tuple(weight.shape)} is not a parameter of the model: it belongs to "
         "another model, is a buffer, or is computed by a parametrization"
     )
+
+
+def is_embedding(model: nn.Module, weight: Tensor) -> bool:
+    return any(isinstance(m, _EMBEDDINGS) and m.weight is weight for m in model.modules())
 
 
 def padding_row(model: nn.Module, weight: Tensor) -> int | None:
@@ -115,6 +124,15 @@ def output_biases(model: nn.Module, weight: Tensor) -> list[Any]:
                 holders += [child, parent]
     biases = [holder._parameters.get("bias") for holder in holders]
     return [bias for bias in biases if bias is not None and bias.shape == weight.shape[:1]]
+
+
+def _weight_of(module: Any) -> Any:
+    """An adapter's `weight` is computed on demand from that of the embedding inside it."""
+    weight = getattr(module, "weight", None)
+    if isinstance(module, nn.Module) and not isinstance(weight, nn.Parameter | None):
+        inner = [child for child in module.modules() if isinstance(child, _EMBEDDINGS)]
+        return inner[0].weight if len(inner) == 1 else weight
+    return weight
 
 
 def _ask(module: nn.Module | None, method: str) -> Any:

@@ -29,6 +29,7 @@ def redraw(target: Target, shard: Shard, rows: Tensor, seed: int, use: str, step
         values.index_fill_(0, rows, 0)
         return
     stream = f"{use}/{target.table}" + ("/output" if target.role == "output" else "")
+    stream += f"/{target.part}" if target.part else ""
     key = draws.stream_key(seed, stream, values.device)
     for part in chunks(rows, target.parameter):
         drawn = draws.normal(key, step, part + shard.rows.start, target.parameter.shape[1])

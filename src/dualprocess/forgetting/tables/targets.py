@@ -1,7 +1,8 @@
 """The parameters that forgetting edits, looked up afresh because wrapping can replace them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import torch
 from torch import Tensor, nn
@@ -10,8 +11,11 @@ from ...common.errors import InputError
 from ..checks import Keep, Std, TableRefs, kept_ids, scale, table_refs
 from ..support import check_model, check_table
 from . import lookup
+from .companions import companions, tensors_of
 from .scale import initial_std
 from .shards import Shard, reshard
+
+Role: TypeAlias = Literal["input", "output", "bias"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,11 +24,12 @@ class Target:
 
     name: str
     parameter: nn.Parameter
-    role: Literal["input", "output", "bias"]
+    role: Role
     table: int  # The position in `tables` of the table that it is or goes with.
     std: float
     kept: Tensor
     padding: int | None
+    part: int = 0  # Above 0 for a further table of the same ids, which gets values of its own.
 
     def unspared(self, shard: Shard) -> Tensor:
         """The positions in `shard` of the rows that are not kept."""
@@ -46,6 +51,7 @@ class Tables:
         self._stds = [initial_std(model, name) if std == "init" else std for name in names]
         self._kept = self._kept_by_table(kept_ids("keep", keep), names)
         self._kept_tensors = [torch.tensor(ids, dtype=torch.long) for ids in self._kept]
+        self._companions = [companions(model, name) for name in names]
         self.targets()
 
     @property
@@ -59,21 +65,72 @@ class Tables:
         tables = [self._table(index, weight) for index, weight in enumerate(self._weights())]
         found = list(tables)
         for table in tables:
-            owner = lookup.owner_of(self.model, table.parameter)
-            for copy in lookup.input_copies(owner, table.parameter):
-                found.append(self._beside(table, copy, "input"))
-            head = lookup.output_weight(owner)
-            heads = [head] if head is not None and len(head) == len(table.parameter) else []
+            found += self._further_inputs(table)
+        for table in tables if output or bias else ():
+            heads = [head for head in self.heads(table) if len(head) == len(table.parameter)]
             if output:
-                found += [self._beside(table, weight, "output") for weight in heads]
+                untied = [head for head in heads if head is not table.parameter]
+                found += [self._beside(table, h, "output", part) for part, h in enumerate(untied)]
             if bias:
+                vectors = self._parameters(self._companions[table.table].outputs, ndim=1)
                 for weight in [table.parameter, *heads]:
-                    vectors = lookup.output_biases(self.model, weight)
-                    found += [self._beside(table, vector, "bias") for vector in vectors]
+                    vectors += lookup.output_biases(self.model, weight)
+                found += [self._beside(table, vector, "bias") for vector in vectors]
         distinct: dict[int, Target] = {}
         for target in found:
             distinct.setdefault(id(target.parameter), target)
         return list(distinct.values())
+
+    def heads(self, table: Target) -> list[nn.Parameter]:
+        """The matrices that were seen to score the table's tokens, or else the one so named."""
+        if seen := self._companions[table.table].outputs:
+            return self._parameters(seen, ndim=2)
+        head = lookup.output_weight(lookup.owner_of(self.model, table.parameter))
+        return [] if head is None else [head]
+
+    def indexed(self) -> list[str]:
+        """The names of all that the ids were seen to index, in any layout, buffers too."""
+        return [name for seen in self._companions for name in seen.inputs + seen.outputs]
+
+    def missed(self, fate: str, *, output: bool, any_layout: bool = False) -> Iterator[str]:
+        """A warning for each weight that the ids index, or may, and that is not a target.
+
+        `any_layout` is for a caller that deals with all of `indexed` itself.
+        """
+        tensors, targets = tensors_of(self.model), self.targets(output=True, bias=True)
+        reasons: dict[str, str] = {}
+        for table, seen in zip(self._weights(), self._companions, strict=True):
+            reasons |= seen.doubtful_inputs | (seen.doubtful_outputs if output else {})
+            if not any_layout:
+                certain = seen.inputs + (seen.outputs if output else [])
+                learned = [name for name in certain if isinstance(tensors[name], nn.Parameter)]
+                reasons |= dict.fromkeys(learned, "is also indexed by the token ids")
+            head = lookup.output_weight(lookup.owner_of(self.model, table))
+            if output and head is not None and not seen.outputs:
+                reason = f"is the output, but that output table has {len(head)} rows"
+                reasons[lookup.name_of(self.model, head)] = f"{reason} for {len(table)} tokens"
+        handled = {target.name for target in targets}.union(self.indexed() if any_layout else ())
+        for name, reason in reasons.items():
+            if name not in handled:
+                fits = tensors[name].ndim == 2 and len(tensors[name]) == len(targets[0].parameter)
+                hint = f"; to include it, pass tables=[{targets[0].name!r}, {name!r}]"
+                yield f"{name} {reason}, and {fate}{hint if fits else ''}"
+
+    def _further_inputs(self, table: Target) -> list[Target]:
+        """Untied copies of the table and, unless the user chose, the other tables of its ids."""
+        owner = lookup.owner_of(self.model, table.parameter)
+        copies = lookup.input_copies(owner, table.parameter)
+        found = [self._beside(table, copy, "input") for copy in copies]
+        if self._names is None:
+            seen = self._parameters(self._companions[table.table].inputs, ndim=2)
+            for part, weight in enumerate(seen, 1):
+                if len(weight) == len(table.parameter) or lookup.is_embedding(self.model, weight):
+                    found.append(self._beside(table, weight, "input", part))
+        return found
+
+    def _parameters(self, names: list[str], ndim: int) -> list[nn.Parameter]:
+        found = (lookup.named(self.model, name) for name in dict.fromkeys(names))
+        return [item for item in found if isinstance(item, nn.Parameter) and item.ndim == ndim]
 
     def _weights(self) -> list[nn.Parameter]:
         if self._names is None:
@@ -106,13 +163,11 @@ class Tables:
             check_range("keep", self._kept[index][-1], target)
         return target
 
-    def _beside(
-        self, table: Target, weight: nn.Parameter, role: Literal["input", "output", "bias"]
-    ) -> Target:
+    def _beside(self, table: Target, weight: nn.Parameter, role: Role, part: int = 0) -> Target:
         name = lookup.name_of(self.model, weight)
         check_table(self.model, name)
         padding = table.padding if role == "input" else None
-        return replace(table, name=name, parameter=weight, role=role, padding=padding)
+        return replace(table, name=name, parameter=weight, role=role, padding=padding, part=part)
 
 
 def check_range(what: str, token: int, target: Target) -> None:
