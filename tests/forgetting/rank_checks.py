@@ -6,7 +6,7 @@ import torch.distributed as dist
 from torch import nn, optim
 from torch.nn.parallel import DistributedDataParallel
 
-from dualprocess import Forgetting, InputError, Monitor, ProbabilisticForgetting
+from dualprocess import Forgetting, InputError, Monitor, ProbabilisticForgetting, add_tokens
 from tests.forgetting.models import Operations, Plain, batch, drawn, loss_of, tiny
 
 KEEP = [1, 18, 19, 36]  # On both sides of the uneven split, at 19.
@@ -78,6 +78,29 @@ def fsdp_training(_):
     same_as_one_process(fsdp)
     same_as_one_process(fsdp, lambda: Plain(padding_idx=20), keep=KEEP, table_lr=lambda age: 0.1)
     same_as_one_process(fsdp, lambda: tiny("llama", initializer_range=0.5), keep=KEEP)
+
+
+def fsdp_finds_the_same_tables(_):
+    same_as_one_process(fsdp, lambda: Plain(tied=False), keep=KEEP)
+
+
+def looking_at_a_model_sends_nothing_to_other_ranks(_):
+    class Talking(Plain):
+        def forward(self, ids):
+            dist.all_reduce(torch.ones(()))
+            return super().forward(ids)
+
+    if dist.get_rank() == 0:
+        ProbabilisticForgetting(Talking(), std=1.0)
+    total = torch.tensor(10.0)
+    dist.all_reduce(total)
+    assert total == 20
+
+
+def sharded_and_replicated_models_do_not_grow(_):
+    for wrap in (fsdp, DistributedDataParallel):
+        with pytest.raises(InputError, match="before the model is sharded"):
+            add_tokens(wrap(Plain()), 1, std=1.0)
 
 
 def fsdp_by_columns(_):
@@ -221,6 +244,9 @@ CHECKS = [
     ddp,
     ddp_with_sharded_optimizer_state,
     fsdp_training,
+    fsdp_finds_the_same_tables,
+    looking_at_a_model_sends_nothing_to_other_ranks,
+    sharded_and_replicated_models_do_not_grow,
     fsdp_by_columns,
     tensor_parallel,
     reset_is_exact_even_if_sharded_later_or_a_rank_has_no_rows,
