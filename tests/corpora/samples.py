@@ -3,6 +3,9 @@
 import gzip
 import unicodedata
 
+from dualprocess.corpora.config import TextSettings
+from dualprocess.corpora.corpus import Corpus
+
 
 def _tabs(text):
     return "\n".join(
@@ -117,3 +120,7 @@ MESSY = {
     "gzip": lambda text: gzip.compress(text.encode()),
     "gzip of utf-16": lambda text: gzip.compress(text.encode("utf-16")),
 }
+
+
+def documents(path, field="text"):
+    return list(Corpus(TextSettings(text=path, field=field), quiet=True).documents("train"))

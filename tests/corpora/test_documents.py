@@ -8,8 +8,7 @@ import pytest
 from xopen import xopen
 
 from dualprocess import InputError
-from dualprocess.corpora.documents import read_documents, text_files
-from tests.corpora.samples import MESSY
+from tests.corpora.samples import MESSY, documents
 
 TEXTS = ["Café <b> [MASK]", '{"not": "json"} after all', "# 1  2", "naïve 🙂"]
 PLAIN = "".join(f"{text}\n" for text in TEXTS)
@@ -17,7 +16,7 @@ JSON = "".join(json.dumps({"id": 1, "text": text}, ensure_ascii=False) + "\n" fo
 
 
 def read(path, field="text"):
-    return [document.text for document in read_documents(text_files([path]), field)]
+    return [document.text for document in documents(path, field)]
 
 
 @pytest.mark.parametrize("saved", MESSY)

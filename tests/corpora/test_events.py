@@ -60,12 +60,30 @@ def test_semicolons_a_mark_and_empty_rows_change_nothing(tmp_path, capsys):
         ("1700000000000000001", "1700000000000000002"),
         ("2024-01-31", "2024-01-31 00:00:01"),
         ("2024-01-31T12:00:00+05:00", "2024-01-31T08:00:00Z"),
+        ("9,5", "10,25"),
+        ("13/01/2024", "01/02/2024"),
+        ("1/13/2024 8:26", "2/1/2024 7:00"),
+        ("1/13/2024 11:26 AM", "1/13/2024 1:00 PM"),
+        ("02.01.2024", "01.02.2024"),
+        ("30 Apr 2024", "1 May 2024"),
         ("2024/1/9 09:00:00 UTC", "2024/1/10 08:00:00 UTC"),
     ],
 )
 def test_times_are_ordered_by_their_value(tmp_path, earlier, later):
-    file = saved(tmp_path, f"{HEADER}1,b,{later}\n1,a,{earlier}\n")
+    file = saved(tmp_path, f'{HEADER}1,b,"{later}"\n1,a,"{earlier}"\n')
     assert sequences(file) == {"train": [("a", "b")]}
+
+
+def test_a_late_date_tells_how_the_early_ones_are_read(tmp_path, monkeypatch):
+    monkeypatch.setattr(events, "_ROWS_AT_A_TIME", 1)
+    text = f"{HEADER}1,a,01/02/2024\n1,b,02/01/2024\n1,c,"
+    assert sequences(saved(tmp_path, f"{text}03/13/2024")) == {"train": [("a", "b", "c")]}
+    assert sequences(saved(tmp_path, f"{text}13/03/2024")) == {"train": [("b", "a", "c")]}
+
+
+def test_any_blank_inside_an_id_is_a_space(tmp_path):
+    text = f"{HEADER}s 1,a\tb,1\ns\xa01,a\xa0b,2\n"
+    assert sequences(saved(tmp_path, text)) == {"train": [("a b", "a b")]}
 
 
 def test_typed_columns_give_the_same_as_text(tmp_path):
@@ -111,6 +129,8 @@ def test_with_dev_no_event_is_taken_from_training(tmp_path):
     [
         ("a.csv", f"{HEADER}1,a,5\n2,b,5\n", "none can be held out"),
         ("a.csv", f"{HEADER}1,a,950\n1,b,1.200\n", "line 3: '1.200' may be a fraction or"),
+        ("a.csv", f'{HEADER}1,a,950.5\n1,b,"1,200"\n', "line 3: '1,200' may be a fraction or"),
+        ("a.csv", f"{HEADER}1,a,01/02/2024\n1,b,02/01/2024\n", "line 2.* day or its month first"),
         ("a.csv", HEADER, "holds no events"),
         ("a.csv", "user,item,time\n1,a,5\n", "no column 'session'.*'user'"),
         ("a.txt", "a b c\n", "reads as plain text"),

@@ -5,7 +5,7 @@ import pytest
 from dualprocess import InputError
 from dualprocess.corpora.config import TextSettings
 from dualprocess.corpora.corpus import Corpus
-from dualprocess.corpora.documents import text_files
+from dualprocess.corpora.documents import find_sources
 from dualprocess.corpora.overlap import repeated
 
 
@@ -17,7 +17,7 @@ def filled(folder, files):
 
 
 def names(folder):
-    return [file.relative_to(folder).as_posix() for file in text_files([folder])]
+    return [one.file.relative_to(folder).as_posix() for one in find_sources([folder], ["text"])]
 
 
 @pytest.mark.parametrize(

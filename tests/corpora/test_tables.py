@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 from dualprocess import InputError
-from dualprocess.corpora.documents import read_documents
+from tests.corpora.samples import documents
 
 TEXTS = ['"Fine," she said', "two\nlines; with\ta tab", "007", "NA", "Café 🙂"]
 FRAME = pd.DataFrame({"id": range(6), "review": [*TEXTS, None], "label": "pos"})
@@ -39,7 +39,7 @@ WRITERS = {
 
 
 def read(file, field="review"):
-    return [document.text for document in read_documents([file], field)]
+    return [document.text for document in documents(file, field)]
 
 
 def saved(tmp_path, name, text):
@@ -113,7 +113,7 @@ def test_a_chat_gives_what_was_said(tmp_path, messages, name):
 
 def test_a_list_in_a_cell_is_a_sequence_of_symbols(tmp_path):
     file = saved(tmp_path, "a.jsonl", '{"items": ["red shoe", 7, "007"]}')
-    assert next(read_documents([file], "items")).symbols() == ("red shoe", "7", "007")
+    assert documents(file, "items")[0].symbols() == ("red shoe", "7", "007")
 
 
 def test_a_field_is_not_ignored_on_plain_text(tmp_path):

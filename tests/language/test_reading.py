@@ -56,6 +56,12 @@ def test_held_out_text_that_is_all_unknown_is_refused(files, tmp_path):
         pretrain(toy.settings(files, dev=tmp_path / "dev.txt"), out=tmp_path / "out")
 
 
+def test_events_that_are_not_grouped_get_advice(files, tmp_path, capsys):
+    (tmp_path / "a.csv").write_text("session,item\n1,a\n1,b\n")
+    toy.tokens_of(toy.settings(files, text=tmp_path / "a.csv", field="item"), tmp_path)
+    assert "see --group" in capsys.readouterr().err
+
+
 def test_a_missing_column_is_refused_before_anything_is_written(files, tmp_path):
     settings = toy.settings(files, text=events(tmp_path / "a.csv", 0), field="nosuch")
     with pytest.raises(InputError, match=r"no column 'nosuch'.*'session', 'item', 'time'"):

@@ -42,6 +42,16 @@ def test_a_table_cut_at_any_byte_is_refused(folder, name):
             load(folder)
 
 
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [('b,finished,"2,0"', "line 3: last_step is '2,0'"), ("b,finished,20\nTotal,,40", "'Total'")],
+)
+def test_what_a_spreadsheet_changed_is_named(folder, rows, cause):
+    (folder / "runs.csv").write_text(f"Run,Status,Last_step\na,finished,20.0\n{rows}\n")
+    with pytest.raises(InputError, match=cause):
+        load(folder)
+
+
 def test_a_cut_number_is_noticed_in_an_older_folder(folder):
     (folder / "data" / "tables.json").unlink()
     cut(folder / "metrics.csv", 4)

@@ -25,7 +25,7 @@ class TextSettings(Settings):
         None, help="In a table of events: the column, such as a session, whose rows are a sequence."
     )
     order: str | None = setting(
-        None, help="In a table of events: the column of numbers or ISO dates that orders them."
+        None, help="In a table of events: the column of numbers or dates that orders them."
     )
 
     def __post_init__(self) -> None:

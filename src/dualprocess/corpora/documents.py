@@ -1,6 +1,7 @@
 """Lines of text and cells of tables, as a stream of documents."""
 
 import math
+import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from numbers import Number
@@ -15,18 +16,9 @@ from .lines import quoted
 from .tables import BY_SUFFIX, PLAIN, NoColumn, Source, source_of
 
 DEFAULT_FIELD = "text"
-_SUFFIXES = {
-    "",
-    ".txt",
-    ".text",
-    ".md",
-    ".rst",
-    ".log",
-    ".parquet",
-    ".arrow",
-    ".feather",
-    *BY_SUFFIX,
-}
+_TEXT = ("", ".txt", ".text", ".md", ".rst", ".log")
+_SUFFIXES = {*_TEXT, *BY_SUFFIX, ".parquet", ".arrow", ".feather"}
+_BLANK = re.compile(r"\s")
 _MESSAGE_KEYS = ("content", "value", "text")
 
 
@@ -49,13 +41,8 @@ class NotText(Exception):
     """A cell holds something else. The message says what."""
 
 
-def text_files(paths: Sequence[Path], field: str = DEFAULT_FIELD) -> list[Path]:
-    """The named files, and those in and below the named folders."""
-    return [source.file for source in find_sources(paths, [field] if field else [])]
-
-
 def find_sources(paths: Sequence[Path], columns: Sequence[str]) -> list[Source]:
-    """The same with their formats. What a folder holds beside them is named in a warning."""
+    """The named files, and those in and below the named folders. Others there get a warning."""
     sources = []
     for path in (path.expanduser() for path in paths):
         if path.is_dir():
@@ -67,14 +54,6 @@ def find_sources(paths: Sequence[Path], columns: Sequence[str]) -> list[Source]:
     return sources
 
 
-def read_documents(files: Sequence[Path], field: str) -> Iterator[Document]:
-    """Each line of plain text, and each cell of a table's column `field`, that is not blank."""
-    sources = [source_of(file, [field] if field else []) for file in files]
-    refuse_idle_field(sources, field)
-    for source in sources:
-        yield from documents_of(source, field)
-
-
 def refuse_idle_field(sources: Sequence[Source], field: str) -> None:
     """A column was chosen, so some file must have columns."""
     if field not in ("", DEFAULT_FIELD) and {source.format for source in sources} == {PLAIN}:
@@ -82,6 +61,7 @@ def refuse_idle_field(sources: Sequence[Source], field: str) -> None:
 
 
 def documents_of(source: Source, field: str) -> Iterator[Document]:
+    """Each line of plain text, or each cell of a table's column `field`, that is not blank."""
     found = False
     for number, (cell,) in source.rows([field]):
         try:
@@ -110,9 +90,11 @@ def cell_text(cell: Any) -> str:
     raise NotText(f"holds {quoted(str(cell))}, not text")
 
 
-def as_symbol(text: str) -> str:
-    """Tabs and line breaks part symbols, so inside one they become spaces."""
-    return text.replace("\t", " ").replace("\n", " ")
+def cell_symbol(cell: Any) -> str:
+    """As `cell_text`. Tabs, line breaks and no-break spaces inside it become plain spaces."""
+    if isinstance(cell, str) and cell.isascii() and cell.isprintable():
+        return cell.strip()
+    return _BLANK.sub(" ", cell_text(cell))
 
 
 def _sources_in(listing: Listing, columns: Sequence[str]) -> list[Source]:
@@ -145,7 +127,7 @@ def _content(cell: Any) -> tuple[str, tuple[str, ...]]:
     if isinstance(cell, list) and all(isinstance(message, dict) for message in cell):
         text = "\n".join(filter(None, map(_message, cell)))
     elif isinstance(cell, list):
-        items = tuple(as_symbol(text) for text in map(cell_text, cell) if text)
+        items = tuple(filter(None, map(cell_symbol, cell)))
         text = " ".join(items)
     elif (text := cell_text(cell)) and not isinstance(cell, str):
         raise NotText(f"holds the number {text}, not text")

@@ -1,6 +1,5 @@
 """A table with a row per event, in any order, as sequences in the order of time."""
 
-import re
 from array import array
 from bisect import bisect
 from collections.abc import Iterator, Sequence
@@ -12,16 +11,15 @@ import pandas as pd
 from ..common.errors import InputError
 from ..common.progress import warn
 from .config import TextSettings
-from .documents import Document, NotText, as_symbol, cell_text
-from .lines import quoted
+from .documents import Document, NotText, cell_symbol
 from .tables import Source
+from .times import Times
 
 MOST_BYTES = 1_500_000_000
 _EVENT_BYTES, _ID_BYTES = 60, 150  # At the peak, which is the sorting; an id's text comes on top.
 _HELD_OUT = 0.1
 _ROWS_AT_A_TIME = 20_000
 _LONGEST = 100_000  # A longer sequence comes in pieces, so that tokenising it takes little memory.
-_MAYBE_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
 
 
 class Events:
@@ -34,14 +32,7 @@ class Events:
         self._ids: dict[str, int] = {}
         self._items, self._lines = array("I"), array("I")
         self._ends: list[int] = []  # The count of events after each file.
-        self._are_dates: bool | None = None
-        self._spellings: dict[str, str] = {}  # The ways of writing a number, and where each is.
         groups, times = self._read()
-        if self._spellings.keys() == {"whole", "unclear"}:
-            raise InputError(
-                f"{self._spellings['unclear']} may be a fraction or thousands; write whole numbers "
-                f"without dots in {settings.order!r}, or give every number a decimal point"
-            )
         order = np.lexsort((times, groups))  # Stable, so ties stay as they are in the files.
         groups, times = groups[order], times[order]
         is_late = self._latest(times) if hold_out else np.zeros(len(times), bool)
@@ -61,7 +52,7 @@ class Events:
 
     def documents(self, *, held_out: bool) -> Iterator[Document]:
         """The sequences, by the time of their first events."""
-        names, items = list(map(as_symbol, self._ids)), np.asarray(self._items)
+        names, items = list(self._ids), np.asarray(self._items)
         own = self._is_late == held_out
         for start, stop in zip(self._starts[own], self._stops[own], strict=True):
             for piece in range(start, stop, _LONGEST):
@@ -73,7 +64,7 @@ class Events:
     def _read(self) -> tuple[np.ndarray, np.ndarray]:
         """Each event's group, as a 64-bit hash, and its time."""
         settings, ids, id_bytes = self._settings, self._ids, 0
-        groups, times = [], []
+        groups, times = [], Times(settings.order or "")
         for source in self._sources:
             rows = self._whole_rows(source)
             while batch := list(islice(rows, _ROWS_AT_A_TIME)):
@@ -82,10 +73,10 @@ class Events:
                     if item not in ids:
                         ids[item] = len(ids)
                         id_bytes += _ID_BYTES + len(item)
-                places = len(self._items) + np.arange(len(batch))
                 names = np.array(keys[0] if settings.group else [""] * len(batch), object)
                 groups.append(pd.util.hash_array(names))
-                times.append(self._times(keys[-1], source, lines) if settings.order else places)
+                if settings.order:
+                    times.add(keys[-1], source, lines)
                 self._items.extend(map(ids.__getitem__, items))
                 self._lines.extend(lines)
                 if len(self._items) * _EVENT_BYTES + id_bytes > MOST_BYTES:
@@ -97,14 +88,16 @@ class Events:
             self._ends.append(len(self._items))
         if not groups:
             raise InputError(f"{self._sources[0].file} holds no events")
-        return np.concatenate(groups), np.concatenate(times)
+        return np.concatenate(groups), (
+            times.values() if settings.order else np.arange(len(self._items))
+        )
 
     def _whole_rows(self, source: Source) -> Iterator[tuple]:
         """The line and the cells of each row that has all its cells."""
         columns, gaps, first = self._settings.columns, 0, ""
         for number, cells in source.rows(columns):
             try:
-                row = (number, *map(cell_text, cells))
+                row = (number, *map(cell_symbol, cells))
             except NotText as error:
                 raise InputError(f"{source.place(number)}: a cell of an event {error}") from None
             if "" not in row:
@@ -114,32 +107,6 @@ class Events:
                 first = first or f"{source.place(number)} has no {columns[row.index('') - 1]!r}"
         if gaps:
             warn(f"{first}. Rows with such a gap are left out: {gaps:,} in this file.")
-
-    def _times(self, cells: Sequence[str], source: Source, lines: Sequence[int]) -> np.ndarray:
-        """Numbers, or dates in microseconds, as the first cell of all is."""
-        if self._are_dates is None:
-            self._are_dates = bool(pd.isna(pd.to_numeric(cells[0], errors="coerce")))
-        if self._are_dates:
-            texts = [cell.removesuffix(" UTC") for cell in cells]
-            dates = pd.to_datetime(texts, format="ISO8601", utc=True, errors="coerce")
-            values, is_bad = (
-                dates.as_unit("us").astype("int64").to_numpy(),
-                np.asarray(dates.isna()),
-            )
-        else:
-            values = pd.to_numeric(np.array(cells, object), errors="coerce")
-            is_bad = ~np.isfinite(values)
-            for cell, line in zip(cells, lines, strict=True):
-                if (spelling := _spelling(cell)) not in self._spellings:
-                    self._spellings[spelling] = f"{source.place(line)}: {quoted(cell)}"
-        if is_bad.any():
-            at = int(is_bad.argmax())
-            raise InputError(
-                f"{source.place(lines[at])}: cannot order by {quoted(cells[at])}. The column "
-                f"{self._settings.order!r} must hold only numbers such as 12.5, or only dates "
-                "such as 2024-01-31 or 2024-01-31 09:30:00"
-            )
-        return values
 
     def _latest(self, times: np.ndarray) -> np.ndarray:
         """About the last tenth. Events of one time stay on one side, whatever their rows."""
@@ -153,9 +120,3 @@ class Events:
                 "held out; choose another --order, or give --dev"
             )
         return min(splits, key=lambda late: abs(late.mean() - _HELD_OUT))
-
-
-def _spelling(number: str) -> str:
-    if "." not in number:
-        return "whole"
-    return "unclear" if _MAYBE_THOUSANDS.fullmatch(number) else "fraction"

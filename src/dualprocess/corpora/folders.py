@@ -10,7 +10,7 @@ from ..common.text import named
 COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
 # README.md, README.de.md and LICENSE-MIT, but not license_to_kill.txt.
 _PAPERWORK = re.compile(r"(?i:readme|licen[cs]e|copying|changelog)(\..*)?|(README|LICEN[CS]E)-.*")
-_RESULTS = {"manifest.json", "runs.csv", "metrics.csv"}
+_MANIFEST, _TABLES = "manifest.json", {"runs.csv", "metrics.csv"}
 _REPORT = {"report.html", "figures"}
 _NAMED = 5
 
@@ -67,13 +67,13 @@ def _walk(folder: Path, listing: Listing) -> Iterator[Path]:
 def _why_skipped(path: Path, beside: set[str]) -> str | None:
     if path.name.startswith((".", "__MACOSX")) or path.name.endswith(("~", ".bak")):
         return "hidden, or a backup"
-    if beside >= _RESULTS and path.name in _RESULTS | _REPORT:  # With `--out .`
+    if _is_results(beside) and path.name in {_MANIFEST, *_TABLES, *_REPORT}:  # With `--out .`
         return "results or a model"
     if path.is_dir():
         if path.is_symlink():
             return "a link to a folder; name it to read it"
         inside = _names(path)
-        is_output = inside >= _RESULTS or inside >= _REPORT or "tokenizer_config.json" in inside
+        is_output = _is_results(inside) or inside >= _REPORT or "tokenizer_config.json" in inside
         return "results or a model" if is_output else None
     if path.exists() and not path.is_file():
         return "a pipe or a device"
@@ -82,6 +82,10 @@ def _why_skipped(path: Path, beside: set[str]) -> str | None:
     if path.suffix in COMPRESSED and path.stem in beside:
         return "its unpacked copy is beside it"
     return None
+
+
+def _is_results(names: set[str]) -> bool:
+    return _MANIFEST in names and bool(names & (_TABLES | _REPORT))
 
 
 def _names(folder: Path) -> set[str]:

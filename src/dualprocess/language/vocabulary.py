@@ -10,6 +10,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, 
 from transformers import PreTrainedTokenizerFast
 
 from ..common.errors import InputError
+from ..common.progress import warn
 from ..corpora.documents import Document
 from ..corpora.symbols import TAB, speller
 from ..models.open_model import ordinary, true_ids
@@ -65,12 +66,16 @@ def symbol_tokenizer(
     aliases = [f"{_SPARE}{number}]" for number in range(spare)]
     reserved = {*_SPECIAL.values(), *aliases}
     counts: Counter[str] = Counter()
+    longest = 0
     for one in documents:
         counts.update(symbols := one.symbols())
+        longest = max(longest, len(symbols))
         if taken := sorted(reserved.intersection(symbols)):
             raise InputError(f"{one.place}: the symbol {taken[0]} is a special token's; rename it")
         if len(counts) > _MOST_SYMBOLS:
             raise InputError(f"{one.place}: over {_MOST_SYMBOLS:,} different symbols by here")
+    if longest == 1:
+        warn("each line or row holds one symbol. To make sequences of events, see --group.")
     if vocab <= len(_SPECIAL) + 1:
         raise InputError(f"vocab must be above {len(_SPECIAL) + 1}: special tokens count in it")
     ranked = [*_SPECIAL.values(), *sorted(counts, key=lambda symbol: (-counts[symbol], symbol))]

@@ -107,7 +107,7 @@ def rows_of(
         first = next((line for line in lines if line.strip()), "")
         mark = delimiter([first])
         rows = table_rows(lines, delimiter=mark, skipinitialspace=f"{mark} " in first)
-        header = [name.strip() for name in next(rows, (1, []))[1]]
+        header = [name.strip().lower() for name in next(rows, (1, []))[1]]
         if missing := [name for name in required if name not in header]:
             raise Malformed(1, f"the header lacks {', '.join(missing)}")
         for number, row in rows:

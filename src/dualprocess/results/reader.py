@@ -16,7 +16,8 @@ from . import folder_format
 from .folder_format import DATA, FORMAT, MANIFEST, METRIC_COLUMNS, METRICS, RUNS, Metric
 
 TABLES_NOTE = "tables"
-_NOTHING_NOTED: dict[str, Any] = {"metrics": {}, "ends": {}}
+_NOTHING_NOTED: dict[str, Any] = {"metrics": {}, "ends": {}, "numbers": []}
+_NOTED = {"metrics": {str: int}, "ends": {str: str}, "numbers": [str]}
 _HEADER = ",".join(METRIC_COLUMNS)  # With no rows under it, it does for either table.
 
 
@@ -93,7 +94,8 @@ def read_tables(path: Path, *, may_be_lost: bool = False) -> Tables:
     }
     for name in cut:
         lines[name].pop()
-    runs, metrics = _runs(lines[RUNS], path / RUNS), _metrics(lines[METRICS], path / METRICS)
+    runs = _runs(lines[RUNS], path / RUNS, noted["numbers"])
+    metrics = _metrics(lines[METRICS], path / METRICS)
 
     damage = {
         run: f"{path / RUNS} lacks run {run!r}, which has metrics"
@@ -104,6 +106,8 @@ def read_tables(path: Path, *, may_be_lost: bool = False) -> Tables:
         found, saved = len(metrics.get(run, ())), noted["metrics"].get(run, 0)
         if METRICS in cut and (not found or run == next(reversed(metrics))):
             damage[run] = f"{path / METRICS} is cut short in line {len(lines[METRICS]) + 1}"
+        elif noted["metrics"] and run not in noted["metrics"]:
+            damage[run] = f"{path / RUNS} has a row {run!r} that no command wrote"
         elif found < saved:
             damage[run] = f"{path / METRICS} has {found} of the {saved} metrics of run {run!r}"
     return Tables(runs, metrics, damage)
@@ -116,16 +120,21 @@ def read_runs(path: Path) -> dict[str, dict[str, str]]:
 def _noted(path: Path) -> dict[str, Any]:
     """Older folders have no such note, nor has one whose tables are being written."""
     with suppress(InputError, FileNotFoundError):
-        if noted := read_note(path, TABLES_NOTE, {"metrics": {str: int}, "ends": {str: str}}):
+        if noted := read_note(path, TABLES_NOTE, _NOTED):
             return dict(noted)
     return _NOTHING_NOTED
 
 
-def _runs(lines: Sequence[str], file: Path) -> dict[str, dict[str, str]]:
+def _runs(
+    lines: Sequence[str], file: Path, numbers: Sequence[str] = ()
+) -> dict[str, dict[str, str]]:
     runs = {}
     for line, row in folder_format.rows_of(lines, file, ["run"]):
         if row["run"] in runs:
             raise InputError(f"{file}, line {line}: run {row['run']!r} is repeated")
+        for name in numbers:
+            if row.get(name, "").strip() and not is_number(row[name]):
+                raise InputError(f"{file}, line {line}: {name} is {row[name]!r}, not a number")
         runs[row["run"]] = row
     return runs
 
@@ -202,6 +211,13 @@ def read_checkpoint(path: Path, name: str) -> tuple[dict[str, np.ndarray], Any] 
     """The arrays and state that `ResultsWriter.write_checkpoint` saved under `name`, or None."""
     file = folder_format.checkpoint_file(path, name)
     return folder_format.read_arrays(file) if file.exists() else None
+
+
+def is_number(cell: str) -> bool:
+    with suppress(ValueError):
+        float(cell)
+        return cell.isascii()
+    return False
 
 
 def _count(cell: str) -> int:

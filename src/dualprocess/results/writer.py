@@ -219,7 +219,12 @@ class ResultsWriter(Store):
             write_atomically(self.path / name, content)
         ends = {name: content.rsplit(b"\n", 2)[-2].decode() for name, content in tables.items()}
         counts = {run: len(self._metrics[run]) for run in self.runs}
-        self.write_note(reader.TABLES_NOTE, {"metrics": counts, "ends": ends})
+        note = {"metrics": counts, "ends": ends, "numbers": list(filter(self._is_numeric, columns))}
+        self.write_note(reader.TABLES_NOTE, note)
+
+    def _is_numeric(self, column: str) -> bool:
+        cells = [str(row[column]) for row in self.runs.values() if row.get(column) is not None]
+        return any(cells) and all(map(reader.is_number, filter(None, cells)))
 
     def _acquire(self) -> None:
         self.path.mkdir(parents=True, exist_ok=True)

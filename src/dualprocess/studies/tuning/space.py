@@ -23,7 +23,7 @@ def vanilla_run(settings: TuneSettings) -> tuple[Run, str]:
         if settings.counts:
             counts = read_counts(source)
         else:
-            counts = count_words(settings.text, settings.field)
+            counts = count_words(settings.text, settings.field, quiet=settings.quiet)
         name = source.name + " and the rest" * (len(settings.text) > 1)
         if len(counts) < _LEAST_TOKENS:
             raise InputError(
