@@ -2,7 +2,7 @@
 
 There is no generator state. Any slice of a draw can be made alone, in any order, on any device or
 rank, and the global generators are never touched. Saved runs resume on these exact values, and the
-lab's kernels repeat the arithmetic, so it must not change.
+native kernels repeat the arithmetic, so it must not change.
 """
 
 import hashlib
@@ -24,10 +24,14 @@ def bits(key: Tensor, step: int | Tensor, rows: Tensor, columns: Tensor) -> Tens
 
     `key` is `[..., 2]`; a tensor `step` broadcasts against `key[..., :1]`.
     """
-    base = _mix((key.to(rows.device) ^ step).to(torch.int32))
-    by_row = _mix(base[..., :1] + rows.to(torch.int32))
-    by_column = _mix(base[..., 1:] + columns.to(torch.int32))
+    by_row, by_column = axes(key, step, rows, columns)
     return _mix(by_row[..., :, None] ^ by_column[..., None, :])
+
+
+def axes(key: Tensor, step: int | Tensor, rows: Tensor, columns: Tensor) -> tuple[Tensor, Tensor]:
+    """The hash of each row and of each column, which `bits` combines."""
+    base = _mix((key.to(rows.device) ^ step).to(torch.int32))
+    return _mix(base[..., :1] + rows.to(torch.int32)), _mix(base[..., 1:] + columns.to(torch.int32))
 
 
 def uniform(key: Tensor, step: int | Tensor, rows: Tensor, width: int) -> Tensor:

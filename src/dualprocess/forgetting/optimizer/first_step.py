@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
+from ..tables import kernels
 from ..tables.rows import chunks
 from ..tables.shards import Shard, gathered, is_sharded, local, shard_of
 from ..tables.targets import Target
@@ -82,7 +83,15 @@ def _raise_moment(
     if is_sharded(grad):  # Tensor parallelism can leave it split otherwise than its parameter.
         grad = grad.redistribute(placements=moment.placements)  # type: ignore[attr-defined]
     grad, weight = local(grad), local(target.parameter)
-    for rows in chunks(target.unspared(shard), moment):
+    unspared = target.unspared(shard)
+    if (
+        not decay
+        and grad.shape == shard.values.shape
+        and kernels.suit(unspared, shard.values, grad)
+    ):
+        kernels.raise_to_squares(shard.values, unspared, grad, unscale, share)
+        return
+    for rows in chunks(unspared, moment):
         seen = grad.index_select(0, rows).to(torch.promote_types(grad.dtype, torch.float32))
         seen.mul_(unscale)
         if decay:

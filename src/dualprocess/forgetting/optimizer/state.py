@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..tables.rows import fill
 from ..tables.shards import Shard, shard_of
 from ..tables.targets import Target
 from .copies import resembles
@@ -64,7 +65,10 @@ class State:
                 value.zero_()
             elif isinstance(value, Tensor):
                 with editable(value) as shard:
-                    shard.values.fill_(self._start(key))
+                    if value.shape == self.parameter.shape:
+                        fill(shard.values, target.unspared(shard), self._start(key))
+                    else:
+                        shard.values.fill_(self._start(key))
             elif value is not None:
                 self.entries[key] = type(value)(self._start(key))
         return unknown
@@ -81,7 +85,7 @@ class State:
                 value.values()[~spared] = 0
             else:
                 with editable(value) as shard:
-                    shard.values.index_fill_(0, target.unspared(shard), self._start(key))
+                    fill(shard.values, target.unspared(shard), self._start(key))
 
     def grow(self, axis: int, old: int) -> bool:
         """Follow a parameter that had `old` places on `axis`. False if the state was dropped.
@@ -105,10 +109,10 @@ class State:
                 continue
             value = _plain(value)
             if key in self.copies:
-                fill = self.parameter.detach().narrow(axis, old, count)
+                new = self.parameter.detach().narrow(axis, old, count)
             else:
-                fill = self._start(key) if key in _ROW_HISTORY else value.mean(along, keepdim=True)
-            self.entries[key] = extended(value, along, count, fill)
+                new = self._start(key) if key in _ROW_HISTORY else value.mean(along, keepdim=True)
+            self.entries[key] = extended(value, along, count, new)
         return True
 
     def _start(self, key: str) -> Any:
@@ -148,14 +152,14 @@ def editable(value: Tensor) -> Iterator[Shard]:
         shard.values.copy_(plain)
 
 
-def extended(tensor: Tensor, axis: int, count: int, fill: Tensor | float) -> Tensor:
+def extended(tensor: Tensor, axis: int, count: int, new: Tensor | float) -> Tensor:
     """`tensor` with `count` more places on `axis`. In a sparse one they are empty."""
     shape = list(tensor.shape)
     if tensor.is_sparse:
         shape[axis] += count
         return tensor.clone().sparse_resize_(shape, tensor.sparse_dim(), tensor.dense_dim())
     shape[axis] = count
-    return torch.cat([tensor, torch.as_tensor(fill).to(tensor).expand(shape)], axis)
+    return torch.cat([tensor, torch.as_tensor(new).to(tensor).expand(shape)], axis)
 
 
 def _is_laid_out(value: Any, shape: tuple[int, ...]) -> bool:

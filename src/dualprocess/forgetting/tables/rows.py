@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from ...common import draws
 from ..support import check_loaded
+from . import kernels
 from .shards import Shard, local, reshard, shard_of
 from .targets import Target
 
@@ -22,6 +23,13 @@ def chunks(rows: Tensor, table: Tensor) -> Sequence[Tensor]:
     return rows.split(max(1, values // max(1, table.shape[1:].numel()))) if len(rows) else ()
 
 
+def fill(values: Tensor, rows: Tensor, value: float) -> None:
+    if kernels.suit(rows, values):
+        kernels.fill(values, rows, value)
+    else:
+        values.index_fill_(0, rows, value)
+
+
 def redraw(target: Target, shard: Shard, rows: Tensor, seed: int, use: str, step: int) -> None:
     """Give the local `rows` their values for this step: random, or zero for biases and padding."""
     values = shard.values
@@ -31,9 +39,15 @@ def redraw(target: Target, shard: Shard, rows: Tensor, seed: int, use: str, step
     stream = f"{use}/{target.table}" + ("/output" if target.role == "output" else "")
     stream += f"/{target.part}" if target.part else ""
     key = draws.stream_key(seed, stream, values.device)
-    for part in chunks(rows, target.parameter):
-        drawn = draws.normal(key, step, part + shard.rows.start, target.parameter.shape[1])
-        values.index_copy_(0, part, drawn.mul_(target.std)[:, shard.columns].to(values.dtype))
+    width = target.parameter.shape[1]
+    if kernels.suit(rows, values):
+        columns = torch.arange(width, device=rows.device)[shard.columns]
+        axes = draws.axes(key, step, rows + shard.rows.start, columns)
+        kernels.draw(values, rows, *axes, target.std)
+    else:
+        for part in chunks(rows, target.parameter):
+            drawn = draws.normal(key, step, part + shard.rows.start, width)
+            values.index_copy_(0, part, drawn.mul_(target.std)[:, shard.columns].to(values.dtype))
     if target.padding is not None:
         values.index_fill_(0, rows[rows == target.padding - shard.rows.start], 0)
     torch.clear_autocast_cache()  # An enclosing autocast would reuse its cast of the old values.
