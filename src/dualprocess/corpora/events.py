@@ -15,7 +15,7 @@ from .documents import Document, NotText, cell_symbol
 from .tables import Source
 from .times import Times
 
-MOST_BYTES = 1_500_000_000
+MOST_BYTES = 1_250_000_000  # With torch loaded, the process then stays under 2 GB.
 _EVENT_BYTES, _ID_BYTES = 60, 150  # At the peak, which is the sorting; an id's text comes on top.
 _HELD_OUT = 0.1
 _ROWS_AT_A_TIME = 20_000

@@ -88,7 +88,7 @@ def read_tables(path: Path, *, may_be_lost: bool = False) -> Tables:
         noted = _NOTHING_NOTED
     # A last line without its end may have lost digits, unless it is the one that was written.
     cut = {
-        name
+        name: f"{path / name} is cut short in line {len(own)}, which has no line end"
         for name, own in lines.items()
         if own[1:] and not own[-1].endswith(("\n", "\r")) and own[-1] != noted["ends"].get(name)
     }
@@ -98,14 +98,14 @@ def read_tables(path: Path, *, may_be_lost: bool = False) -> Tables:
     metrics = _metrics(lines[METRICS], path / METRICS)
 
     damage = {
-        run: f"{path / RUNS} lacks run {run!r}, which has metrics"
+        run: cut.get(RUNS, f"{path / RUNS} lacks run {run!r}, which has metrics")
         for run in metrics
         if run not in runs
     }
     for run in runs:
         found, saved = len(metrics.get(run, ())), noted["metrics"].get(run, 0)
         if METRICS in cut and (not found or run == next(reversed(metrics))):
-            damage[run] = f"{path / METRICS} is cut short in line {len(lines[METRICS]) + 1}"
+            damage[run] = cut[METRICS]
         elif noted["metrics"] and run not in noted["metrics"]:
             damage[run] = f"{path / RUNS} has a row {run!r} that no command wrote"
         elif found < saved:
