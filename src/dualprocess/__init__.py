@@ -6,16 +6,22 @@ from .common.errors import InputError
 from .common.lazy import exports
 
 if TYPE_CHECKING:
+    from .forgetting.aliasing import Aliasing
     from .forgetting.counting import frequent_tokens
     from .forgetting.growing import add_tokens
     from .forgetting.monitor import Monitor
     from .forgetting.probabilistic import ProbabilisticForgetting
     from .forgetting.reset import Forgetting
+    from .language.predicting import Predictor
+    from .models.copy_head import CopyHead
 
 __all__ = [
+    "Aliasing",
+    "CopyHead",
     "Forgetting",
     "InputError",
     "Monitor",
+    "Predictor",
     "ProbabilisticForgetting",
     "add_tokens",
     "frequent_tokens",
@@ -23,8 +29,11 @@ __all__ = [
 __getattr__ = exports(
     __name__,
     {
+        "Aliasing": ".forgetting.aliasing",
+        "CopyHead": ".models.copy_head",
         "Forgetting": ".forgetting.reset",
         "Monitor": ".forgetting.monitor",
+        "Predictor": ".language.predicting",
         "ProbabilisticForgetting": ".forgetting.probabilistic",
         "add_tokens": ".forgetting.growing",
         "frequent_tokens": ".forgetting.counting",

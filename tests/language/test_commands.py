@@ -29,7 +29,7 @@ def test_from_text_to_a_comparison(files, tmp_path, capsys):
     assert main([*flags, *own, f"--out={temporary}"]) == 0
     assert main(["report", str(vanilla), str(temporary), f"--out={tmp_path}/both"]) == 0
     page = (tmp_path / "both/report.html").read_text()
-    assert "=&lt;b&gt;$_x$/temporary, against vanilla: perplexity is" in page
+    assert "=&lt;b&gt;$_x$/temporary has not learned the text: its loss" in page
     assert "add the control" in page and "<b>$" not in page
     assert "=<b>$_x$/temporary" in capsys.readouterr().out
 

@@ -8,6 +8,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from ..common.settings import Settings, setting
+from .prediction import PredictCommand
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ class ReportCommand:
 
 
 # fmt: off
-COMMANDS: dict[str, StudyCommand | ReportCommand] = {
+COMMANDS: dict[str, StudyCommand | PredictCommand | ReportCommand] = {
     "demo": StudyCommand("train small models and show the dual process", ":demo", ":DemoSettings", "runs/demo-{seed}"),
     "train": StudyCommand("train on the synthetic task, one run or a grid", ":train", ":TrainSettings", dry_run=True),
     "tune": StudyCommand("find the forgetting settings for a wanted behaviour", ":tune", ":TuneSettings"),
@@ -91,6 +92,7 @@ COMMANDS: dict[str, StudyCommand | ReportCommand] = {
     "probe": StudyCommand("show which strategy a real model uses, by layer and checkpoint", ":probe", ":ProbeSettings"),
     "pretrain": StudyCommand("train a language model on your text, with or without forgetting", ":pretrain", ":PretrainSettings"),
     "finetune": StudyCommand("fine-tune a model with probabilistic forgetting, beside its control", ":finetune", ":FinetuneSettings"),
+    "predict": PredictCommand(),
     "report": ReportCommand(),
 }
 # fmt: on

@@ -120,7 +120,7 @@ class Aliasing:
         real = torch.ones_like(tokens, dtype=torch.bool)
         if attention_mask is not None:
             real = attention_mask != 0
-        new = self.chosen(tokens, step, real)
+        new = self._chosen(tokens, step, real)
         before, after = neighbours(tokens, new)
         first = new & (before == NOBODY)
         if self._order == "recent":
@@ -137,7 +137,7 @@ class Aliasing:
         labels = ids.masked_fill(first, self._unknown).masked_fill(~real, IGNORED)
         return Aliased(ids, labels, new, tokens, spare if self._order == "recent" else None)
 
-    def chosen(self, tokens: Tensor, step: int | None, real: Tensor) -> Tensor:
+    def _chosen(self, tokens: Tensor, step: int | None, real: Tensor) -> Tensor:
         """Where the tokens are that this step renames."""
         new = tokens >= self._vocab
         if step is not None and self._chances is not None:

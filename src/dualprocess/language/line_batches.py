@@ -63,6 +63,11 @@ class LineSequences(Sequences):
     def epochs(self) -> float:
         return self._settings.steps * self._settings.batch / len(self._pieces)
 
+    @property
+    def new_share(self) -> float:
+        """The share of training events that are outside the vocabulary, or treated so."""
+        return self.hidden_share + 1 - int(self.counts.sum()) / int(self._pieces[:, 1].sum())
+
     def batch(self, step: int, rows: range, ways: Sequence[Way] = ()) -> Batch:
         """For the copy head, `labels` are true ids, as `tokens` are."""
         whole = self._pieces[self._order(step, range(self._settings.batch), len(self._pieces))[0]]
@@ -139,7 +144,8 @@ class LineSequences(Sequences):
         last = replace(self.train, start=self.train.stop - max(len(self.train) // 10, 1))
         late = last.counts(len(self.counts))
         late[self.special] = 0
-        share = int(late[late == self.counts].sum()) / len(last)
+        least = self.counts[self.counts > 0].min()  # What it takes to be in the vocabulary.
+        share = int(late[self.counts - late < 0.9 * least].sum()) / len(last)
         return min(max(share, _LEAST_HIDDEN), _MOST_HIDDEN)
 
     def _half(self) -> float:
@@ -153,7 +159,7 @@ class LineSequences(Sequences):
     def _first_share(self) -> float:
         """Of the new tokens in training that could have been repeats, the share that were not."""
         tokens, real = self._read(self.train, _spread(self._pieces, _SAMPLED_SEQUENCES))
-        new = self._aliasing.chosen(tokens, 0, real)
+        new = self._aliasing(tokens, 0, real).new
         distinct = sum(len(row[own].unique()) for row, own in zip(tokens, new, strict=True))
         openers = int(new.any(1).sum())
         return round((distinct - openers + 1) / (int(new.sum()) - openers + 2), 6)

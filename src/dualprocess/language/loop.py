@@ -150,6 +150,8 @@ class LanguageLoop(TrainerCallback):
         with self._pacer.saving():
             if self.record.status == FINISHED:
                 self._save_model(self._run.model_folder)
+                samples = self._run.samples(self._model, self._data)
+                self._folder.write_note(f"samples-{self._run.name}", samples)
             self.record.save(self._folder, self._run, self._model, self._optimizer)
         timing = {
             "run": self._run.name,

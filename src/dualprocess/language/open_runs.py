@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, replace
+from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from . import runs, starting
 from .config import PretrainSettings
 from .line_batches import LineSequences, training_end
 from .open_scores import OpenEvaluator
+from .samples import open_samples
 from .token_store import Texts
 from .vocabulary import symbol_tokenizer
 
@@ -53,7 +56,9 @@ def new_model(config: Any, settings: PretrainSettings, device: torch.device, dat
         return OpenModel(body, data.reading)
 
 
-def pretraining(settings: PretrainSettings, model: Any, data: Any) -> list[runs.LanguageRun]:
+def pretraining(
+    settings: PretrainSettings, texts: Texts, model: Any, data: Any
+) -> list[runs.LanguageRun]:
     """Named by its treatment of new tokens, and by its forgetting if it has any."""
     (run,) = runs.pretraining(settings, model, data)
     name = f"{settings.new_tokens}-{run.name}".removesuffix("-vanilla")
@@ -66,11 +71,20 @@ def pretraining(settings: PretrainSettings, model: Any, data: Any) -> list[runs.
         row=row,
         loss=lambda model, batch: model(batch),
         evaluator=OpenEvaluator,
+        samples=partial(_samples, settings, texts),
         facts={**run.facts, "reading": asdict(data.reading)},
     )
     if settings.new_tokens == "rows":
         run = replace(run, own_callbacks=[_fresh_rows(run, data, settings)])
     return [run]
+
+
+def _samples(settings: PretrainSettings, texts: Texts, model: Any, data: LineSequences) -> Any:
+    """The tokens on disk lack the names of new symbols, so the held-out text is read again."""
+    held_out = split_documents(texts, settings, held_out=True)
+    documents = texts.documents("dev") if "dev" in texts.parts else held_out
+    lines = [one.symbols()[: settings.length] for one in islice(documents, settings.eval_size)]
+    return open_samples(model, data, lines, settings.length)
 
 
 def _fresh_rows(run: runs.LanguageRun, data: LineSequences, settings: PretrainSettings) -> Any:

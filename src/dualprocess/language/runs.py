@@ -17,6 +17,7 @@ from ..results.token_files import read_ids
 from .batches import Sequences
 from .config import FinetuneSettings, LanguageSettings, PretrainSettings
 from .evaluation import Evaluator
+from .samples import closed_samples
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +35,8 @@ class LanguageRun:
     saves_series: bool = False
     loss: Callable[..., Any] = mean_loss
     evaluator: Callable[..., Any] = Evaluator
+    samples: Callable[[Any, Any], Any] = closed_samples
+    """From the finished model and the data, the examples for the report."""
     own_callbacks: Sequence[Any] = ()
     facts: Mapping[str, Any] = field(default_factory=dict)
     way_options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)

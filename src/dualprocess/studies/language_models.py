@@ -105,7 +105,7 @@ def pretrain(
             numbered=True,
             data=partial(LineSequences, settings=settings),
             model=partial(open_runs.new_model, config, settings, place),
-            runs=partial(open_runs.pretraining, settings),
+            runs=partial(open_runs.pretraining, settings, texts),
         )
     return _carry_out(job, settings, texts, Path(out), place)
 

@@ -1,0 +1,53 @@
+"""The three streams of symbols, and the one model that is trained on each."""
+
+import json
+import re
+import runpy
+from pathlib import Path
+
+from dualprocess.common.text import text_lines
+from dualprocess.studies import PretrainSettings
+
+SIZES = {
+    "code": {"vocab": 2_000, "steps": 800},
+    "edits": {"vocab": 4_000, "steps": 500, "batch": 32},
+    "novels": {"vocab": 4_000, "steps": 400},
+}
+SHAPE = {
+    "model_type": "llama",
+    "num_hidden_layers": 2,
+    "hidden_size": 128,
+    "num_attention_heads": 4,
+    "intermediate_size": 336,
+    "tie_word_embeddings": True,
+}
+
+
+def prepare(stream, out, data):
+    """Write `train.txt` and `dev.txt`, a line of symbols to a sequence, and return their folder."""
+    folder = out / stream / "text"
+    if (folder / "dev.txt").exists():
+        return folder
+    if stream == "code":
+        runpy.run_path(Path(__file__).parents[2] / "examples/python_symbols.py")["write"](folder)
+        return folder
+    folder.mkdir(parents=True, exist_ok=True)
+    source = data / {"edits": "file-edits", "novels": "text-english"}[stream]
+    for part, name in {"train": "train", "dev": "test"}.items():
+        (file,) = source.glob(f"{name}.txt*")
+        lines = (" ".join(re.findall(r"\w+|[^\w\s]", line)) for line in text_lines(file))
+        (folder / f"{part}.txt").write_text("\n".join(lines), "utf-8")
+    return folder
+
+
+def settings(stream, text, *, layers=2, **changes):
+    config = text / f"{layers}-layers.json"
+    config.write_text(json.dumps(SHAPE | {"num_hidden_layers": layers}))
+    shared = {"batch": 16, "length": 128, "lr": 3e-3, "evals": 1, "quiet": True}
+    return PretrainSettings(
+        text=(text / "train.txt",),
+        dev=(text / "dev.txt",),
+        model_config=str(config),
+        symbols=True,
+        **shared | SIZES[stream] | changes,
+    )
