@@ -1,6 +1,7 @@
 """What each format reads as."""
 
 import gzip
+import re
 
 import conllu
 import pytest
@@ -144,7 +145,47 @@ def test_a_real_treebank_reads_as_the_conllu_library_reads_it(shared_data):
     path = shared_data / "ud-german-gsd/de_gsd-ud-dev.conllu"
     theirs = [
         [(w["form"], w["upos"], w["head"], w["deprel"]) for w in one if isinstance(w["id"], int)]
-        for one in conllu.parse(path.read_text(encoding="utf-8"))
+        for one in conllu.parse(re.sub("``|''", '"', path.read_text(encoding="utf-8")))
     ]
     ours = [list(zip(s.words, s.cpos, s.heads, s.relations, strict=True)) for s in read(path)]
     assert ours == theirs
+
+
+def test_a_word_without_a_tag_or_head_costs_the_others_nothing(parse):
+    (sentence,) = parse(
+        "1\tZu\t_\tADP\t_\t_\t2\tcase\t_\t_\n"
+        "2\tHause\t_\t_\tNN\t_\t0\troot\t_\t_\n"
+        "3\t.\t_\tPUNCT\t$.\t_\t_\t_\t_\t_\n"
+    )
+    assert (sentence.cpos, sentence.fpos) == (("ADP", None, "PUNCT"), (None, "NN", "$."))
+    assert (sentence.heads, sentence.relations) == ((2, 0, None), ("case", "root", None))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1\tan\t_\t_\t_\t_\t2\tdet\t_\t_\n2\towl\t_\t_\tNN\t_\t0\troot\t_\t_\n",
+        "(NP (_ an) (NN owl))",
+        "an _ B-NP O\nowl NN I-NP O\n",
+        "d 0 0 an - (TOP(NP* - - - - * -\nd 0 1 owl NN *)) - - - - * -\n",
+    ],
+)
+def test_every_format_leaves_out_only_the_untagged_word(parse, text):
+    (sentence,) = parse(text)
+    assert (sentence.cpos, sentence.fpos) == ((None, "NOUN"), (None, "NN"))
+
+
+@pytest.mark.parametrize(
+    "row", ["{n}\t{w}\t_\tX\tX\t_\t0\troot\t_\t_\n", "(X (X {w}))", "{w} O\n", "{n}\t{w}\tO\n"]
+)
+def test_penns_quote_tokens_become_quotes(parse, row):
+    written = ["``", "`", "a``b", "'s", "'", "''"]
+    sentences = parse("".join(row.format(n=n, w=word) for n, word in enumerate(written, 1)))
+    assert [word for one in sentences for word in one.words] == ['"', "'", "a``b", "'s", "'", '"']
+
+
+def test_a_folder_names_what_it_skips(tmp_path, capsys):
+    for name in ("license_to_kill.mrg", "notes.txt"):
+        (tmp_path / name).write_text("(NP (NN spy))")
+    assert len(read(tmp_path)) == 1
+    assert "notes.txt" in capsys.readouterr().err

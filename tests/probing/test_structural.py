@@ -83,3 +83,14 @@ def test_sentences_too_short_to_score_are_refused():
     short = [Sentence(("a", "b"), "dependencies", heads=(0, 1))]
     with pytest.raises(InputError, match="5 to 50 words"):
         structural_task("depth", Split(short, short), ProbeSettings(models="m"))
+
+
+def test_a_word_without_a_head_is_left_out_with_what_hangs_from_it(run_pass):
+    words = ("the", "bog", "is", "jig", "hat", "the", "bog")
+    gappy = Sentence(words, "dependencies", heads=(0, 1, None, 2, 3, 4, 6))
+    split = Split([gappy], [gappy])
+    task = structural_task("dist", split, ProbeSettings(models="m"))
+    assert [one.positions for one in task.words()] == [[0, 1, 3, 5, 6]] * 2
+    assert split.facts == {"unannotated_words": 4}
+    scores = task.score(run_pass(tiny.network(), task.words()))
+    assert scores["dist_uuas_baseline"] == 1  # What is left is a chain.

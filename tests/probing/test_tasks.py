@@ -44,6 +44,21 @@ def test_a_lost_word_takes_its_label_along_and_a_new_label_counts_as_wrong(run_p
     assert scores["cpos_baseline"] == 0.5
 
 
+def test_a_word_without_a_tag_is_read_but_not_scored():
+    sentences = [Sentence(("a", "b", "c"), "dependencies", fpos=("X", None, "Y"))]
+    split = Split(sentences, sentences)
+    (words, labels), *_ = tagging_task("fpos", split).train
+    assert (words.text.words, words.positions, labels) == (("a", "b", "c"), [0, 2], ["X", "Y"])
+    assert split.facts == {"unannotated_words": 2}
+
+
+def test_dev_sentences_that_are_also_fitted_on_give_a_warning(corpora, capsys):
+    data(corpora[0], "cpos", "fpos")
+    assert not capsys.readouterr().err
+    data(corpora[0], "cpos", "fpos", dev=corpora[0], quiet=True)
+    assert capsys.readouterr().err.count("100% of the held-out text is also training text") == 1
+
+
 def test_entities_are_scored_whole(planted):
     tags = ["B-A", "I-A", "I-A", "I-B", "O", "I-A", "B-A"]
     assert entity_spans(tags, {2}) == {

@@ -1,12 +1,14 @@
 """Which sentences each task is fitted and scored on. All of it is checked before a model loads."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ..common.errors import InputError
+from ..common.progress import warn
+from ..corpora.overlap import repeated
 from ..corpora.treebanks.ewt import fetch_ewt
 from ..corpora.treebanks.formats import read
 from ..corpora.treebanks.sentence import Sentence
@@ -57,6 +59,7 @@ def prepare(settings: ProbeSettings) -> ProbeData:
     digest = hashlib.blake2b(digest_size=8)
     train, dev = _read(train_files, digest), _read(dev_files, digest)
     data.digest = digest.hexdigest()
+    overlaps = {}
     for name in names:
         kind, pool = _annotated(train, name, train_files)
         lacking = len(train[kind]) - len(pool)
@@ -67,6 +70,7 @@ def prepare(settings: ProbeSettings) -> ProbeData:
             pool, held = _hold_out(pool, settings.seed, name)
         fitted = _sample(pool, settings.sentences, settings.seed)
         scored = _sample(held, settings.dev_sentences, settings.seed)
+        overlaps[kind] = repeated(_texts(scored), _texts(fitted))
         known = {sentence.words for sentence in fitted}
         data.facts[name] = {
             "format": kind,
@@ -79,15 +83,21 @@ def prepare(settings: ProbeSettings) -> ProbeData:
         }
         split = Split(fitted, scored, pool, data.facts[name])
         data.tasks.append(TASKS[name].make(name, split, settings))
+    for kind, overlap in overlaps.items():
+        if overlap:
+            warn(f"in the {kind} corpus, {overlap}" if len(overlaps) > 1 else overlap)
     return data
+
+
+def _texts(sentences: Sequence[Sentence]) -> Iterator[str]:
+    return (" ".join(sentence.words) for sentence in sentences)
 
 
 def _read(paths: Sequence[Path], digest: "hashlib.blake2b") -> _Corpora:
     corpora: _Corpora = {}
     for path in paths:
-        for sentence in read(path):
+        for sentence in read(path, digest):
             corpora.setdefault(sentence.format, []).append(sentence)
-            digest.update(repr(sentence).encode())
     return corpora
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ...common.text import Malformed
 from ..lines import Line, blocks, quoted
 from . import penn
-from .sentence import Sentence
+from .sentence import Sentence, column
 
 _TAG = re.compile(r"O|[BIESLU]-\S+")
 
@@ -39,7 +39,8 @@ def find_layout(sample: Sequence[Line]) -> ColumnLayout | None:
         and _mostly(map(str.isdigit, columns[0]), 0.9)
     ):
         return ColumnLayout(width, 1, tagged[0], None)
-    has_pos = tagged[0] >= 2 and _mostly(tag in penn.COARSE for tag in columns[1])
+    tags = list(filter(None, column(columns[1]) or ()))
+    has_pos = tagged[0] >= 2 and tags and _mostly(tag in penn.COARSE for tag in tags)
     return ColumnLayout(width, 0, tagged[-1], 1 if has_pos else None)
 
 
@@ -81,11 +82,11 @@ def _starts_sentence(line: Line, rows: Sequence[Sequence[str]]) -> bool:
 
 
 def _sentence(rows: Sequence[Sequence[str]], layout: ColumnLayout) -> Sentence:
-    fpos = None if layout.pos is None else tuple(sys.intern(row[layout.pos]) for row in rows)
+    fpos = None if layout.pos is None else column(row[layout.pos] for row in rows)
     return Sentence(
         words=tuple(penn.unescaped(row[layout.word]) for row in rows),
         format="columns",
-        cpos=tuple(map(penn.coarse, fpos)) if fpos else None,
+        cpos=penn.coarse_column(fpos),
         fpos=fpos,
         entities=tuple(_iob2(row[layout.entity] for row in rows)),
     )

@@ -52,7 +52,7 @@ def _sentence(rows: Sequence[tuple[int, Sequence[str]]]) -> Sentence:
         bit = _PARSE_BIT.fullmatch("*" if cells[_PARSE] == "-" else cells[_PARSE])
         if not bit:
             raise Malformed(number, f"{quoted(cells[_PARSE])} is no parse bit")
-        for label in [*bit[1].split("(")[1:], cells[_POS]]:
+        for label in [*bit[1].split("(")[1:], "_" if cells[_POS] == "-" else cells[_POS]]:
             tree.open(number)
             tree.name(label, number)
         tree.name(re.sub(r"^/(?=[.?-]$)", "", cells[_WORD]), number)  # Speech ends in `/.`.
@@ -67,7 +67,7 @@ def _sentence(rows: Sequence[tuple[int, Sequence[str]]]) -> Sentence:
     if len(sentence.words) != len(rows):
         raise Malformed(tree.number, "this sentence holds a trace, which CoNLL-2012 leaves out")
     sentence = replace(sentence, format="conll-2012", entities=tuple(_entities(rows)))
-    if set(sentence.fpos or ()) <= {"XX", "-"}:  # OntoNotes' mark for text that was not parsed.
+    if set(sentence.fpos or ()) <= {"XX", None}:  # OntoNotes' mark for text that was not parsed.
         return replace(sentence, cpos=None, fpos=None, heads=None, phrases=None)
     return sentence if sentence.phrases else replace(sentence, heads=None, phrases=None)
 

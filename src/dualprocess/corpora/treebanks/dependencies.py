@@ -1,13 +1,12 @@
 """CoNLL-U and CoNLL-X, which share their ten columns."""
 
 import re
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 
 from ...common.text import Malformed
 from ..lines import Line, check_length, quoted
 from . import penn
-from .sentence import Sentence
+from .sentence import Column, Sentence, column
 
 _NO_WORD = re.compile(r"\d+[-.]\d+")  # A multiword range, or an empty node.
 _NUMBER = re.compile(r"[0-9]{1,9}")
@@ -40,29 +39,24 @@ def read_dependencies(lines: Iterable[Line]) -> Iterator[Sentence]:
 
 
 def _sentence(rows: Sequence[Sequence[str]], numbers: Sequence[int]) -> Sentence:
-    cpos, fpos, heads, relations = (_column(rows, index) for index in (3, 4, 6, 7))
-    if cpos is None and fpos and all(tag in penn.COARSE for tag in fpos):
+    cpos, fpos, heads, relations = (column(row[index] for row in rows) for index in (3, 4, 6, 7))
+    if cpos is None and fpos and all(tag in penn.COARSE for tag in fpos if tag):
         cpos = fpos
     return Sentence(
         words=tuple(penn.unescaped(row[1]) for row in rows),
         format="dependencies",
-        cpos=tuple(map(penn.coarse, cpos)) if cpos else None,
+        cpos=penn.coarse_column(cpos),
         fpos=fpos,
         heads=_heads(heads, numbers) if heads else None,
         relations=relations,
     )
 
 
-def _column(rows: Sequence[Sequence[str]], index: int) -> tuple[str, ...] | None:
-    values = tuple(sys.intern(row[index]) for row in rows)
-    return None if "_" in values or "" in values else values
-
-
-def _heads(cells: Sequence[str], numbers: Sequence[int]) -> tuple[int, ...]:
+def _heads(cells: Column, numbers: Sequence[int]) -> tuple[int | None, ...]:
     for cell, number in zip(cells, numbers, strict=True):
-        if not _NUMBER.fullmatch(cell) or int(cell) > len(cells):
+        if cell and (not _NUMBER.fullmatch(cell) or int(cell) > len(cells)):
             raise Malformed(number, f"head {quoted(cell)} is not from 0 to {len(cells)}")
-    heads = tuple(map(int, cells))
+    heads = tuple(int(cell) if cell else None for cell in cells)
     rooted = {0}
     for word in range(1, len(heads) + 1):
         path = set()
@@ -70,6 +64,6 @@ def _heads(cells: Sequence[str], numbers: Sequence[int]) -> tuple[int, ...]:
             if word in path:
                 raise Malformed(numbers[word - 1], "the heads form a cycle through this word")
             path.add(word)
-            word = heads[word - 1]
+            word = heads[word - 1] or 0
         rooted |= path
     return heads

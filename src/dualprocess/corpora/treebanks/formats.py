@@ -1,56 +1,52 @@
 """Finding a corpus's files, and the format of each."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 from ...common.errors import InputError
+from ...common.progress import warn
 from ...common.text import Malformed, named
+from ..folders import list_folder
 from ..lines import Line, read_lines
 from .columns import find_layout, read_columns
 from .conll2012 import is_conll2012, read_conll2012
 from .dependencies import read_dependencies
+from .penn import with_quotes
 from .sentence import Sentence
 from .trees import BANNER, read_trees
 
 _DEPENDENCIES = {".conllu", ".conllx"}
 _TREES = {".mrg", ".ptb", ".parse", ".tree", ".trees"}
 _SUFFIXES = _DEPENDENCIES | _TREES | {".conll", ".iob", ".iob2", ".bio"}
-_PAPERWORK = ("readme", "license", "licence", "copying", "changelog")
 _SAMPLE = 200
 
 
-def read(path: str | os.PathLike[str]) -> list[Sentence]:
+def read(path: str | os.PathLike[str], digest: Any = None) -> list[Sentence]:
     """Read a file, or the corpus files in and below a folder, in the order of their names.
 
     A file's content tells its format: CoNLL-U, CoNLL-X, bracketed trees, CoNLL-2012, or columns
-    with IOB tags. It may be gzipped. A malformed line raises `InputError` with its file and number.
+    with IOB tags. It may be compressed. A malformed line raises `InputError` with its file and
+    number. A `digest` from hashlib takes in each sentence, with its quotes as the file has them.
     """
     path = Path(path).expanduser()
+    files = [path]
+    if path.is_dir():
+        listing = list_folder(path, _names_a_corpus)
+        files = listing.files
+        for warning in listing.warnings():
+            warn(warning)
     sentences: list[Sentence] = []
-    for file in files_below(path, _names_a_corpus) if path.is_dir() else [path]:
+    for file in files:
         with named(file, "the corpus"):
             sentences += _read_file(file)
     if not sentences:
         raise InputError(f"{path} holds no sentences")
-    return sentences
-
-
-def files_below(folder: Path, wanted: Callable[[str], bool]) -> list[Path]:
-    """The files with a `wanted` suffix. If none has one, all but the folder's paperwork."""
-    files = {
-        file
-        for file in folder.rglob("*")
-        if not file.is_dir()
-        and not any(part.startswith(".") for part in file.relative_to(folder).parts)
-        and not file.name.lower().startswith(_PAPERWORK)
-        and not file.name.endswith(("~", ".bak"))
-    }
-    # An archive beside its unpacked copy would count every sentence twice.
-    files = {file for file in files if not (file.suffix == ".gz" and file.with_suffix("") in files)}
-    named = [file for file in files if any(map(wanted, _suffixes(file)))]
-    return sorted(named or files)
+    for sentence in sentences if digest else ():
+        digest.update(repr(sentence).encode())
+    return list(map(with_quotes, sentences))
 
 
 def _suffixes(file: Path) -> set[str]:

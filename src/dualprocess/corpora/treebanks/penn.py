@@ -2,6 +2,9 @@
 
 import re
 import sys
+from dataclasses import replace
+
+from .sentence import Column, Sentence
 
 _BY_CLASS = {
     "ADJ": "JJ JJR JJS AFX",
@@ -23,12 +26,22 @@ _BY_CLASS = {
 }
 COARSE = {tag: name for name, tags in _BY_CLASS.items() for tag in tags.split()}
 _BRACKETS = {"-LRB-": "(", "-RRB-": ")", "-LSB-": "[", "-RSB-": "]", "-LCB-": "{", "-RCB-": "}"}
+_QUOTES = {"``": '"', "''": '"', "`": "'"}
 _ESCAPE = re.compile("|".join(_BRACKETS) + r"|\\[/*]")
 
 
 def coarse(tag: str) -> str:
     """The universal class of a Penn tag. A tag of another set stays as it is."""
     return sys.intern(COARSE.get(tag, tag))
+
+
+def coarse_column(tags: Column | None) -> Column | None:
+    return tags and tuple(tag and coarse(tag) for tag in tags)
+
+
+def with_quotes(sentence: Sentence) -> Sentence:
+    """With quotation marks in place of Penn's tokens for them."""
+    return replace(sentence, words=tuple(_QUOTES.get(word, word) for word in sentence.words))
 
 
 def unescaped(word: str) -> str:

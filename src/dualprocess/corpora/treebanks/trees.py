@@ -10,7 +10,7 @@ from ...common.text import Malformed
 from ..lines import Line, check_length, quoted
 from . import penn
 from .head_rules import head_child
-from .sentence import Sentence
+from .sentence import Sentence, column
 
 MAX_DEPTH = 1_000
 BANNER = ("*x*", "#", ";")  # PTB-3's copyright box, and comments between trees.
@@ -90,8 +90,8 @@ class Tree:
         return Sentence(
             words=tuple(self._words),
             format="trees",
-            cpos=tuple(map(penn.coarse, self._tags)),
-            fpos=tuple(self._tags),
+            cpos=penn.coarse_column(column(self._tags)),
+            fpos=column(self._tags),
             heads=tuple(self._heads),
             phrases=tuple(self._phrases),
         )

@@ -9,11 +9,14 @@ import numpy as np
 
 from ...common.errors import InputError
 from ...corpora.treebanks.sentence import Sentence
+from ...models.encoding import Text
 from ..fitting.logistic import LinearProbe, fit_logistic
 from ..vectors import ABSENT, Vectors, Words
 
-Scores = dict[str, np.ndarray | float]
-"""By metric, one value per layer, or one value where layers do not apply."""
+Scores = dict[str, Any]
+"""By metric, an array with a value per layer, or one value where layers do not apply."""
+BY_WORD = "by word"
+"""Under this key there may be a data frame, which is no metric."""
 
 
 class ProbeTask(Protocol):
@@ -41,6 +44,12 @@ class Split:
 class Example(NamedTuple):
     words: Words
     labels: Sequence[str]
+
+
+def labelled(sentence: Sentence, labels: Sequence[str | None]) -> Example:
+    """The model reads the whole sentence, and the probe only the words that have a label."""
+    found = {place: label for place, label in enumerate(labels) if label}
+    return Example(Words(Text(sentence.words), [*found]), [*found.values()])
 
 
 def labelled_rows(

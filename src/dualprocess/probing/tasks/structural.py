@@ -31,8 +31,17 @@ _LEAST_STEPS = 300
 _RATE = 0.75  # Divided by the width: 0.001 for bert-base, and a like step in any other model.
 
 
+class _Parse(NamedTuple):
+    """The words of a sentence that hang from a root. `heads` counts among them alone."""
+
+    words: Words
+    heads: list[int]
+    scored: np.ndarray
+    """Those that are not punctuation."""
+
+
 class _Parsed(NamedTuple):
-    sentence: Sentence
+    parse: _Parse
     rows: np.ndarray
 
 
@@ -46,24 +55,24 @@ class Structural:
     seed: int
 
     def words(self) -> Iterable[Words]:
-        return map(_all_words, (*self.train, *self.dev))
+        return (parse.words for parse in _parses([*self.train, *self.dev]))
 
     def score(self, vectors: Vectors) -> Scores:
         train, dev = self._whole(vectors, self.train), self._whole(vectors, self.dev)
-        _check(self.name, [one.sentence for one in train], [one.sentence for one in dev])
+        _check(self.name, [one.parse for one in train], [one.parse for one in dev])
         matrix = self._fit(vectors, train)
         correlations, right, total = [], np.zeros(vectors.layers + 1), 0
-        for sentence, rows in dev:
+        for parse, rows in dev:
             places = np.arange(len(rows), dtype=np.float32)
             line = places if self.name == "depth" else abs(places[:, None] - places)
             found = self._predict((vectors.read(rows) @ matrix)[:, None])[:, 0].cpu().numpy()
             found = np.concatenate([found, line[None]])  # The baseline rides as one more layer.
             if len(rows) in trees.SPEARMAN_LENGTHS:
-                by_word = trees.spearman(found, self._target(sentence)).reshape(len(found), -1)
+                by_word = trees.spearman(found, self._target(parse)).reshape(len(found), -1)
                 correlations.append((len(rows), by_word.mean(1)))
-            if len(words := _without_punctuation(sentence)):
+            if len(words := parse.scored):
                 check = trees.right_roots if self.name == "depth" else trees.right_edges
-                right += check(found, sentence.heads or (), words)
+                right += check(found, parse.heads, words)
                 total += 1 if self.name == "depth" else len(words) - 1
         second = "depth_root" if self.name == "depth" else "dist_uuas"
         both = {self.name: trees.mean_over_lengths(correlations), second: right / max(total, 1)}
@@ -73,13 +82,13 @@ class Structural:
         }
 
     def _whole(self, vectors: Vectors, sentences: Sequence[Sentence]) -> list[_Parsed]:
-        found = [_Parsed(sentence, vectors.rows(_all_words(sentence))) for sentence in sentences]
+        found = [_Parsed(parse, vectors.rows(parse.words)) for parse in _parses(sentences)]
         if broken := sum(ABSENT in rows and rows.max() != ABSENT for _, rows in found):
             vectors.skipped[f"sentences left out of {self.name} for a dropped word"] += broken
         return [one for one in found if ABSENT not in one.rows]
 
-    def _target(self, sentence: Sentence) -> np.ndarray:
-        return (trees.depths if self.name == "depth" else trees.distances)(sentence.heads or ())
+    def _target(self, parse: _Parse) -> np.ndarray:
+        return (trees.depths if self.name == "depth" else trees.distances)(parse.heads)
 
     def _predict(self, points: Tensor) -> Tensor:
         """From `[layers, sentences, words, rank]` to a value per word, or per pair of words."""
@@ -120,8 +129,8 @@ class Structural:
         points = points.index_select(1, torch.from_numpy(places.ravel()).to(matrix.device))
         predicted = self._predict(points.unflatten(1, places.shape))
         targets, weights = np.zeros((2, *predicted.shape[1:]), np.float32)
-        for index, (sentence, _) in enumerate(batch):
-            target = self._target(sentence)
+        for index, (parse, _) in enumerate(batch):
+            target = self._target(parse)
             corner = (index, *map(slice, target.shape))
             targets[corner], weights[corner] = target, 1 / target.size
         errors = (predicted - torch.from_numpy(targets).to(matrix.device)).abs()
@@ -129,21 +138,35 @@ class Structural:
 
 
 def structural_task(name: str, split: Split, settings: ProbeSettings) -> Structural:
-    _check(name, split.train, split.dev)
+    train, dev = _parses(split.train), _parses(split.dev)
+    _check(name, train, dev)
+    words = sum(len(sentence.words) for sentence in (*split.train, *split.dev))
+    split.facts["unannotated_words"] = words - sum(len(parse.heads) for parse in train + dev)
     return Structural(name, split.train, split.dev, settings.seed)
 
 
-def _check(name: str, train: Sequence[Sentence], dev: Sequence[Sentence]) -> None:
-    if not train or not any(len(one.words) in trees.SPEARMAN_LENGTHS for one in dev):
+def _check(name: str, train: Sequence[_Parse], dev: Sequence[_Parse]) -> None:
+    if not train or not any(len(one.heads) in trees.SPEARMAN_LENGTHS for one in dev):
         raise InputError(
             f"{name} needs training sentences, and dev sentences of 5 to 50 words, that the model "
             "can read"
         )
 
 
-def _all_words(sentence: Sentence) -> Words:
-    return Words(Text(sentence.words), range(len(sentence.words)))
+def _parses(sentences: Sequence[Sentence]) -> list[_Parse]:
+    return [parse for parse in map(_parse, sentences) if parse.heads]
 
 
-def _without_punctuation(sentence: Sentence) -> np.ndarray:
-    return np.flatnonzero([tag != "PUNCT" for tag in sentence.cpos or [""] * len(sentence.words)])
+def _parse(sentence: Sentence) -> _Parse:
+    """A word without a head is left out, with all that hangs from it."""
+    heads = dict(enumerate(sentence.heads or (), 1))
+    while loose := [word for word, head in heads.items() if head != 0 and head not in heads]:
+        for word in loose:
+            del heads[word]
+    numbers: dict[int | None, int] = {word: number for number, word in enumerate((0, *heads))}
+    places, tags = [word - 1 for word in heads], sentence.cpos or [None] * len(sentence.words)
+    return _Parse(
+        Words(Text(sentence.words), places),
+        [numbers[head] for head in heads.values()],
+        np.flatnonzero([tags[place] != "PUNCT" for place in places]),
+    )

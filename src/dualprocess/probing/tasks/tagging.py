@@ -1,15 +1,15 @@
 """The tasks that give each word of a corpus a label."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 
 from ...common.errors import InputError
 from ...corpora.treebanks.sentence import Sentence
-from ...models.encoding import Text
-from ..vectors import ABSENT, Vectors, Words
+from ..vectors import ABSENT, Vectors
 from . import TASKS
-from .base import Example, Labelling, Scores, Split
+from .base import Labelling, Scores, Split, labelled
 
 
 class _Entities(Labelling):
@@ -25,10 +25,9 @@ class _Entities(Labelling):
 
 
 def tagging_task(name: str, split: Split, settings: object = None) -> Labelling:
-    examples = [
-        [Example(Words(Text(s.words), range(len(s.words))), _labels(name, s)) for s in sentences]
-        for sentences in (split.train, split.dev)
-    ]
+    examples = [[labelled(s, _labels(name, s)) for s in part] for part in (split.train, split.dev)]
+    words = sum(len(sentence.words) for sentence in (*split.train, *split.dev))
+    split.facts["unannotated_words"] = words - sum(len(e.labels) for e in chain(*examples))
     labels = {label for example in examples[0] for label in example.labels}
     if len(labels) < 2:
         raise InputError(
@@ -53,7 +52,7 @@ def entity_spans(
     return set(spans)
 
 
-def _labels(name: str, sentence: Sentence) -> Sequence[str]:
+def _labels(name: str, sentence: Sentence) -> Sequence[str | None]:
     annotation = getattr(sentence, TASKS[name].annotation)
     if TASKS[name].annotation != "phrases":
         return annotation
