@@ -4,8 +4,11 @@ import gzip
 import hashlib
 import subprocess
 import sys
+from pathlib import Path
 from typing import get_args
 
+import numpy as np
+import pandas as pd
 import pytest
 
 from dualprocess.cli import main
@@ -42,7 +45,9 @@ def test_every_task_in_one_command(tmp_path, capsys):
     flags = "gpt2 --train toy.conllu toy.mrg toy.iob2 --examples 30 --out out --tasks"
     assert probe(flags, *tasks) == 0
     metrics = load("out").metrics
-    layered = STRATEGY | {"head_gain", "tail_gain", "ner_f1", "depth_root", "dist_uuas"}
+    sets = STRATEGY | {"head_switch_varied", "tail_switch_varied", "unseen_varied"}
+    layered = {name + end for name in sets for end in ("", "_low", "_high")}
+    layered |= {"head_gain", "tail_gain", "ner_f1", "depth_root", "dist_uuas"}
     layered |= set(tasks) - {"strategy", "syllogism"}
     layers = metrics.dropna().groupby("metric")["layer"].agg(list).to_dict()
     assert layers == {metric: [0, 1, 2] for metric in layered}
@@ -54,6 +59,12 @@ def test_every_task_in_one_command(tmp_path, capsys):
     assert "to keep them apart" in page and "to keep head and tail apart" in printed.err
     assert "read at layer" in printed.out and "dist_uuas" in printed.out
     assert (tmp_path / "out/figures/probe-tasks.pdf").exists()
+    lists, words = pd.read_csv("out/word_lists.csv"), pd.read_csv(*Path("out/words").iterdir())
+    tail = words[words["set"] == "tail"]
+    assert set(tail["word"]) == set(lists["word"][lists["list"] == "tail"])
+    mean = np.average(tail["layer_2"], weights=tail["uses"])
+    saved = metrics.query("metric == 'tail' and layer == 2")["value"].item()
+    assert mean == pytest.approx(saved, abs=1e-3)
 
 
 @pytest.mark.slow

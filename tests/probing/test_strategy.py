@@ -2,13 +2,16 @@
 
 import random
 
+import numpy as np
 import pytest
 import torch
+from scipy.stats import ttest_1samp
 
 from dualprocess import InputError
 from dualprocess.corpora.treebanks.formats import read
 from dualprocess.corpora.treebanks.sentence import Sentence
 from dualprocess.probing.config import ProbeSettings
+from dualprocess.probing.fitting.intervals import half_width
 from dualprocess.probing.preparing import prepare
 from dualprocess.probing.tasks.strategy import word_lists
 from tests.probing import tiny
@@ -45,6 +48,36 @@ def test_it_tells_weights_from_context(planted, corpora):
         assert scores[f"{end}_gain"].tolist() == [0, 0]
     assert scores["unseen"].tolist() == scores["unseen_subwords"].tolist() == [0.5, 1]
     assert 0.5 < scores["dev_baseline"] < 0.85
+    by_word = scores["by word"].set_index(["set", "word"])
+    assert by_word.loc["head_switch", ["layer_0", "layer_1"]].mean().tolist() == [0, 1]
+    assert by_word.loc["head", "uses"].sum() == 120
+
+
+def test_a_probe_that_reads_only_position_passes_one_template_and_not_the_varied(planted, corpora):
+    strategy, by_text = task(corpora), {}
+    slots = {}
+    for examples in strategy.sets.values():
+        slots |= {text: places for (text, places), _ in examples if text.swaps}
+    for text, _ in strategy.words():
+        is_noun = [word in tiny.NOUNS for word in text.words]
+        if text in slots:
+            is_noun = [place == min(slots[text]) for place in range(len(text.words))]
+        by_text[text] = torch.tensor(is_noun)[:, None, None].repeat(1, 1, 32)
+    scores = strategy.score(planted(by_text))
+    assert scores["unseen"] == 1 and scores["unseen_low"] > 0.9
+    assert scores["unseen_varied"] == 0.5 and scores["unseen_varied_low"] < 0.25
+
+
+def test_intervals_are_students_over_groups_and_hold_for_the_best_layer():
+    draw = np.random.default_rng(0)
+    groups, misses = np.arange(240) % 12, 0
+    for _ in range(200):
+        hits = draw.random((7, 240)) < draw.uniform(0.3, 0.7, (7, 12))[:, groups]
+        reach = half_width(hits, groups)
+        misses += (abs(hits.mean(1) - 0.5) > reach).any()
+    assert misses <= 0.08 * 200
+    theirs = ttest_1samp(hits[0].reshape(-1, 12).mean(0), 0).confidence_interval(1 - 0.05 / 7)
+    assert 2 * reach[0] == pytest.approx(theirs.high - theirs.low)
 
 
 def test_the_sets_fill_every_template_and_follow_the_seed(corpora):
@@ -65,7 +98,8 @@ def test_lists_need_over_four_fifths_ignore_case_and_keep_the_usual_spelling():
     nouns = [("Haus", "NOUN", 5), ("haus", "NOUN", 3), ("run", "NOUN", 8), ("run", "VERB", 2)]
     others = [("walk", "NOUN", 5), ("walk", "VERB", 1), ("big", "ADJ", 3), ("odd", "ADJ", 1)]
     first, second = word_lists(tagged(*nouns, *others), TAGS, 10)
-    assert (first, second) == ((["Haus"], ["walk"], 2), (["big"], ["odd"], 2))
+    assert (first[:3], second[:3]) == ((["Haus"], ["walk"], 2), (["big"], ["odd"], 2))
+    assert first.counts["Haus"] == 8
 
 
 def test_lists_shrink_to_stay_apart_and_ties_do_not_follow_the_files_order():

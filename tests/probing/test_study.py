@@ -60,6 +60,15 @@ def test_an_interrupted_series_resumes_to_the_same_results(run, series, tmp_path
     assert len(calls) == 5
 
 
+@pytest.mark.parametrize("lost", [3, 200])
+def test_a_cut_table_of_metrics_is_noticed_and_made_again(run, series, tmp_path, lost):
+    whole, file = run(series).metrics, tmp_path / "out/metrics.csv"
+    file.write_bytes(file.read_bytes()[:-lost])
+    with pytest.raises(InputError, match=r"metrics\.csv"):
+        load(tmp_path / "out")
+    pd.testing.assert_frame_equal(run(series).metrics, whole)
+
+
 def test_a_task_scores_the_same_alone_and_beside_others(run, bert, corpora):
     alone = run(bert, out="alone").metrics
     beside = run(bert, tasks=("dup", "cpos", "strategy")).metrics
@@ -152,7 +161,7 @@ def test_a_hub_name_keeps_its_slash_on_windows(run, saved, tmp_path, monkeypatch
             return plain if plain.startswith("/") else str(PureWindowsPath(plain))
 
     assert str(Respelled("lab/m")) == "lab\\m"
-    for module in ("models.loading", "models.series", "studies.model_probes"):
+    for module in ("models.loading", "models.series", "studies.checkpoint_walk"):
         monkeypatch.setattr(f"dualprocess.{module}.Path", Respelled)
     with local_hub(monkeypatch, {("lab/m", "main"): saved[0]}, tmp_path / "cache"):
         assert run("lab/m", tokenizer="lab/m@main").runs["run"].tolist() == ["lab/m"]

@@ -2,6 +2,7 @@
 
 import html
 
+import numpy as np
 import pytest
 
 from dualprocess import InputError
@@ -44,6 +45,12 @@ def strategy(**changes):
     return usual | {"dev": [0.99, 0.9, 0.95, 0.95], "dev_baseline": 0.7} | changes
 
 
+def varied(values, reach, name="unseen"):
+    values = np.broadcast_to(values, len(LAYERS))
+    ends = {"": values, "_low": values - reach, "_high": values + reach}
+    return {f"{name}_varied{end}": found.tolist() for end, found in ends.items()}
+
+
 def rising(index, when):
     """A task that layer 1 masters from the step with index `when`."""
     return [0.3, 0.9 if index >= when else 0.4, 0.6, 0.9]
@@ -79,12 +86,25 @@ def test_a_fall_within_the_seeds_noise_is_not_called_transient(tmp_path):
     assert "too uneven" in list(findings(results))[1]
 
 
+def test_a_peak_within_its_interval_is_not_called_transient(tmp_path):
+    def scores(seed, at):
+        return strategy(**varied((0.5, 0.7, 0.6, 0.5)[at], 0.22))
+
+    text = list(findings(write(tmp_path, scores)))[1]
+    assert "too uneven" in text and text.endswith("then falls: none.")
+
+
+def test_a_series_begun_without_varied_templates_is_judged_without_them(tmp_path):
+    results = write(tmp_path, lambda seed, at: strategy(**(varied(0.9, 0.05) if at > 1 else {})))
+    assert "rest on one template" in next(findings(results))
+
+
 def test_seeds_give_means_with_standard_errors(tmp_path):
     results = write(
         tmp_path, lambda seed, at: strategy(head=(0.6, 0.7, 0.95)[seed]), seeds=range(3)
     )
     assert curves([results])[0].text("head", 2) == "0.750 ± 0.104"
-    assert ["", "head", "2", "0.750 ± 0.104", "0.750 ± 0.104", ""] in summary(results).rows
+    assert ["", "head", "2", "0.750 ± 0.104", "0.750 ± 0.104", "", ""] in summary(results).rows
 
 
 @pytest.mark.parametrize(
@@ -94,7 +114,13 @@ def test_seeds_give_means_with_standard_errors(tmp_path):
         ({"tail_switch": 0.9}, "Rare words are read mostly in context"),
         ({}, "Common words are read both from the weights and in context"),
         ({"tail": 0.5}, "Rare words are not told apart"),
-        ({"unseen": 0.8}, "It does place unseen tokens"),
+        ({"unseen": 0.8}, "context here is unclear: 80% (77% to 83%)"),
+        ({"unseen": 0.8}, "rest on one template"),
+        ({"unseen": 0.8, **varied(0.5, 0.1)}, "does not place unseen tokens"),
+        (varied(0.8, 0.1), "It does place unseen tokens from context here: 80% (70% to 90%)"),
+        (varied([0.5, 0.5, 0.61, 0.5], 0.12), "context here is unclear: 61% (49% to 73%)"),
+        (varied([0.5, 0.5, 0.5, 0.65], 0.2), "where chance is 50%. Switches"),
+        (varied(0.3, 0.25, "head_switch"), "Common words are read perhaps mostly from"),
         ({"unseen": [0.5, 0.5, 0.5, 0.9]}, "does not place unseen tokens"),
         ({"unseen": [0.5, 0.5, 0.5, 0.9]}, "layer 3 reaches 90%"),
     ],

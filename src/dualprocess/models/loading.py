@@ -13,7 +13,13 @@ import torch
 import transformers
 from huggingface_hub import errors as hub_errors
 from huggingface_hub import hf_hub_download
-from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoTokenizer
+from transformers import (
+    AutoConfig,
+    AutoModel,
+    AutoModelForCausalLM,
+    AutoModelForMaskedLM,
+    AutoTokenizer,
+)
 
 from ..common.errors import InputError
 from .network import Network
@@ -54,7 +60,7 @@ def fetch(
     checkpoint: Checkpoint, *, tokenizer: str | None, allow_pickle: bool, cache: Path | None = None
 ) -> Files:
     """Download what is not local, into `cache` or else the hub client's own."""
-    config, name = fetch_config(checkpoint, cache), weights_name(checkpoint, allow_pickle, cache)
+    config, name = fetch_config(checkpoint, cache), _weights_name(checkpoint, allow_pickle, cache)
     with explained(checkpoint.source):
         words = _tokenizer(checkpoint, tokenizer, cache)
         weights = _needed(checkpoint, name, cache)
@@ -64,6 +70,16 @@ def fetch(
     return Files(checkpoint.source, weights, config, words)
 
 
+def outline(
+    checkpoint: Checkpoint, *, tokenizer: str | None, allow_pickle: bool
+) -> tuple[Any, Any]:
+    """The config and the tokenizer of a checkpoint whose weights exist, but are not downloaded."""
+    config = fetch_config(checkpoint)
+    _weights_name(checkpoint, allow_pickle)
+    with explained(checkpoint.source):
+        return config, _tokenizer(checkpoint, tokenizer, None)
+
+
 def fetch_config(checkpoint: Checkpoint, cache: Path | None = None) -> Any:
     """The cheapest proof that a checkpoint exists."""
     with explained(checkpoint.source):
@@ -71,7 +87,7 @@ def fetch_config(checkpoint: Checkpoint, cache: Path | None = None) -> Any:
         return AutoConfig.from_pretrained(folder, trust_remote_code=False)
 
 
-def weights_name(checkpoint: Checkpoint, allow_pickle: bool, cache: Path | None = None) -> str:
+def _weights_name(checkpoint: Checkpoint, allow_pickle: bool, cache: Path | None = None) -> str:
     """The file that holds or lists the weights, decided without downloading any."""
     # Not left to `from_pretrained`, which on meeting a pickle asks a web service to convert it.
     with explained(checkpoint.source):
@@ -88,7 +104,8 @@ def weights_name(checkpoint: Checkpoint, allow_pickle: bool, cache: Path | None 
 
 
 def load(files: Files, device: torch.device, *, with_head: bool = False) -> Network:
-    model = load_model(files, AutoModelForCausalLM if with_head else AutoModel)
+    head = AutoModelForCausalLM if files.is_decoder else AutoModelForMaskedLM
+    model = load_model(files, head if with_head else AutoModel)
     return Network(model.to(device), files.tokenizer, decoder=files.is_decoder)
 
 

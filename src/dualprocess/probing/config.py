@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 else:
     TaskName = Literal[*TASKS, "syllogism"]  # The syllogism fits no probe.
 SLOTS = ("<noun>", "<adj>")
+TEMPLATES = ("The <noun> is <adj> .",)
 
 _FULL = {"sentences": None, "dev_sentences": None, "examples": 1_500}
 _QUICK = {"sentences": 2_000, "dev_sentences": 400, "examples": 400}
@@ -57,7 +58,9 @@ class ProbeSettings(Settings):
         help="Sentences in each templated or generated set; 1,500 by default.",
     )
     templates: tuple[str, ...] = setting(
-        ("The <noun> is <adj> .",), help="Sentences for strategy, each with <noun> and <adj> once."
+        TEMPLATES,
+        help="Sentences for strategy, each with <noun> and <adj> once. With the default, the "
+        "verdict rests on twelve English ones. Of your own, give six or more, in both orders.",
     )
     tags: tuple[str, ...] = setting(
         ("NOUN", "ADJ"), help="The two tags, coarse or fine, whose words fill <noun> and <adj>."

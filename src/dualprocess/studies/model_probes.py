@@ -1,10 +1,8 @@
 """`probe`: real models by layer and by checkpoint, into a results folder."""
 
-import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from functools import partial
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,25 +12,26 @@ from ..common.devices import resolve_device
 from ..common.errors import InputError
 from ..common.progress import Progress
 from ..common.settings import defaults, recorded
-from ..models.loading import Files, Unusable, fetch, fetch_config, load, signature, weights_name
-from ..models.network import NotFinite
+from ..models.loading import Unusable, fetch, is_decoder, load, outline
 from ..models.series import Checkpoint, find_checkpoints, passed_over
 from ..models.syllogism import letter_tokens
 from ..probing.config import ProbeSettings
 from ..probing.measuring import measure
 from ..probing.preparing import ProbeData, prepare
 from ..probing.tasks import GENERATED
-from ..probing.tasks.base import Scores
+from ..probing.tasks.base import BY_WORD, Scores
 from ..probing.tasks.generated import single_token_words
+from ..probing.tasks.strategy import Strategy
 from ..report.probe.curves import note
 from ..results import Results
 from ..results import load as load_results
 from ..results.folder_format import Metric
+from ..results.word_files import LISTS, WORDS, write_lists, write_words
 from ..results.writer import ResultsWriter
+from .checkpoint_walk import first_sound, local_signature, refuse_changed, working_on
 from .reporting import reported
 
 _NOTE = "probe"
-_SCRATCH = ".probe-scratch"
 
 
 @reported
@@ -45,10 +44,17 @@ def probe(settings: ProbeSettings, *, out: str | PathLike[str], device: str = "a
     checkpoints = find_checkpoints(settings.models, settings.model_seeds, settings.model_steps)
     place = resolve_device(device)
     data = prepare(settings)
-    _check_models(checkpoints, settings)  # Before the folder is bound to settings that cannot work.
+    for model in settings.models:  # Before the folder is bound to settings that cannot work.
+        own = [checkpoint for checkpoint in checkpoints if checkpoint.model == model]
+        first_sound(own, partial(_check, settings=settings))
     manifest = {**recorded(settings), "corpus_digest": data.digest}
     with ResultsWriter(
-        out, kind="probe", settings=manifest, defaults=defaults(settings), device=str(place)
+        out,
+        kind="probe",
+        settings=manifest,
+        defaults=defaults(settings),
+        device=str(place),
+        also=(LISTS, WORDS),
     ) as writer:
         _Prober(settings, data, writer, place).run(checkpoints)
     return load_results(out)
@@ -90,41 +96,39 @@ class _Prober:
         if len(self._note["gaps"]) == len(checkpoints):
             first = next(iter(self._note["gaps"].values()))
             raise InputError(f"none of the {len(checkpoints)} checkpoints could be probed: {first}")
+        for task in self._data.tasks:
+            if isinstance(task, Strategy):
+                write_lists(self._writer.path, task.lists)
 
     def _is_done(self, checkpoint: Checkpoint) -> bool:
         if not self._writer.metrics(checkpoint.source):
             return False
         before = self._note["runs"].get(checkpoint.source, {}).get("signature")
-        if checkpoint.local and before and before != signature(Path(checkpoint.source)):
-            raise InputError(
-                f"the weights in {checkpoint.source} have changed since they were probed into "
-                f"{self._writer.path}; choose another folder with --out"
-            )
+        refuse_changed(checkpoint, before, self._writer.path)
         return True
 
     def _probe(self, checkpoint: Checkpoint, title: str) -> None:
         settings, name = self._settings, checkpoint.source
-        with _scratch(self._writer.path / _SCRATCH) as scratch:
-            # A series is downloaded into the scratch folder, so that it never piles up.
-            files = _fetch(checkpoint, settings, scratch if checkpoint.in_series else None)
+        with working_on(checkpoint, self._writer.path) as scratch:
+            files = fetch(
+                checkpoint,
+                tokenizer=settings.tokenizer,
+                allow_pickle=settings.allow_pickle,
+                cache=scratch if checkpoint.in_series else None,
+            )
             network = load(files, self._device, with_head="syllogism" in settings.tasks)
             fingerprint = network.fingerprint()
             for other, row in self._writer.runs.items():
                 if other != name and row.get("fingerprint") == fingerprint:
                     self._say(f"warning: {name} has the same weights as {other}")
                     break
-            try:
-                scores, skipped = measure(
-                    network, self._data.tasks, settings, scratch=scratch, title=title
-                )
-            except NotFinite:
-                raise Unusable(f"{name} gives values that are not finite") from None
+            tasks = self._data.tasks
+            scores, skipped = measure(network, tasks, settings, scratch=scratch, title=title)
         for what, count in skipped.items():
             self._say(f"warning: {name}: {what}: {count:,}")
-        self._note["runs"][name] = {
-            "skipped": skipped,
-            "signature": signature(Path(name)) if checkpoint.local else None,
-        }
+        if BY_WORD in scores:
+            write_words(self._writer.path, name, scores.pop(BY_WORD))
+        self._note["runs"][name] = {"skipped": skipped, "signature": local_signature(checkpoint)}
         self._writer.write_note(_NOTE, self._note)
         row = {"model": checkpoint.model, "seed": checkpoint.seed, "step": checkpoint.step}
         metrics = _metrics(checkpoint.step or 0, scores)
@@ -132,47 +136,17 @@ class _Prober:
         self._writer.flush()
 
 
-def _check_models(checkpoints: Sequence[Checkpoint], settings: ProbeSettings) -> None:
-    """Find a sound checkpoint of each model. Of a series on the hub, no weights are fetched."""
-    for model in settings.models:
-        errors = []
-        for checkpoint in (own := [one for one in checkpoints if one.model == model]):
-            try:
-                if checkpoint.in_series and not checkpoint.local:
-                    fetch_config(checkpoint)
-                    weights_name(checkpoint, settings.allow_pickle)
-                else:
-                    _fetch(checkpoint, settings, None)
-                break
-            except Unusable as error:
-                errors.append(error)
-        else:
-            whole = f"none of the {len(own)} checkpoints of {model} can be used: "
-            raise InputError(f"{whole}{errors[0]}" if own[1:] else str(errors[0]))
-
-
-def _fetch(checkpoint: Checkpoint, settings: ProbeSettings, cache: Path | None) -> Files:
-    """Get a checkpoint's files, and check that the tasks suit it."""
-    files = fetch(
-        checkpoint, tokenizer=settings.tokenizer, allow_pickle=settings.allow_pickle, cache=cache
+def _check(checkpoint: Checkpoint, settings: ProbeSettings) -> None:
+    """That the tasks suit a checkpoint. No weights are fetched."""
+    config, tokenizer = outline(
+        checkpoint, tokenizer=settings.tokenizer, allow_pickle=settings.allow_pickle
     )
     if "syllogism" in settings.tasks:
-        if not files.is_decoder:
+        if not is_decoder(config):
             raise InputError(f"syllogism needs a decoder, and {checkpoint.source} is not one")
-        letter_tokens(files.tokenizer)
+        letter_tokens(tokenizer)
     if set(GENERATED) & set(settings.tasks):
-        single_token_words(files.tokenizer, settings.seed)
-    return files
-
-
-@contextmanager
-def _scratch(folder: Path) -> Iterator[Path]:
-    shutil.rmtree(folder, ignore_errors=True)  # What a killed process left.
-    folder.mkdir()
-    try:
-        yield folder
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
+        single_token_words(tokenizer, settings.seed)
 
 
 def _metrics(step: int, scores: Scores) -> Iterator[Metric]:

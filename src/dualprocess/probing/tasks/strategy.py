@@ -9,15 +9,36 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
+import pandas as pd
+
 from ...common.errors import InputError
 from ...corpora.treebanks.sentence import Sentence
 from ...models.encoding import Text
-from ..config import SLOTS, ProbeSettings
-from ..vectors import Vectors, Words
-from .base import Classifier, Example, Scores, Split
+from ..config import SLOTS, TEMPLATES, ProbeSettings
+from ..fitting.intervals import half_width
+from ..vectors import ABSENT, Vectors, Words
+from .base import BY_WORD, Classifier, Example, Scores, Split, labelled
 
 _PURITY = 0.8
 _MADE_UP_LETTERS = 8
+# The orders take turns, so a probe that reads only a word's position scores 0.5.
+VARIED = (
+    *TEMPLATES,
+    "A <adj> <noun> is here .",
+    "This <noun> seems <adj> .",
+    "I saw the <adj> <noun> .",
+    "My <noun> was very <adj> .",
+    "How <adj> the <noun> is !",
+    "They found the <noun> <adj> .",
+    "We like very <adj> <noun> .",
+    "Is your <noun> really <adj> ?",
+    "Too <adj> for a <noun> .",
+    "Every <noun> became more <adj> .",
+    "The most <adj> <noun> won .",
+)
+_CLAIMED = ("head_switch", "tail_switch", "unseen")
+_ENOUGH_TEMPLATES = 6  # From here on, an interval also covers the choice of templates.
 
 
 class WordLists(NamedTuple):
@@ -26,6 +47,7 @@ class WordLists(NamedTuple):
     head: list[str]
     tail: list[str]
     available: int
+    counts: Mapping[str, int]
 
 
 @dataclass(frozen=True)
@@ -37,6 +59,9 @@ class Strategy:
 
     train: Sequence[Example] = field(repr=False)
     sets: Mapping[str, Sequence[Example]] = field(repr=False)
+    templates: Mapping[str, int] = field(default_factory=dict)
+    """How many take turns in each set."""
+    lists: pd.DataFrame = field(default_factory=pd.DataFrame, repr=False)
     name: str = "strategy"
 
     def words(self) -> Iterable[Words]:
@@ -46,11 +71,46 @@ class Strategy:
         classifier = Classifier.fit(vectors, self.train, self.name)
         answers = {name: classifier.answers(vectors, one) for name, one in self.sets.items()}
         accuracy = {name: (found == right).mean(1) for name, (found, right) in answers.items()}
+        intervals, by_word = {}, []
+        for name, (found, right) in answers.items():
+            hits, cases = found == right, self._cases(name, vectors)
+            reach = self._reach(name, hits, cases)
+            intervals[f"{name}_low"] = (accuracy[name] - reach).clip(min=0)
+            intervals[f"{name}_high"] = (accuracy[name] + reach).clip(max=1)
+            if not name.startswith("unseen"):
+                by_word.append(_by_word(hits, cases))
         return {
             **accuracy,
+            **intervals,
+            BY_WORD: pd.concat(by_word, ignore_index=True),
             **{f"{end}_gain": accuracy[end] - accuracy[end][0] for end in ("head", "tail")},
             "dev_baseline": float((answers["dev"][1] == classifier.majority).mean()),
         }
+
+    def _cases(self, name: str, vectors: Vectors) -> pd.DataFrame:
+        """A row for each word of a set that the model could read."""
+        rows = [
+            (name, words.text.words[place], label, number)
+            for number, (words, labels) in enumerate(self.sets[name])
+            for place, label, row in zip(words.positions, labels, vectors.rows(words), strict=True)
+            if row != ABSENT
+        ]
+        return pd.DataFrame(rows, columns=["set", "word", "label", "sentence"])
+
+    def _reach(self, name: str, hits: np.ndarray, cases: pd.DataFrame) -> np.ndarray:
+        """Half of the interval. The uses of one word, or of one template, are not independent."""
+        units = cases["sentence" if name.startswith("unseen") else "word"]
+        # Where every answer is right there is no spread to see, so the rule of three is the floor.
+        reach = half_width(hits, units).clip(min=3 / units.nunique())
+        if (templates := self.templates.get(name, 0)) >= _ENOUGH_TEMPLATES:
+            return np.maximum(reach, half_width(hits, cases["sentence"] % templates))
+        return reach
+
+
+def _by_word(hits: np.ndarray, cases: pd.DataFrame) -> pd.DataFrame:
+    layers = pd.DataFrame(hits.T).add_prefix("layer_")
+    groups = layers.groupby([cases[key] for key in ("set", "word", "label")])
+    return groups.size().to_frame("uses").join(groups.mean().round(3)).reset_index()
 
 
 def strategy_task(name: str, split: Split, settings: ProbeSettings) -> Strategy:
@@ -78,15 +138,36 @@ def strategy_task(name: str, split: Split, settings: ProbeSettings) -> Strategy:
         "unseen": [(lists[0].head[0],) * 2] * count,  # A stand-in, which the model never sees.
         "unseen_subwords": [(_made_up(draw), _made_up(draw)) for _ in range(count)],
     }
-    sets = {"dev": scored}
-    for kind, pairs in fillers.items():
-        sets[kind] = []
-        for number, pair in enumerate(pairs):
-            words, places = _filled(settings.templates[number % len(settings.templates)], pair)
-            swaps = zip(places, (2 * number, 2 * number + 1), strict=True)
-            text = Text(words, tuple(swaps) if kind == "unseen" else ())
-            sets[kind].append(Example(Words(text, places), tags))
-    return Strategy(fitted, sets)
+    plans = {kind: (kind, settings.templates) for kind in fillers}
+    if settings.templates == TEMPLATES:
+        plans |= {f"{kind}_varied": (kind, VARIED) for kind in _CLAIMED}
+    sets = {
+        name: _templated(templates, fillers[kind], tags, unseen=kind == "unseen")
+        for name, (kind, templates) in plans.items()
+    }
+    sizes = {name: len(templates) for name, (_, templates) in plans.items()}
+    return Strategy(fitted, {"dev": scored, **sets}, sizes, _table(lists, tags))
+
+
+def _templated(
+    templates: Sequence[str], pairs: Sequence[Sequence[str]], tags: Sequence[str], *, unseen: bool
+) -> list[Example]:
+    examples = []
+    for number, pair in enumerate(pairs):
+        words, places = _filled(templates[number % len(templates)], pair)
+        swaps = zip(places, (2 * number, 2 * number + 1), strict=True)
+        examples.append(Example(Words(Text(words, tuple(swaps) if unseen else ()), places), tags))
+    return examples
+
+
+def _table(lists: Sequence[WordLists], tags: Sequence[str]) -> pd.DataFrame:
+    rows = [
+        (end, tag, word, one.counts[word])
+        for end in ("head", "tail")
+        for tag, one in zip(tags, lists, strict=True)
+        for word in getattr(one, end)
+    ]
+    return pd.DataFrame(rows, columns=["list", "tag", "word", "count"])
 
 
 def word_lists(sentences: Sequence[Sentence], tags: Sequence[str], size: int) -> list[WordLists]:
@@ -105,15 +186,16 @@ def word_lists(sentences: Sequence[Sentence], tags: Sequence[str], size: int) ->
     for tag in tags:
         pure = [w for w, count in uses[tag].items() if count > _PURITY * spellings[w].total()]
         if len(pure) < 2:
-            known = Counter(t for one in sentences for t in one.cpos or one.fpos or ())
+            known = Counter(t for one in sentences for t in one.cpos or one.fpos or () if t)
             raise InputError(
                 f"strategy needs two words or more that are nearly always {tag}, and the corpus "
                 f"has {len(pure)}; choose --tags among {' '.join(sorted(known)[:60])}"
             )
         pure.sort(key=lambda word: (-spellings[word].total(), zlib.crc32(word.encode()), word))
         ranked.append([max(sorted(spellings[w])[::-1], key=spellings[w].__getitem__) for w in pure])
+    counts = {word: spellings[word.lower()].total() for words in ranked for word in words}
     size = min(size, max(min(map(len, ranked)) // 3, 1))
-    return [WordLists(words[:size], words[-size:], len(words)) for words in ranked]
+    return [WordLists(words[:size], words[-size:], len(words), counts) for words in ranked]
 
 
 def _matched(sentence: Sentence, tags: Sequence[str]) -> list[str | None]:
@@ -126,11 +208,8 @@ def _matched(sentence: Sentence, tags: Sequence[str]) -> list[str | None]:
 
 
 def _tagged(sentences: Sequence[Sentence], tags: Sequence[str]) -> list[Example]:
-    examples = []
-    for sentence in sentences:
-        if found := {place: tag for place, tag in enumerate(_matched(sentence, tags)) if tag}:
-            examples.append(Example(Words(Text(sentence.words), [*found]), [*found.values()]))
-    return examples
+    examples = (labelled(sentence, _matched(sentence, tags)) for sentence in sentences)
+    return [example for example in examples if example.labels]
 
 
 def _dealt(words: Sequence[str], count: int, draw: random.Random) -> list[str]:

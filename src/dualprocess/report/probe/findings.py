@@ -2,10 +2,11 @@
 
 import math
 from collections import defaultdict
+from typing import NamedTuple
 
 from .curves import Curves
 
-ABOVE_CHANCE = 0.6  # On the balanced sets, where chance is 0.5.
+CHANCE, ABOVE_CHANCE = 0.5, 0.6  # On the balanced sets.
 MOSTLY = 2 / 3
 FALL = 0.1
 RISE_SHARE = 0.9
@@ -13,47 +14,93 @@ RISE_SHARE = 0.9
 
 def strategy_in_words(model: Curves) -> list[str]:
     """How the last checkpoint treats common, rare and unseen words."""
-    layer = model.layer
-    at = {name: model.final(name)[layer] for name in model.means if layer in model.means[name]}
     when = f" at step {model.steps[-1]:,}" if model.is_series else ""
-    lines = [f"{model.name}{when}, read at layer {layer}, where the probe does best on dev:"]
-    for end, words in (("head", "Common words"), ("tail", "Rare words")):
-        switch = at[f"{end}_switch"]
-        if at[end] < ABOVE_CHANCE:
-            lines.append(f"{words} are not told apart, even in their usual places ({at[end]:.0%}).")
-            continue
-        way = "both from the weights and in context"
-        if switch >= MOSTLY:
-            way = "mostly in context"
-        elif switch <= 1 - MOSTLY:
-            way = "mostly from the weights"
-        lines.append(
-            f"{words} are read {way}: when two are switched, place wins {switch:.0%} of the time."
-        )
-    unseen = model.final("unseen")
-    verdict = "does" if at["unseen"] >= ABOVE_CHANCE else "does not"
-    line = f"It {verdict} place unseen tokens from context here ({at['unseen']:.0%}; chance is 50%)"
-    if unseen.max() >= max(ABOVE_CHANCE, at["unseen"] + FALL):
-        line += f"; layer {unseen.idxmax()} reaches {unseen.max():.0%}"
-    return [*lines, line + "."]
+    return [
+        f"{model.name}{when}, read at layer {model.layer}, where the probe does best on dev:",
+        _known_in_words(model, "head", "Common words"),
+        _known_in_words(model, "tail", "Rare words"),
+        _unseen_in_words(model),
+        _basis(model),
+    ]
+
+
+class _Figure(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        return f"{self.value:.0%} ({self.low:.0%} to {self.high:.0%})"
+
+    @property
+    def beats_chance(self) -> bool:
+        return self.value >= ABOVE_CHANCE and self.low > CHANCE
+
+
+def _figure(model: Curves, metric: str, layer: int, at: int = -1) -> _Figure:
+    metric = model.sturdiest(metric)
+    tables = model.means[metric], *model.interval(metric)
+    return _Figure(*(float(table[layer].iloc[at]) for table in tables))
+
+
+def _known_in_words(model: Curves, end: str, words: str) -> str:
+    usual, switch = (_figure(model, name, model.layer) for name in (end, f"{end}_switch"))
+    if not usual.beats_chance:
+        return f"{words} are not told apart, even in their usual places: {usual}."
+    way = "both from the weights and in context"
+    if switch.value >= MOSTLY:
+        way = "mostly in context" if switch.low > CHANCE else "perhaps mostly in context"
+    elif switch.value <= 1 - MOSTLY:
+        way = f"{'' if switch.high < CHANCE else 'perhaps '}mostly from the weights"
+    return f"{words} are read {way}: when two are switched, place wins {switch}."
+
+
+def _unseen_in_words(model: Curves) -> str:
+    by_layer = {layer: _figure(model, "unseen", layer) for layer in model.layers("unseen")}
+    here, best = by_layer[model.layer], max(by_layer, key=by_layer.__getitem__)
+    line = "It does not place unseen tokens from context here"
+    if here.beats_chance and not _is_one_template(model):
+        line = "It does place unseen tokens from context here"
+    elif here.value >= ABOVE_CHANCE:
+        line = "Whether it places unseen tokens from context here is unclear"
+    line += f": {here}, where chance is 50%"
+    if by_layer[best].beats_chance and by_layer[best].value >= here.value + FALL:
+        line += f"; layer {best} reaches {by_layer[best]}"
+    return f"{line}."
+
+
+def _is_one_template(model: Curves) -> bool:
+    return model.templates == 1 and model.sturdiest("unseen") == "unseen"
+
+
+def _basis(model: Curves) -> str:
+    basis = f"rest on {model.templates} templates"
+    if _is_one_template(model):
+        basis = "rest on one template, in which a word's position alone gives its tag"
+    elif model.sturdiest("unseen") != "unseen":
+        basis = "rest on varied templates, in both word orders"
+    return f"Switches and unseen tokens {basis}. Intervals hold at 95% for all layers at once."
 
 
 def is_transient(model: Curves, layer: int) -> bool:
-    """Whether `unseen` rose above chance, then ended lower by `FALL` and two standard errors."""
-    means, errors = model.means["unseen"][layer], model.errors["unseen"][layer].fillna(0)
-    noise = 2 * math.hypot(errors.iloc[int(means.argmax())], errors.iloc[-1])
-    return bool(means.max() >= ABOVE_CHANCE and means.max() - means.iloc[-1] >= max(FALL, noise))
+    """Whether `unseen` rose clear of chance, then ended lower by `FALL`, by two standard errors
+    over seeds, and under the peak's interval."""
+    metric = model.sturdiest("unseen")
+    means, errors = model.means[metric][layer], model.errors[metric][layer].fillna(0)
+    peak = _figure(model, "unseen", layer, at := int(means.argmax()))
+    noise = max(2 * math.hypot(errors.iloc[at], errors.iloc[-1]), peak.value - peak.low)
+    return peak.beats_chance and bool(peak.value - means.iloc[-1] >= max(FALL, noise))
 
 
 def transience_in_words(model: Curves) -> str:
     """The verdict on the paper's claim that structural in-context learning comes and goes."""
     layer = model.layer
-    unseen = model.means["unseen"][layer]
+    unseen, last = model.means[model.sturdiest("unseen")][layer], _figure(model, "unseen", layer)
     if is_transient(model, layer):
-        verdict = "is transient" if unseen.iloc[-1] < ABOVE_CHANCE else "is partly transient"
+        verdict = "is partly transient" if last.beats_chance else "is transient"
     elif unseen.max() < ABOVE_CHANCE:
         verdict = "never appears"
-    elif unseen.iloc[-1] < ABOVE_CHANCE or unseen.max() - unseen.iloc[-1] >= FALL:
+    elif not last.beats_chance or unseen.max() - last.value >= FALL:
         verdict = "is too weak or too uneven for a verdict"
     else:
         verdict = "persists"
@@ -62,7 +109,7 @@ def transience_in_words(model: Curves) -> str:
     return (
         f"In {model.name}, structural in-context learning {verdict}: at layer {layer}, accuracy on "
         f"unseen tokens peaks at {unseen.max():.0%} (step {unseen.idxmax():,}) and ends at "
-        f"{unseen.iloc[-1]:.0%} (step {model.steps[-1]:,}), over {len(model.steps)} steps and "
+        f"{last.value:.0%} (step {model.steps[-1]:,}), over {len(model.steps)} steps and "
         f"{seeds}. Layers where it rises and then falls: {', '.join(fading) or 'none'}."
     )
 

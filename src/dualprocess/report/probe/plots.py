@@ -27,8 +27,12 @@ _LAYER_PANELS = {"Words in their usual places": ("head", "tail", "dev"), **_STEP
 def strategy_by_layer(model: Curves) -> Figure:
     figure, axes = panels(len(_LAYER_PANELS), columns=2)
     for panel, (title, metrics) in zip(axes, _LAYER_PANELS.items(), strict=True):
-        for index, metric in enumerate(metrics):
-            _line(panel, model.final(metric), model.errors[metric].iloc[-1], index, metric)
+        for index, metric in enumerate(_with_twins(model, metrics)):
+            _line(panel, model.final(metric), model.final(metric) * np.nan, index, metric)
+            if metrics != GAINS:
+                low, high = (end.iloc[-1] for end in model.interval(metric))
+                look = {"color": line_style(index)["color"], "alpha": 0.15, "linewidth": 0}
+                panel.fill_between(low.index, low, high, **look)
         _strategy_panel(panel, title, metrics)
         _layer_axis(panel)
     return figure
@@ -38,22 +42,22 @@ def strategy_by_step(model: Curves) -> Figure:
     """The paper's figure 2."""
     figure, axes = panels(len(_STEP_PANELS))
     for panel, (title, metrics) in zip(axes, _STEP_PANELS.items(), strict=True):
-        for index, metric in enumerate(metrics):
+        for index, metric in enumerate(_with_twins(model, metrics)):
             _by_step(panel, model, metric, model.layer, index, metric)
         _strategy_panel(panel, title, metrics)
-        _step_axis(panel, model.steps)
+        step_axis(panel, model.steps)
     return figure
 
 
 def unseen_by_step(model: Curves) -> Figure:
     """The paper's figure 6."""
     figure, (panel,) = panels(1, height=3)
-    means, errors = model.means["unseen"], model.errors["unseen"]
+    means, errors = (table[model.sturdiest("unseen")] for table in (model.means, model.errors))
     colours = _colour_bar(figure, [panel], "Layer", list(means.columns))
     for layer, colour in zip(means.columns, colours, strict=True):
         _line(panel, means[layer], errors[layer], 0, "", color=colour)
     _accuracy_axis(panel)
-    _step_axis(panel, model.steps)
+    step_axis(panel, model.steps)
     return figure
 
 
@@ -67,7 +71,7 @@ def series_compared(models: Sequence[Curves], metrics: Sequence[str]) -> Figure:
             _by_step(panel, model, metric, layer, index, label)
         panel.set_title(metric)
         _accuracy_axis(panel)
-        _step_axis(panel, [step for model in models for step in model.steps])
+        step_axis(panel, [step for model in models for step in model.steps])
     return with_legend(figure)
 
 
@@ -102,8 +106,12 @@ def pushdown_by_step(model: Curves, tasks: Sequence[str]) -> Figure:
             title=task, ylabel="Earliest layer", ylim=(-0.4, model.means[task].shape[1] - 0.6)
         )
         panel.yaxis.set_major_locator(MaxNLocator(5, integer=True))
-        _step_axis(panel, model.steps)
+        step_axis(panel, model.steps)
     return figure
+
+
+def _with_twins(model: Curves, metrics: Sequence[str]) -> list[str]:
+    return list(dict.fromkeys([*metrics, *map(model.sturdiest, metrics)]))
 
 
 def _line(
@@ -154,7 +162,7 @@ def _layer_axis(panel: Axes) -> None:
     panel.xaxis.set_major_locator(MaxNLocator(7, integer=True))
 
 
-def _step_axis(panel: Axes, steps: Sequence[int]) -> None:
+def step_axis(panel: Axes, steps: Sequence[int]) -> None:
     """Logarithmic where most checkpoints would crowd into the first tenth."""
     first, last = min(steps), max(steps)
     if np.median(steps) < last / 10:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from ...results import Results
+from ...results.word_files import LISTS, WORDS
 from ..page import Plot, Section, Table
 from . import plots as figures
 from .curves import (
@@ -11,6 +12,7 @@ from .curves import (
     SECOND_SCORES,
     STRATEGY,
     SYLLOGISMS,
+    VARIED,
     Curves,
     curves,
     note,
@@ -44,15 +46,24 @@ def summary(results: Results) -> Table:
     """Each model's last checkpoint: strategy where it is read, and each task at its best layer."""
     rows = []
     for model in curves([results]):
-        places = [(metric, model.layer) for metric in STRATEGY if model.has_strategy]
+        places = [(metric, model.layer) for metric in _sets(model) if model.has_strategy]
         own = [
-            [name, str(at), model.text(name, at), model.text(name, 0), _baseline(model, name)]
+            [
+                name,
+                str(at),
+                model.text(name, at),
+                model.text(name, 0),
+                _baseline(model, name),
+                model.span(name, at),
+            ]
             for name, at in (*places, *_best_layers(model))
         ]
         for name in filter(model.means.__contains__, SYLLOGISMS):
-            own.append([name, "", model.text(name), "", _baseline(model, "syllogism")])
+            own.append([name, "", model.text(name), "", _baseline(model, "syllogism"), ""])
         rows += [["" if index else model.name, *row] for index, row in enumerate(own)]
-    return Table(["Model", "Metric", "Layer", "Score", "At layer 0", "Baseline"], rows)
+    return Table(
+        ["Model", "Metric", "Layer", "Score", "At layer 0", "Baseline", "95% interval"], rows
+    )
 
 
 def findings(results: Results) -> Iterator[str]:
@@ -76,17 +87,18 @@ def _strategy(models: Sequence[Curves]) -> _Blocks:
         "A linear probe learns two tags from a treebank, and is scored on held-out text (dev) and "
         "on templates filled with common words (head), rare words (tail), random vectors (unseen) "
         "and made-up words (unseen_subwords). The switch sets put each word in the other's place "
-        "and are scored by place: 1 is wholly in context, and 0 wholly from the weights."
+        "and are scored by place: 1 is wholly in context, and 0 wholly from the weights. The "
+        "varied sets take turns among twelve templates, half of them with the adjective first."
     )
-    metrics = (*STRATEGY, *GAINS)
     for number, model in enumerate(models, 1):
         yield Plot(
             f"probe-strategy-{number}",
             figures.strategy_by_layer(model),
             f"{_last(model)}, by layer; layer 0 is the embeddings. Dotted: chance, or no gain. "
-            f"The commoner tag alone scores {_baseline(model, 'dev')} on dev.{_bands(model)}",
+            f"The commoner tag alone scores {_baseline(model, 'dev')} on dev. "
+            "Bands: 95% intervals, for all layers at once.",
         )
-        layers = model.layers("dev")
+        layers, metrics = model.layers("dev"), (*_sets(model), *GAINS)
         rows = [[str(at), *(model.text(metric, at) for metric in metrics)] for at in layers]
         yield Table(["Layer", *metrics], rows)
 
@@ -198,6 +210,8 @@ def _data(results: Sequence[Results]) -> _Blocks:
                 f"Each set has {settings['examples']:,} sentences, from "
                 f"{', '.join(f'“{template}”' for template in settings['templates'])}."
             )
+        if (folder.path / LISTS).exists():
+            yield f"The lists are in {LISTS}, and each word's accuracy by layer is in {WORDS}/."
 
 
 def _skipped(results: Sequence[Results]) -> _Blocks:
@@ -206,8 +220,9 @@ def _skipped(results: Sequence[Results]) -> _Blocks:
         saved = note(folder.path)
         prefix = f"{folder.path.resolve().name}: " if results[1:] else ""
         for task, facts in saved["data"].items():
-            if count := facts["unannotated"]:
-                rows.append([prefix + task, "sentences without the annotation", f"{count:,}"])
+            for what, key in (("sentences", "unannotated"), ("words", "unannotated_words")):
+                if count := facts.get(key):
+                    rows.append([prefix + task, f"{what} without the annotation", f"{count:,}"])
         alike = defaultdict(list)  # A series' checkpoints skip the same things.
         for run, facts in saved["runs"].items():
             for skip in facts["skipped"].items():
@@ -221,6 +236,10 @@ def _skipped(results: Sequence[Results]) -> _Blocks:
         for run, kept in repeats(folder).items():
             rows.append([prefix + run, f"has the same weights as {kept}, and is left out", "1"])
     yield Table(["Where", "What", "Count"], rows) if rows else "Nothing was skipped."
+
+
+def _sets(model: Curves) -> list[str]:
+    return [*STRATEGY, *filter(model.means.__contains__, VARIED)]
 
 
 def _best_layers(model: Curves) -> Iterator[tuple[str, int]]:
