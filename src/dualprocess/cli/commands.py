@@ -89,6 +89,7 @@ COMMANDS: dict[str, StudyCommand | PredictCommand | ReportCommand] = {
     "train": StudyCommand("train on the synthetic task, one run or a grid", ":train", ":TrainSettings", dry_run=True),
     "tune": StudyCommand("find the forgetting settings for a wanted behaviour", ":tune", ":TuneSettings"),
     "paper": StudyCommand("run the paper's synthetic experiments and check its claims", ":paper", ":PaperSettings", "runs/paper-{scale}", dry_run=True),
+    "tokens": StudyCommand("list the tokens that a model has not learnt, and those it leans on", ":tokens", ":TokensSettings"),
     "probe": StudyCommand("show which strategy a real model uses, by layer and checkpoint", ":probe", ":ProbeSettings"),
     "pretrain": StudyCommand("train a language model on your text, with or without forgetting", ":pretrain", ":PretrainSettings"),
     "finetune": StudyCommand("fine-tune a model with probabilistic forgetting, beside its control", ":finetune", ":FinetuneSettings"),

@@ -45,6 +45,14 @@ def encode(tokenizer: Any, texts: Sequence[Text]) -> Iterator[Encoded]:
             yield _swapped(text, np.array(ids, np.int32), spans, tokenizer.mask_token_id)
 
 
+def framing(tokenizer: Any) -> tuple[list[int], list[int]]:
+    """The special tokens that the tokenizer puts before a text, and after it."""
+    sample = tokenizer("a", return_special_tokens_mask=True)
+    ids, added = sample["input_ids"], sample["special_tokens_mask"]
+    own = [place for place, mark in enumerate(added) if not mark] or [len(ids)]
+    return ids[: own[0]], ids[own[-1] + 1 :]
+
+
 def _spans(words: Sequence[str], offsets: np.ndarray, added: np.ndarray) -> np.ndarray:
     """A word owns the space before it, and every token that overlaps either."""
     (own,) = np.nonzero(~added)

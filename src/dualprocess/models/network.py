@@ -3,7 +3,7 @@
 import inspect
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -12,9 +12,11 @@ from torch import Tensor, nn
 
 from ..common import draws
 from ..common.errors import InputError
+from ..forgetting.outputs import IGNORED
 from ..forgetting.tables.lookup import name_of
 from ..forgetting.tables.scale import initial_std
 from .encoding import Encoded
+from .predictions import predict
 
 
 class NotFinite(ArithmeticError):
@@ -84,6 +86,14 @@ class Network:
         with self._feeding(batch, unseen):
             return self.model(**inputs).logits[:, -1]
 
+    @torch.no_grad()
+    def guesses(self, ids: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """The loss and the likeliest token, at each place of `[batch, tokens]` that has a label."""
+        losses, likeliest = self._guesses(ids.to(self.device), labels.to(self.device))
+        if losses.isnan().any():
+            raise NotFinite
+        return losses.cpu(), likeliest.cpu()
+
     def fingerprint(self) -> str:
         """Equal for equal weights, however they were stored."""
         sums = [0, 1]
@@ -92,6 +102,12 @@ class Network:
             sums = [zlib.crc32(content, sums[0]), zlib.adler32(content, sums[1])]
         # The prefix keeps spreadsheets from reading a number.
         return f"w{sums[0]:08x}{sums[1]:08x}"
+
+    def _guesses(self, ids: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        logits, labels = predict(self.model, {"input_ids": ids, "labels": labels})
+        if not (asked := labels != IGNORED).all():
+            logits, labels = logits[asked], labels[asked]
+        return nn.functional.cross_entropy(logits, labels, reduction="none"), logits.argmax(1)
 
     def _inputs(
         self, batch: Sequence[Encoded], module: nn.Module, **options: Any
@@ -113,14 +129,14 @@ class Network:
             **{name: value for name, value in options.items() if name in taken},
         }
 
-    @contextmanager
-    def _feeding(self, batch: Sequence[Encoded], unseen: Unseen) -> Iterator[None]:
-        """Put random vectors in place of the stand-in tokens, as if the table held them."""
+    def _feeding(self, batch: Sequence[Encoded], unseen: Unseen) -> AbstractContextManager[None]:
         places = [(row, *pair) for row, tokens in enumerate(batch) for pair in tokens.unseen]
-        if not places:
-            yield
-            return
-        rows, columns, numbers = torch.tensor(places, device=self.device).T
+        return self.feeding(torch.tensor(places), unseen) if places else nullcontext()
+
+    @contextmanager
+    def feeding(self, places: Tensor, unseen: Unseen) -> Iterator[None]:
+        """Read random vectors, as if the table held them. A place is a row, column and number."""
+        rows, columns, numbers = places.to(self.device).T
         # Look them up through the module itself, which may scale what it returns. The first rows
         # are spare, as the module insists that its padding row exists.
         spare = (self.embeddings.padding_idx or 0) + 1

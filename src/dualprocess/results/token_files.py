@@ -3,6 +3,7 @@
 import re
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -33,7 +34,9 @@ def read_tokens(folder: str | PathLike[str]) -> pd.DataFrame:
     manifest, file = read_manifest(folder), folder / TABLE
     if manifest["kind"] != "tokens":
         raise InputError(f"{folder} holds {manifest['kind']} results, not those of tokens")
-    columns = _COLUMNS | (_WITH_TEXT if manifest["settings"].get("text") else {}) | _FLAGS
+    columns: dict[str, Any] = (
+        _COLUMNS | (_WITH_TEXT if manifest["settings"].get("text") else {}) | _FLAGS
+    )
     table = pd.DataFrame([row for _, row in read_rows(file, columns)], columns=list(columns))
     advice = "Delete it, and run the folder's command again"
     for name, kind in columns.items():

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from ..common.lazy import exports
 
 if TYPE_CHECKING:
+    from ..auditing.config import TokensSettings
     from ..language.config import FinetuneSettings, PretrainSettings
     from ..probing.config import ProbeSettings
     from .estimating import estimate
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from .sweeps.config import DemoSettings, PaperSettings, TrainSettings
     from .sweeps.showcase import demo
     from .sweeps.study import train
+    from .token_audit import tokens
     from .tuning.config import TuneSettings
     from .tuning.study import tune
 
@@ -23,6 +25,7 @@ __all__ = [
     "PaperSettings",
     "PretrainSettings",
     "ProbeSettings",
+    "TokensSettings",
     "TrainSettings",
     "TuneSettings",
     "claims",
@@ -32,6 +35,7 @@ __all__ = [
     "paper",
     "pretrain",
     "probe",
+    "tokens",
     "train",
     "tune",
 ]
@@ -43,6 +47,7 @@ __getattr__ = exports(
         "PaperSettings": ".sweeps.config",
         "PretrainSettings": "..language.config",
         "ProbeSettings": "..probing.config",
+        "TokensSettings": "..auditing.config",
         "TrainSettings": ".sweeps.config",
         "TuneSettings": ".tuning.config",
         "claims": ".replication.study",
@@ -52,6 +57,7 @@ __getattr__ = exports(
         "paper": ".replication.study",
         "pretrain": ".language_models",
         "probe": ".model_probes",
+        "tokens": ".token_audit",
         "train": ".sweeps.study",
         "tune": ".tuning.study",
     },

@@ -1,0 +1,1 @@
+"""Which tokens a model has learnt, and which it leans on. Its public call is in `studies`."""

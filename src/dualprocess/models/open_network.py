@@ -1,0 +1,27 @@
+"""A model of symbols, run together with its way of treating new ones."""
+
+from typing import Any
+
+from torch import Tensor
+
+from ..forgetting.outputs import IGNORED
+from .network import Network
+from .open_model import OpenModel
+
+
+def is_open(config: Any) -> bool:
+    """Whether it was trained with `--new-tokens`."""
+    return "reading" in getattr(config, "dualprocess", {})
+
+
+class OpenNetwork(Network):
+    """It takes true ids, and its predictions include the copy head's or the aliases'."""
+
+    def __init__(self, model: OpenModel, tokenizer: Any) -> None:
+        super().__init__(model.body, tokenizer, decoder=True)
+        self._whole = model.eval()
+
+    def _guesses(self, ids: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        asked = labels != IGNORED
+        odds = self._whole.odds(ids, asked)
+        return odds.losses(labels[asked]), odds.top()[0][:, 0]
