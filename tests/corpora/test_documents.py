@@ -66,6 +66,11 @@ def test_an_archive_is_named_as_one(tmp_path, kind, name):
         read(Path(archive))
 
 
+def test_a_delimiter_inside_a_quoted_name_is_none(tmp_path):
+    (tmp_path / "a.csv").write_text('text,"price; net"\nwords,1\n')
+    assert read(tmp_path / "a.csv") == ["words"]
+
+
 BAD = {
     "holds no text": ("a.txt", b"\n \n"),
     "line 1: not UTF-8 text but an image": ("a.bin", b"\x89PNG\r\n\x1a\n\0\0"),

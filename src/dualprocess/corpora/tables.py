@@ -171,7 +171,7 @@ def _header(file: Path, names: Sequence[str]) -> tuple[int, str, list[str]]:
     widest = 0
     best: tuple[int, str, list[str]] = (0, ",", [])
     for at, line in enumerate(islice(text_lines(file), _HEADER_WITHIN)):
-        mark = delimiter([line])
+        mark = delimiter([_IN_QUOTES.sub("", line)])
         if mark not in line and ".tsv" in file.name.lower():
             mark = "\t"
         cells = next(csv.reader([line[:100_000]], delimiter=mark, skipinitialspace=True), [])
@@ -224,7 +224,8 @@ def _json(file: Path, names: Sequence[str]) -> Rows:
             yield number, [record] if is_text else _cells(record, names, f"{file}, row {number}")
     except (ijson.JSONError, UnicodeError) as error:
         reason = str(error).partition("\n")[0]
-        raise InputError(f"{file}, row {number + 1}: not valid JSON ({reason})") from None
+        advice = "JSON has no NaN, no comments and no comma before a bracket"
+        raise InputError(f"{file}, row {number + 1}: not valid JSON ({reason}); {advice}") from None
 
 
 def _cells(record: Any, names: Sequence[str], where: str) -> list[Any]:
@@ -245,7 +246,8 @@ def _columnar(file: Path, names: Sequence[str]) -> Rows:
                 number += 1
                 yield number, cells
     except (pa.ArrowException, OSError, UnicodeError) as error:
-        raise InputError(f"{file} is damaged, or compressed as a whole ({error})") from None
+        causes = "is damaged, is compressed as a whole, or holds bytes that are not text"
+        raise InputError(f"{file} {causes} ({error})") from None
 
 
 def _batches(file: Path, names: Sequence[str]) -> Iterator[pa.RecordBatch]:

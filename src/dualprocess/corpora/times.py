@@ -86,8 +86,9 @@ def _numbers(cells: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _dates(cells: Sequence[str], form: str) -> tuple[np.ndarray, np.ndarray]:
-    texts = [cell.removesuffix(" UTC") for cell in cells] if form == _ISO else list(cells)
-    dates = pd.to_datetime(texts, format=form, utc=True, errors="coerce")
+    if form == _ISO:  # As BigQuery and Python's logs write it.
+        cells = [cell.removesuffix(" UTC").replace(",", ".") for cell in cells]
+    dates = pd.to_datetime(list(cells), format=form, utc=True, errors="coerce")
     return dates.as_unit("us").astype("int64").to_numpy(), np.asarray(dates.isna())
 
 
