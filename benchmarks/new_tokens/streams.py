@@ -44,10 +44,10 @@ def settings(stream, text, *, layers=2, **changes):
     config = text / f"{layers}-layers.json"
     config.write_text(json.dumps(SHAPE | {"num_hidden_layers": layers}))
     shared = {"batch": 16, "length": 128, "lr": 3e-3, "evals": 1, "quiet": True}
+    shared["model_config"] = str(config)
     return PretrainSettings(
         text=(text / "train.txt",),
         dev=(text / "dev.txt",),
-        model_config=str(config),
         symbols=True,
         **shared | SIZES[stream] | changes,
     )

@@ -59,3 +59,9 @@ def test_accelerate(run):
     output = run("accelerate_loop.py")
     assert resets(output) == [10, 20, 30]
     assert values(output)["loss"] < math.log(256)
+
+
+@pytest.mark.slow
+def test_a_plain_module_points_at_a_name_that_it_never_saw(run):
+    *_, guesses = run("new_names.py", "60").partition("...")
+    assert "frobnitz" in guesses

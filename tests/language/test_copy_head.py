@@ -22,7 +22,7 @@ def turned(vector, place):
 
 def by_hand(head, hidden, logits, line, at):
     """The probability of each token after `line[: at + 1]`."""
-    query, key, earlier, weights = head.project(hidden).split([SIZE, SIZE, SIZE, 10], -1)
+    query, key, earlier, later, weights = head.project(hidden).split([SIZE] * 4 + [10], -1)
     mass = Counter(dict(enumerate(logits[at].exp())))
     for place, token in enumerate(line[: at + 1]):
         if token in (UNKNOWN, START):
@@ -34,7 +34,9 @@ def by_hand(head, hidden, logits, line, at):
         features = [math.log(gap), gap == 1, gap == 2, 1, token >= VOCAB]
         features += [math.log(line[: place + 1].count(token)), *matches]
         features += [token not in line[place + 1 : at + 1]]
-        own = key[place] + (earlier[place - 1] if place else 0)
+        own = (
+            key[place] + (earlier[place - 1] if place else 0) + (later[place + 1] if gap > 1 else 0)
+        )
         score = turned(query[at], at) @ turned(own, place) / SIZE**0.5
         mass[token] = mass[token] + (score + weights[at] @ torch.tensor(features)).exp()
     return {token: value / sum(mass.values()) for token, value in mass.items()}

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from dualprocess import InputError
+from dualprocess.common.methods.base import Way
 from dualprocess.corpora.documents import Document
 from dualprocess.language import token_store, vocabulary
 from dualprocess.language.batches import Sequences, shuffled
@@ -132,3 +133,14 @@ def test_masks_follow_the_recipe_and_rows_can_be_made_alone(numbered):
     reseeded = numbered(False, length=22, seed=1)
     assert not torch.equal(reseeded.batch(7, range(4, 6))["labels"], part["labels"])
     assert torch.equal(next(reseeded.held_out())["labels"], next(data.held_out())["labels"])
+
+
+def test_a_way_to_forget_that_renames_reaches_the_batches(files, tmp_path):
+    class Merging(Way):
+        def renamed(self, ids, seed, step):
+            return ids.clamp(max=7)
+
+    settings = toy.settings(files, "llama")
+    data = Sequences(toy.tokens_of(settings, tmp_path, causal=True), settings, causal=True)
+    plain, merged = (data.batch(0, range(4), ways)["input_ids"] for ways in ([], [Merging()]))
+    assert plain.max() > 7 and torch.equal(merged, plain.clamp(max=7))

@@ -69,7 +69,7 @@ class LineSequences(Sequences):
         return self.hidden_share + 1 - int(self.counts.sum()) / int(self._pieces[:, 1].sum())
 
     def batch(self, step: int, rows: range, ways: Sequence[Way] = ()) -> Batch:
-        """For the copy head, `labels` are true ids, as `tokens` are."""
+        """The copy head's body reads aliases, but its `labels` are true ids, as `tokens` are."""
         whole = self._pieces[self._order(step, range(self._settings.batch), len(self._pieces))[0]]
         tokens, real = self._read(self.train, whole[rows])
         for way in ways:

@@ -95,6 +95,6 @@ def _fresh_rows(run: runs.LanguageRun, data: LineSequences, settings: PretrainSe
 
 
 def _spare(settings: PretrainSettings) -> int:
-    if settings.new_tokens == "alias" and settings.alias_order == "recent":
+    if settings.new_tokens in ("alias", "copy") and settings.alias_order == "recent":
         return min(_RECENT_ALIASES, settings.length)
     return settings.length if settings.new_tokens in ("alias", "rows") else 0

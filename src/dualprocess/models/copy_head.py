@@ -24,9 +24,10 @@ class CopyHead(nn.Module):
         hidden = body(tokens.where(tokens < vocab, 0))
         head(hidden, output_layer(hidden), tokens).losses(next_tokens).mean().backward()
 
-    A place's score is the product of a query and its key, plus exact features of the true tokens,
-    which the body cannot tell apart: how recent the place is, and whether the tokens before it
-    match the latest ones. The state chooses the features' weights.
+    A place's score is the product of a query and its key, which is made from the states at, before
+    and after it. To that come exact features of the true tokens, which the body cannot tell apart:
+    how recent the place is, and whether the tokens before it match the latest ones. The state
+    chooses the features' weights.
 
     Args:
         width: The size of the decoder's states.
@@ -42,7 +43,7 @@ class CopyHead(nn.Module):
         self._ignored = (*checks.token_ids("ignore", ignore), unknown)
         if checks.whole_number("size", size, least=4) % 4:
             raise InputError(f"size must be a multiple of 4, not {size}")
-        self._sizes = [size, size, size, len(FEATURES)]  # Query; key, from here and from before.
+        self._sizes = [size] * 4 + [len(FEATURES)]  # Query; key, from here, before and after.
         self.project = nn.Linear(width, sum(self._sizes))
         nn.init.normal_(self.project.weight, std=0.02)
         nn.init.zeros_(self.project.bias)
@@ -56,13 +57,15 @@ class CopyHead(nn.Module):
         if tokens.ndim != 2 or not hidden.shape[:-1] == logits.shape[:-1] == tokens.shape:
             shapes = ", ".join(str(tuple(one.shape)) for one in (hidden, logits, tokens))
             raise InputError(f"hidden, logits and tokens must share [batch, length], not {shapes}")
-        scores = self.scores(hidden, tokens, logits.shape[-1])
+        scores = self._scores(hidden, tokens, logits.shape[-1])
         return Odds(logits.float(), scores, tokens[:, None].expand_as(scores), self._unknown)
 
-    def scores(self, hidden: Tensor, tokens: Tensor, vocab: int) -> Tensor:
+    def _scores(self, hidden: Tensor, tokens: Tensor, vocab: int) -> Tensor:
         """`[batch, position, place]`, for the places up to and with that position."""
-        query, key, earlier, weights = self.project(hidden).float().split(self._sizes, -1)
-        query, key = _rotated(query), _rotated(key + pad(earlier, (0, 0, 1, -1)))
+        query, key, earlier, later, weights = self.project(hidden).float().split(self._sizes, -1)
+        query, key = _rotated(query) / query.shape[-1] ** 0.5, key + pad(earlier, (0, 0, 1, -1))
+        nearest = (query * _rotated(key)).sum(2)  # What follows the latest place is not known yet.
+        key = _rotated(key + pad(later, (0, 0, -1, 1)))
         places = torch.arange(tokens.shape[1], device=tokens.device)
         gap = places[:, None] + 1 - places  # From a place to the token that is predicted.
         same = (tokens[:, :, None] == tokens[:, None]) & (gap > 0)
@@ -76,9 +79,10 @@ class CopyHead(nn.Module):
         by_pair = torch.stack([one, two, three, next_use[:, None] > places[:, None]], 2)
 
         gap_weights, place_weights, pair_weights = weights.split([3, 3, 4], -1)
-        query = torch.cat([query / query.shape[-1] ** 0.5, place_weights], -1)
+        nearest = nearest + (place_weights * by_place).sum(2)
         with torch.autocast(tokens.device.type, enabled=False):
-            scores = query @ torch.cat([key, by_place], -1).mT
+            scores = torch.cat([query, place_weights], -1) @ torch.cat([key, by_place], -1).mT
+            scores = scores.diagonal_scatter(nearest, dim1=1, dim2=2)
             scores = scores + torch.einsum("btf,tfs->bts", gap_weights, by_gap)
             scores = scores + (pair_weights[:, :, None] @ by_pair.float())[:, :, 0]
         allowed = ~torch.isin(tokens, tokens.new_tensor(self._ignored))

@@ -52,12 +52,12 @@ class Reading:
     """For `unknown`: how much of that row goes to a first use, where a repeat is possible."""
 
     def aliasing(self, vocab: int, **hiding: Any) -> Aliasing:
-        """`unknown` and `copy` have one alias for everything, and `rows` a random one for each."""
+        """`unknown` has one alias for everything, and `rows` a random one for each."""
         return Aliasing(
             vocab,
             spare=self.spare or [self.unknown],
             unknown=self.unknown,
-            order={"alias": self.alias_order, "rows": "random"}.get(self.new_tokens, "first"),
+            order={"unknown": "first", "rows": "random"}.get(self.new_tokens, self.alias_order),
             keep=self.special,
             **hiding,
         )
@@ -106,8 +106,11 @@ class OpenModel(nn.Module):
     def _summed_loss(self, batch: Batch) -> Tensor:
         if self.head is None:
             return mean_loss(self.body, batch) * (batch["labels"] != IGNORED).sum()
-        odds = self.head(*self._run(batch["input_ids"]), batch["tokens"])
-        return odds.losses(batch["labels"]).sum()
+        tokens, asked = batch["tokens"], batch["labels"] != IGNORED
+        hidden, logits = self._run(batch["input_ids"], asked)
+        places = self.head._scores(hidden, tokens, logits.shape[-1])[asked]
+        odds = Odds(logits, places, tokens[asked.nonzero()[:, 0]], self.reading.unknown)
+        return odds.losses(batch["labels"][asked]).sum()
 
     def odds(self, tokens: Tensor, asked: Tensor) -> Odds:
         """What follows each `asked` position of true ids `tokens`, given that the line goes on.
@@ -117,7 +120,7 @@ class OpenModel(nn.Module):
         reading, aliased = self.reading, self._aliasing(tokens)
         hidden, logits = self._run(aliased.input_ids, asked)
         if self.head is not None:
-            places = self.head.scores(hidden, tokens, logits.shape[-1])[asked]
+            places = self.head._scores(hidden, tokens, logits.shape[-1])[asked]
         else:
             places = self._through_aliases(logits, aliased.names()[asked])
         never = sorted({*reading.special} - {reading.unknown})
@@ -132,17 +135,17 @@ class OpenModel(nn.Module):
         if self.head is not None:
             save_file(self.head.state_dict(), folder / HEAD_FILE)
 
-    def _run(self, ids: Tensor, asked: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """Every position's last state, and the logits of all positions or of those `asked`."""
+    def _run(self, ids: Tensor, asked: Tensor) -> tuple[Tensor, Tensor]:
+        """Every position's last state, and the logits of those `asked`."""
         states = []
 
         def pick(hidden: Tensor) -> Tensor:
             states.append(hidden)
-            return hidden if asked is None else hidden[asked][None]
+            return hidden[asked][None]
 
         with output_layer_in_float32(self.body, pick):
             logits = self.body(input_ids=ids, use_cache=False, return_dict=True).logits.float()
-        return states[0], logits if asked is None else logits[0]
+        return states[0], logits[0]
 
     def _through_aliases(self, logits: Tensor, names: Tensor) -> Tensor:
         """Give each alias's logit to the places that it names, and settle a first use's in place.

@@ -1,0 +1,93 @@
+"""Can a stock decoder catch up with the copy head? And does forgetting add to the head?
+
+    python benchmarks/new_tokens/gap.py
+
+One seed, on the code stream. Set each row beside those of `ways.py`. It downloads pythia-14m.
+"""
+
+import argparse
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from unittest.mock import patch
+
+import scoring
+import streams
+from torch.nn.functional import cross_entropy
+from transformers import AutoModel
+
+from dualprocess.forgetting.outputs import IGNORED
+from dualprocess.language import starting
+from dualprocess.models.open_model import OpenModel
+
+PYTHIA = "EleutherAI/pythia-14m"
+LONG = {"steps": 2_000}
+PRETRAINED = {"model_config": PYTHIA, "steps": 400, "lr": 1e-3}
+SELECTIVE = {"every": 1, "reset_std": "init", "keep_mass": 0.9, "until": 400}
+TRIES = {
+    "alias, head as an aid": {"new_tokens": "copy"},
+    "copy, with forgetting": {"new_tokens": "copy", **SELECTIVE},
+    "alias, longer": {"new_tokens": "alias", **LONG},
+    "alias, pretrained": {"new_tokens": "alias", **PRETRAINED},
+    "unknown, pretrained": {"new_tokens": "unknown", **PRETRAINED},
+    "unknown, longer": {"new_tokens": "unknown", **LONG},
+    "alias, by first use": {"new_tokens": "alias", "alias_order": "first"},
+}
+
+
+def with_both_losses():
+    """The body must name each alias, while the head points from the same states."""
+    with_head = OpenModel._summed_loss
+
+    def summed_loss(model, batch):
+        logits, asked = [], batch["labels"] != IGNORED
+        layer = model.body.get_output_embeddings()
+        with layer.register_forward_hook(lambda *call: logits.append(call[2][0])):
+            loss = with_head(model, batch)
+        aliases = batch["input_ids"].roll(-1, 1)
+        aliases[:, -1] = IGNORED
+        return (loss + cross_entropy(logits[0], aliases[asked], reduction="sum")) / 2
+
+    return patch.object(OpenModel, "_summed_loss", summed_loss)
+
+
+def from_pythia():
+    """Its layers, with new tables."""
+    new_model = starting.new_model
+
+    def pretrained(*arguments):
+        model, weights = new_model(*arguments), AutoModel.from_pretrained(PYTHIA).state_dict()
+        layers = {name: own for name, own in weights.items() if name.startswith("layers.")}
+        assert layers and not model.base_model.load_state_dict(layers, strict=False).unexpected_keys
+        return model
+
+    return patch.object(starting, "new_model", pretrained)
+
+
+def measure(name, text, out):
+    is_aided = name.endswith("aid")
+    with (
+        with_both_losses() if is_aided else from_pythia() if "pretrained" in name else nullcontext()
+    ):
+        model, tokenizer = scoring.trained("code", text, out, **TRIES[name])
+    if is_aided:
+        model = OpenModel(model.body, replace(model.reading, new_tokens="alias"))
+    return scoring.scores(model.odds, text, tokenizer)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tries", nargs="+", choices=TRIES, default=TRIES)
+    parser.add_argument("--out", type=Path, default=Path("runs/new-tokens"))
+    flags, rows = parser.parse_args(), []
+    text = streams.prepare("code", flags.out, None)
+    for name in flags.tries:
+        out = flags.out / "code" / name.replace(",", "").replace(" ", "-")
+        found = scoring.kept(out.with_suffix(".json"), partial(measure, name, text, out))
+        rows.append({"stream": "code", "way": name, **found})
+    scoring.show(rows)
+
+
+if __name__ == "__main__":
+    main()
