@@ -17,7 +17,6 @@ from .kinds import TokenKinds
 
 _WELL_TRAINED = 0.95  # A quantile. Not the median: a small text leaves most of a vocabulary unused.
 _APART = 0.8  # Unused rows tell something if their sign is under this share of a trained row's.
-_AS_DRAWN, _GROWN = 1.15, 2  # Norms, as multiples of a new row's.
 _MOST_UNUSED = 500
 _CLUSTER, _MOST_STARTS, _SHIFTS = 8, 16, 4
 
@@ -37,13 +36,16 @@ def row_scores(network: Network, vocabulary: TokenKinds) -> RowScores:
         "padding rows": vocabulary.ids("padding"),
         "unreachable tokens": vocabulary.ids("unreachable"),
     }
-    signs = []
+    signs, references = [], list(unused.values())
     if outputs is not None:
-        signs.append(_by_direction(outputs, ordinary, unused, vocabulary.ids("special")))
+        if not (sign := _by_direction(outputs, ordinary, unused)):
+            references.append(_tightest_cluster(outputs, vocabulary.ids("special")[:_MOST_STARTS]))
+            sign = _by_distance(outputs, ordinary, references[-1])
+        signs.append(sign)
     if outputs is None or outputs.data_ptr() != inputs.data_ptr():
-        signs.append(_by_norm(inputs, ordinary, list(unused.values())))
-    scores = np.max([sign.scores for sign in signs], axis=0)
-    scores = np.where(_as_drawn(network, ordinary), scores.clip(min=1), scores)
+        signs.append(_by_norm(inputs, ordinary, references))
+    # Either sign alone also marks some trained rows: the commonest tokens' can be short.
+    scores = np.mean([sign.scores for sign in signs], axis=0)
     return RowScores(scores, ", and ".join(sign.basis for sign in signs))
 
 
@@ -58,18 +60,10 @@ def _output_table(network: Network) -> Any:
     return head if len(head) == len(inputs) else None
 
 
-def _as_drawn(network: Network, ordinary: np.ndarray) -> np.ndarray:
-    """Rows that are no longer than new ones, in a table that has grown. They were added late, so
-    they never drifted with the others."""
-    table = network.embeddings.weight
-    new = getattr(network.config, "initializer_range", 0) * table.shape[1] ** 0.5
-    norms = table.norm(dim=1).cpu().numpy()
-    return (norms <= _AS_DRAWN * new) & (np.median(norms[ordinary]) > _GROWN * new)
-
-
 def _by_direction(
-    table: Tensor, ordinary: np.ndarray, unused: dict[str, np.ndarray], special: np.ndarray
-) -> RowScores:
+    table: Tensor, ordinary: np.ndarray, unused: dict[str, np.ndarray]
+) -> RowScores | None:
+    """None if no group of `unused` rows shares a direction."""
     norms = table.norm(dim=1)
 
     def distances(direction: Tensor) -> np.ndarray:
@@ -87,8 +81,14 @@ def _by_direction(
             found = distances(_middle(table[ids]))
             basis = f"the output row's direction, against {len(ids):,} {name}"
             return RowScores(_scaled(found, ordinary, np.median(found[ids])), basis)
-    found = distances(_tightest_cluster(table, norms, special[:_MOST_STARTS]))
-    basis = "the output row's direction, against the tightest cluster (no row is known as unused)"
+    return None
+
+
+def _by_distance(table: Tensor, ordinary: np.ndarray, cluster: np.ndarray) -> RowScores:
+    """In a short training, rare rows drift the way of unused ones, but not as far."""
+    centre = table[cluster].median(0, keepdim=True).values
+    found = torch.cdist(table, centre)[:, 0].where(table.any(dim=1), 0).cpu().numpy()
+    basis = "the output row's distance from the tightest cluster (no row is known as unused)"
     return RowScores(_scaled(found, ordinary, 0), basis)
 
 
@@ -110,12 +110,13 @@ def _middle(rows: Tensor) -> Tensor:
     return normalize(normalize(rows[:_MOST_UNUSED], dim=1).quantile(0.5, dim=0), dim=0)
 
 
-def _tightest_cluster(table: Tensor, norms: Tensor, starts: np.ndarray) -> Tensor:
-    """Mean shift from the table's mean, which the drift dominates, and from the special tokens."""
+def _tightest_cluster(table: Tensor, starts: np.ndarray) -> np.ndarray:
+    """Its ids. Mean shift from the table's mean, which the drift dominates, and from `starts`."""
+    norms = table.norm(dim=1)
     weights = (1 / norms).where(norms > 0, 0)
     centres = torch.cat([(weights @ table)[None], table[starts]])
     for _ in range(_SHIFTS):
         cosines = normalize(centres, dim=1) @ table.T * weights
         nearest = cosines.topk(min(_CLUSTER, len(table))).indices
         centres = normalize(table[nearest], dim=2).mean(1)
-    return normalize(centres[centres.norm(dim=1).argmax()], dim=0)
+    return nearest[centres.norm(dim=1).argmax()].cpu().numpy()
