@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from .forgetting.monitor import Monitor
     from .forgetting.probabilistic import ProbabilisticForgetting
     from .forgetting.reset import Forgetting
+    from .language.adapting.replacing import replace_vocabulary
     from .language.predicting import Predictor
     from .models.copy_head import CopyHead
 
@@ -25,6 +26,7 @@ __all__ = [
     "ProbabilisticForgetting",
     "add_tokens",
     "frequent_tokens",
+    "replace_vocabulary",
 ]
 __getattr__ = exports(
     __name__,
@@ -37,5 +39,6 @@ __getattr__ = exports(
         "ProbabilisticForgetting": ".forgetting.probabilistic",
         "add_tokens": ".forgetting.growing",
         "frequent_tokens": ".forgetting.counting",
+        "replace_vocabulary": ".language.adapting.replacing",
     },
 )

@@ -94,6 +94,7 @@ COMMANDS: dict[str, StudyCommand | PredictCommand | ReportCommand] = {
     "pretrain": StudyCommand("train a language model on your text, with or without forgetting", ":pretrain", ":PretrainSettings"),
     "finetune": StudyCommand("fine-tune a model with probabilistic forgetting, beside its control", ":finetune", ":FinetuneSettings"),
     "predict": PredictCommand(),
+    "adapt": StudyCommand("move a model to a new language or vocabulary", ":adapt", ":AdaptSettings"),
     "report": ReportCommand(),
 }
 # fmt: on

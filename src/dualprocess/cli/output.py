@@ -9,6 +9,7 @@ from typing import Any
 from rich.console import Console
 
 from ..common.progress import LOG_WIDTH, text_table
+from ..report.adapt import sections as adapt
 from ..report.assembly import findings, summary
 from ..report.language import sections as language
 from ..report.page import Code, Table
@@ -33,8 +34,10 @@ def print_estimate(size: Any) -> None:
 
 def print_comparison(results: Sequence[Results], page: Path) -> None:
     """Language runs come one to a folder, so their comparison is printed as well."""
-    own = [folder for folder in results if folder.manifest["kind"] == "language"]
-    _print(language.findings(*own), language.summary(*own) if own else None, page)
+    kinds = [folder.manifest["kind"] for folder in results]
+    kind, drawer = ("language", language) if "language" in kinds else ("adapt", adapt)
+    own = [folder for folder in results if folder.manifest["kind"] == kind]
+    _print(drawer.findings(*own), drawer.summary(*own) if own else None, page)
 
 
 def _print(paragraphs: Iterable[str | Code], table: Table | None, page: Path) -> None:

@@ -11,19 +11,24 @@ from ..common.methods import refuse_idle_flags, takes_ways
 from ..common.settings import changed, setting
 from ..corpora.config import TextSettings
 
-_VOCAB = 8_000
-_length = partial(setting, least=4, most=2**20, help="Tokens in a sequence.")
-_batch = partial(
+vocab_flag = partial(
+    setting, 8_000, least=2, most=10_000_000, help="The most tokens that a new tokenizer may have."
+)
+symbols_flag = partial(setting, False, help="Take each space-separated symbol as one token.")
+length_flag = partial(setting, least=4, most=2**20, help="Tokens in a sequence.")
+batch_flag = partial(
     setting, least=1, most=2**20, help="Sequences in a step, over all processes together."
 )
-_lr = partial(setting, above=0, help="AdamW's highest learning rate. It then falls to zero.")
-_evals = partial(
+lr_flag = partial(setting, above=0, help="AdamW's highest learning rate. It then falls to zero.")
+evals_flag = partial(
     setting,
     least=1,
     most=50,
     help="Evaluations after step 0's. Each is at two thirds of the next one's step.",
 )
-_eval_size = partial(setting, least=1, most=100_000, help="Held-out sequences in an evaluation.")
+eval_size_flag = partial(
+    setting, least=1, most=100_000, help="Held-out sequences in an evaluation."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,9 +38,9 @@ class LanguageSettings(TextSettings):
     tokenizer: str | None = setting(None, help="A hub name or folder. By default one is trained.")
 
     steps: int = shared_flags.steps(2_000)
-    batch: int = _batch(32)
-    length: int = _length(64)
-    lr: float = _lr(1e-3)
+    batch: int = batch_flag(32)
+    length: int = length_flag(64)
+    lr: float = lr_flag(1e-3)
     warmup: float = setting(0.05, least=0, most=1, help="The share of steps in which --lr rises.")
     weight_decay: float = shared_flags.weight_decay(0.01)
     mask_rate: float = setting(
@@ -43,8 +48,8 @@ class LanguageSettings(TextSettings):
     )
     seed: int = setting(0, least=0, help="Decides the order of the data and every random draw.")
 
-    evals: int = _evals(12)
-    eval_size: int = _eval_size(512)
+    evals: int = evals_flag(12)
+    eval_size: int = eval_size_flag(512)
 
     accumulate: int = setting(
         1, least=1, recorded=False, help="Split each process's batch in this many, to save memory."
@@ -103,12 +108,8 @@ class PretrainSettings(ForgettingSettings):
         None, help="In place of --size: a config.json, or a folder or hub name that has one."
     )
     causal: bool = setting(False, help="Predict the next token, not masked ones.")
-    vocab: int = setting(
-        _VOCAB, least=2, most=10_000_000, help="The most tokens that a new tokenizer may have."
-    )
-    symbols: bool = setting(
-        False, help="Take each space-separated symbol, or each event's id, as one token."
-    )
+    vocab: int = vocab_flag()
+    symbols: bool = symbols_flag()
     new_tokens: Literal["unknown", "rows", "alias", "copy"] | None = setting(
         None,
         help="With --symbols --causal: how symbols outside the vocabulary are read and predicted. "
@@ -171,8 +172,8 @@ class FinetuneSettings(ForgettingSettings):
     tokenizer: str | None = setting(None, help="A hub name or folder. By default the model's.")
     allow_pickle: bool = shared_flags.allow_pickle(False)
     steps: int = shared_flags.steps(300)
-    batch: int = _batch(4)
-    length: int = _length(128)
-    lr: float = _lr(1e-4)
-    evals: int = _evals(3)
-    eval_size: int = _eval_size(64)
+    batch: int = batch_flag(4)
+    length: int = length_flag(128)
+    lr: float = lr_flag(1e-4)
+    evals: int = evals_flag(3)
+    eval_size: int = eval_size_flag(64)

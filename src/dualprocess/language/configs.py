@@ -23,14 +23,19 @@ def outline(config: Any) -> Any:
         return auto_class(config).from_config(copy.deepcopy(config), trust_remote_code=False)
 
 
-def fitted_config(config: Any, tokenizer: Any, rows: int) -> Any:
-    """A copy with `rows` rows in every token table, and the tokenizer's special ids."""
+def resized_config(config: Any, rows: int) -> Any:
+    """A copy with `rows` rows in every token table."""
     config = copy.deepcopy(config)
     text = config.get_text_config()
     for name in {"vocab_size", *(name for name in vars(text) if name.startswith("vocab_size"))}:
         setattr(text, name, rows)
-    ids = special_ids(tokenizer)
-    for holder in (config, text):
+    return config
+
+
+def fitted_config(config: Any, tokenizer: Any, rows: int) -> Any:
+    """The same, with the tokenizer's special ids."""
+    config, ids = resized_config(config, rows), special_ids(tokenizer)
+    for holder in (config, config.get_text_config()):
         for name in (name for name in ids if hasattr(holder, name)):
             setattr(holder, name, ids[name])
     _check_padding(config, ids["pad_token_id"])

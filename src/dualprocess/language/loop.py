@@ -1,10 +1,12 @@
 """Carrying out one language run in a results folder: evaluating, saving, stopping and resuming."""
 
+import gc
 import math
 import time
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from transformers import TrainerCallback
 
@@ -19,12 +21,14 @@ from ..results.writer import ResultsWriter
 from .batches import Sequences
 from .checkpoint import LanguageRecord, restore
 from .config import LanguageSettings
-from .runs import LanguageRun
+from .runs import LanguageRun, Stage
 from .step import LanguageTrainer, new_optimizer
 
 _LIVE_METRICS = (
     "train_loss",
     "loss",
+    "bits_per_byte",
+    "cpos",
     "tail_loss",
     "replaced_head_loss",
     "copy_unseen",
@@ -56,7 +60,11 @@ class LanguageLoop(TrainerCallback):
         self._run, self._data, self._settings = run, data, settings
         self._folder, self._arguments = folder, arguments
         self._writes = arguments.process_index == 0
-        self._stops = evaluation_steps(settings.steps, settings.evals)
+        whole = Stage(range(settings.steps), settings.lr, settings.weight_decay)
+        self._stages = run.stages or [whole]
+        self._end, self._stopping = self._stages[-1].steps.stop, False
+        self._stops = evaluation_steps(self._end, settings.evals)
+        self._stops += [stage.steps.stop for stage in self._stages]
         self._pacer = Pacer(settings.checkpoint_seconds)
         self.record, self._arrays = LanguageRecord.resume(folder, run)
 
@@ -64,11 +72,9 @@ class LanguageLoop(TrainerCallback):
         """`at_start` are the metrics of step 0, if another run has measured the same weights."""
         settings, record = self._settings, self.record
         self._model = model.to(self._arguments.device)
-        self._optimizer = new_optimizer(model, settings)
-        restore(self._arrays, model, self._optimizer)
         self._first, self._earlier = record.step, read_timings(self._folder.path)
         title, quiet = f"Training {self._run.name}", settings.quiet or not self._writes
-        with hushed(), Progress(title, settings.steps, done=record.step, quiet=quiet) as progress:
+        with hushed(), Progress(title, self._end, done=record.step, quiet=quiet) as progress:
             self._progress = progress
             self._evaluator = self._run.evaluator(model, self._data, settings, progress.note_once)
             if record.step:
@@ -76,21 +82,35 @@ class LanguageLoop(TrainerCallback):
             elif self._writes:
                 record.metrics = list(at_start)
                 self._evaluate()
+            with held_signals() as self._signals:
+                for stage in self._stages:
+                    # A checkpoint at a stage's last step is that stage's, so it is entered again.
+                    if record.step <= stage.steps.stop and not self._stopping:
+                        with stage.choosing(model):
+                            self._train(stage)
+                        gc.collect()  # `Trainer` is a cycle, and holds the optimizer's state.
+        del self._model, self._evaluator  # The next run needs room.
+        if record.status == UNFINISHED:
+            raise KeyboardInterrupt  # Another process was told to stop.
+
+    def _train(self, stage: Stage) -> None:
+        self._optimizer = new_optimizer(self._model, stage)
+        restore(self._arrays, self._model, self._optimizer)
+        if self.record.step < stage.steps.stop:
             self._trainer = LanguageTrainer(
-                model,
+                self._model,
                 self._optimizer,
                 self._run,
                 self._data,
-                settings,
+                self._settings,
                 self._arguments,
-                first=record.step,
+                stage=stage,
+                first=self.record.step,
                 callbacks=[self],
             )
-            with held_signals() as self._signals:
-                self._trainer.train()
-        del self._model, self._optimizer, self._trainer, self._evaluator  # The next run needs room.
-        if record.status == UNFINISHED:
-            raise KeyboardInterrupt  # Another process was told to stop.
+            self._trainer.train()
+            del self._trainer
+        del self._optimizer
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._began = time.monotonic()
@@ -108,13 +128,14 @@ class LanguageLoop(TrainerCallback):
         if not math.isfinite(loss):
             record.status, record.losses = DIVERGED, (0.0, 0)
             self._progress.note(f"{self._run.name} diverged at step {record.step:,}; lower --lr.")
-        elif record.step == self._settings.steps:
+        elif record.step == self._end:
             record.status = FINISHED
-        control.should_training_stop = bool(stopping) or record.status != UNFINISHED
+        self._stopping = bool(stopping) or record.status != UNFINISHED
+        control.should_training_stop |= self._stopping
         if self._writes:
             if record.step in self._stops and record.status != DIVERGED:
                 self._evaluate()
-            if control.should_training_stop or self._pacer.due:
+            if self._stopping or self._pacer.due:
                 self._save()
         self._began = time.monotonic()
 
@@ -130,7 +151,11 @@ class LanguageLoop(TrainerCallback):
                 except NotFinite:
                     found = {"loss": math.nan}
             found |= {"train_loss": total / count} if count else {}
-            record.metrics += [Metric(record.step, None, k, round(v, 6)) for k, v in found.items()]
+            record.metrics += [
+                Metric(record.step, layer, name, round(float(value), 6))
+                for name, own in found.items()
+                for layer, value in (enumerate(own) if np.ndim(own) else [(None, own)])
+            ]
             record.losses = (0.0, 0)
             loss = found["open_loss" if "open_loss" in found else "loss"]
             if record.status == FINISHED and not math.isfinite(loss):

@@ -1,9 +1,10 @@
 """What sets one language run apart from another on the same data."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..common.errors import InputError
 from ..common.methods import Method
@@ -18,6 +19,16 @@ from .batches import Sequences
 from .config import FinetuneSettings, LanguageSettings, PretrainSettings
 from .evaluation import Evaluator
 from .samples import closed_samples
+
+
+class Stage(NamedTuple):
+    """Steps with an optimizer of their own, whose rate rises and falls over them."""
+
+    steps: range
+    lr: float
+    weight_decay: float
+    choosing: Callable[[Any], AbstractContextManager[Any]] = nullcontext
+    """Within it, the model's weights that are to be trained get gradients, and no others."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +48,8 @@ class LanguageRun:
     evaluator: Callable[..., Any] = Evaluator
     samples: Callable[[Any, Any], Any] = closed_samples
     """From the finished model and the data, the examples for the report."""
+    stages: Sequence[Stage] = ()
+    """By default one, as the settings say."""
     own_callbacks: Sequence[Any] = ()
     facts: Mapping[str, Any] = field(default_factory=dict)
     way_options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
@@ -77,7 +90,7 @@ def pretraining(settings: PretrainSettings, model: Any, data: Sequences) -> list
             "nothing would ever be reset: the first reset falls on step "
             f"{method.reset.schedule.first:,}; check --every, --start, --until and --steps"
         )
-    row = _row(method.name, settings, model, data) | method.row("pretrain")
+    row = run_row(method.name, settings, model, data) | method.row("pretrain")
     row |= {"init_std": initial, "keep_mass": settings.keep_mass if method.reset else None}
     own: dict[str, Any] = {
         "std": initial,
@@ -100,7 +113,7 @@ def fine_tuning(settings: FinetuneSettings, model: Any, data: Sequences) -> list
     runs = []
     for method, folder in zip(methods, (MODEL, CONTROL_MODEL), strict=False):
         name = method.name if method.ways else "control"
-        row = _row(name, settings, model, data) | method.row("finetune")
+        row = run_row(name, settings, model, data) | method.row("finetune")
         row |= {"p": row["p"] or 0.0, "reset_std": std, "keep_top": len({*keep} - {*data.special})}
         own: dict[str, Any] = {"std": std, "unseen_std": settings.unseen_std, "keep": keep}
         runs.append(LanguageRun(row=row, name=name, method=method, model_folder=folder, **own))
@@ -136,7 +149,7 @@ def _initial_std(model: Any) -> float:
     return Tables(model, None, std="init").targets()[0].std
 
 
-def _row(method: str, settings: LanguageSettings, model: Any, data: Sequences) -> dict[str, Any]:
+def run_row(method: str, settings: LanguageSettings, model: Any, data: Sequences) -> dict[str, Any]:
     cells = {name: _cell(value) for name, value in recorded(settings).items()}
     if cells.get("model_config"):
         cells["size"] = None

@@ -19,10 +19,10 @@ from ..models.network import Network
 from ..models.series import find_checkpoints
 from .batches import Sequences
 from .config import FinetuneSettings, PretrainSettings
-from .configs import auto_class, fitted_config
+from .configs import auto_class, fitted_config, outline
 
 _SIZES = {"tiny": (4, 128, 4), "small": (6, 384, 6), "base": (12, 768, 12)}  # Layers, width, heads.
-_BYTES_PER_WEIGHT = 16  # With its gradient and AdamW's two moments, in float32.
+_BYTES_TO_TRAIN = 12  # A weight's gradient and AdamW's two moments, in float32.
 
 
 def new_config(settings: PretrainSettings) -> Any:
@@ -54,18 +54,20 @@ def described(config: Any) -> dict[str, Any]:
 def new_model(config: Any, tokenizer: Any, settings: PretrainSettings, device: torch.device) -> Any:
     """Random weights that depend on the seed alone, with a row for each of the tokenizer's ids."""
     config = fitted_config(config, tokenizer, len(tokenizer))
-    auto: Any = auto_class(config)
-    options = {"dtype": torch.float32, "trust_remote_code": False}
-    with explained(settings.model_config or "the model"), torch.random.fork_rng([]):
-        with torch.device("meta"):
-            _check_memory(auto.from_config(config, **options), device)
-        torch.default_generator.manual_seed(settings.seed % 2**63)
-        model = auto.from_config(config, **options)
+    with explained(settings.model_config or "the model"):
+        check_memory(outline(config), device)
+        model = untrained(config, settings.seed)
     if settings.init_std is not None:
         for target in Tables(model, None, std=settings.init_std).targets(output=True):
             shard = shard_of(target.parameter)
             redraw(target, shard, target.unspared(shard), settings.seed, "initial", 0)
     return model
+
+
+def untrained(config: Any, seed: int) -> Any:
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(seed % 2**63)
+        return auto_class(config).from_config(config, dtype=torch.float32, trust_remote_code=False)
 
 
 def pretrained_files(source: str, tokenizer: str | None, *, allow_pickle: bool) -> Files:
@@ -105,7 +107,7 @@ def files_to_finetune(settings: FinetuneSettings) -> Files:
 def pretrained_model(files: Files, device: torch.device) -> Any:
     """With its token table frozen: probabilistic forgetting gives it no update anyway."""
     model = load_model(files, auto_class(files.config))
-    _check_memory(model, device)
+    check_memory(model, device)
     model.get_input_embeddings().weight.requires_grad_(False)
     return model
 
@@ -156,12 +158,14 @@ def _check_kind(config: Any, source: str) -> None:
         )
 
 
-def _check_memory(model: Any, device: torch.device) -> None:
+def check_memory(model: Any, device: torch.device, trained: int | None = None) -> None:
+    """`trained` is how many of its weights are trained, if not all."""
     count, free = model.num_parameters(), free_memory(device)
     if model.device == device:
         free += 4 * count  # The weights are there already.
-    if count * _BYTES_PER_WEIGHT > free:
+    trained = count if trained is None else trained
+    if (needed := 4 * count + _BYTES_TO_TRAIN * trained) > free:
         raise InputError(
-            f"training {count:,} weights takes over {count * _BYTES_PER_WEIGHT / 1e9:,.1f} GB, and "
+            f"training {trained:,} weights takes over {needed / 1e9:,.1f} GB, and "
             f"{device} has {free / 1e9:,.1f} GB free"
         )

@@ -21,7 +21,7 @@ from ..common.errors import InputError
 from ..common.processes import local_rank
 from .batches import Batch, Sequences
 from .config import LanguageSettings, PretrainSettings
-from .runs import LanguageRun, rate_share
+from .runs import LanguageRun, Stage, rate_share
 
 _UNSUPPORTED = {
     "ACCELERATE_USE_FSDP": ("true", "FSDP"),
@@ -59,7 +59,6 @@ def training_arguments(settings: LanguageSettings, out: Path, device: torch.devi
     arguments = _Arguments(
         output_dir=str(out),
         use_cpu=device.type == "cpu",
-        max_steps=settings.steps,
         gradient_accumulation_steps=settings.accumulate,
         ddp_find_unused_parameters=not is_preset,  # Other models may leave weights out of a step.
         save_strategy="no",
@@ -78,18 +77,18 @@ def uses_bfloat16(settings: LanguageSettings, device: torch.device) -> bool:
     return settings.bfloat16 and (has_it or launched_so)
 
 
-def new_optimizer(model: Any, settings: LanguageSettings) -> Optimizer:
+def new_optimizer(model: Any, stage: Stage) -> Optimizer:
     """Biases and norms do not decay."""
     trained = [weights for weights in model.parameters() if weights.requires_grad]
     groups: list[dict[str, Any]] = [
         {"params": [weights for weights in trained if weights.ndim > 1]},
         {"params": [weights for weights in trained if weights.ndim < 2], "weight_decay": 0.0},
     ]
-    return AdamW(groups, lr=settings.lr, weight_decay=settings.weight_decay, fused=True)
+    return AdamW(groups, lr=stage.lr, weight_decay=stage.weight_decay, fused=True)
 
 
 class LanguageTrainer(Trainer):
-    """Trains from step `first` to the end. `step_loss` sums this process's losses until read."""
+    """Trains `stage` from step `first` on. `step_loss` sums this process's losses until read."""
 
     def __init__(
         self,
@@ -100,13 +99,16 @@ class LanguageTrainer(Trainer):
         settings: LanguageSettings,
         arguments: Any,
         *,
+        stage: Stage,
         first: int,
         callbacks: Sequence[TrainerCallback],
     ) -> None:
+        done, steps = first - stage.steps.start, range(first, stage.steps.stop)
         rates = torch.optim.lr_scheduler.LambdaLR(
-            optimizer, lambda done: rate_share(first + done, settings.steps, settings.warmup)
+            optimizer, lambda more: rate_share(done + more, len(stage.steps), settings.warmup)
         )
-        batches = _Batches(partial(data.batch, ways=run.method.ways), settings, first, arguments)
+        batches = _Batches(partial(data.batch, ways=run.method.ways), settings, steps, arguments)
+        arguments.max_steps = steps.stop
         arguments.use_cache = getattr(model.config, "use_cache", False)  # Trainer copies it back.
         super().__init__(
             model,
@@ -136,11 +138,10 @@ class LanguageTrainer(Trainer):
 
 
 class _Batches(Dataset):
-    """One process's parts of the batches from step `first` on, in order."""
+    """One process's parts of the batches of `steps`, in order."""
 
-    def __init__(self, make: Callable, settings: LanguageSettings, first: int, arguments: Any):
-        self._make, self._parts = make, settings.accumulate
-        self._steps = range(first, settings.steps)
+    def __init__(self, make: Callable, settings: LanguageSettings, steps: range, arguments: Any):
+        self._make, self._parts, self._steps = make, settings.accumulate, steps
         self._size = settings.batch // (arguments.world_size * self._parts)
         self._first_part = arguments.process_index * self._parts
 

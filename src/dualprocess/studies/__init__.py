@@ -6,8 +6,10 @@ from ..common.lazy import exports
 
 if TYPE_CHECKING:
     from ..auditing.config import TokensSettings
+    from ..language.adapting.config import AdaptSettings
     from ..language.config import FinetuneSettings, PretrainSettings
     from ..probing.config import ProbeSettings
+    from .adaptation import adapt
     from .estimating import estimate
     from .language_models import finetune, pretrain
     from .model_probes import probe
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from .tuning.study import tune
 
 __all__ = [
+    "AdaptSettings",
     "DemoSettings",
     "FinetuneSettings",
     "PaperSettings",
@@ -28,6 +31,7 @@ __all__ = [
     "TokensSettings",
     "TrainSettings",
     "TuneSettings",
+    "adapt",
     "claims",
     "demo",
     "estimate",
@@ -42,6 +46,7 @@ __all__ = [
 __getattr__ = exports(
     __name__,
     {
+        "AdaptSettings": "..language.adapting.config",
         "DemoSettings": ".sweeps.config",
         "FinetuneSettings": "..language.config",
         "PaperSettings": ".sweeps.config",
@@ -50,6 +55,7 @@ __getattr__ = exports(
         "TokensSettings": "..auditing.config",
         "TrainSettings": ".sweeps.config",
         "TuneSettings": ".tuning.config",
+        "adapt": ".adaptation",
         "claims": ".replication.study",
         "demo": ".sweeps.showcase",
         "estimate": ".estimating",

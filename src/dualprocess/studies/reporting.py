@@ -24,7 +24,7 @@ def reported(study: F) -> F:
             build(out)  # Of the runs that did not fail.
             raise
         # Every process of a launcher trains one language model; other studies are each one's own.
-        if is_main_process() or read_manifest(Path(out))["kind"] != "language":
+        if is_main_process() or read_manifest(Path(out))["kind"] not in ("language", "adapt"):
             build(out)
         return found
 
