@@ -2,10 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
 
-.PHONY: demo test quick pins lint benchmark wheel lowest
+.PHONY: demo names test quick pins lint benchmark wheel lowest
 
 demo: .venv/installed
 	$(BIN)/dualprocess demo
+
+# Trains on Python's standard library, and completes a name that is nowhere in it.
+names: .venv/installed
+	$(BIN)/python examples/python_symbols.py data/code
+	$(BIN)/dualprocess pretrain --config examples/names.toml --out runs/names
+	echo "def load ( self , frobnitz ) : ; { self . frobnitz =" | $(BIN)/dualprocess predict runs/names --top 3
 
 test: .venv/installed-dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile

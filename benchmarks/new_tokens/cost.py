@@ -18,7 +18,7 @@ from dualprocess.language.line_batches import LineSequences
 from dualprocess.language.token_store import Texts, tokenise
 from dualprocess.results.writer import Store
 
-ROUNDS = 25
+ROUNDS = 40
 
 
 def stepper(text, out, way, layers):

@@ -32,12 +32,12 @@ class Odds:
 
     def losses(self, targets: Tensor) -> Tensor:
         """`[...]`: the cross-entropy of the true next tokens, in nats; 0 where one is -100."""
-        pointed = self._places.where(self._tokens == targets[..., None], NEVER).logsumexp(-1)
+        pointed = _Total.apply(self._places.where(self._tokens == targets[..., None], NEVER))
         known = targets < self._rows.shape[-1]
         row = targets.where(known, self._unknown).clamp(min=0)
         own, all_rows = _RowAndTotal.apply(self._rows, row)
         named = own.where(known | (pointed <= NEVER / 2), NEVER)  # A repeat has no row.
-        total = torch.logaddexp(all_rows, self._places.logsumexp(-1))
+        total = torch.logaddexp(all_rows, _Total.apply(self._places))
         return (total - torch.logaddexp(named, pointed)).where(targets != IGNORED, 0)
 
     def top(self, count: int = 1) -> tuple[Tensor, Tensor]:
@@ -58,7 +58,20 @@ class Odds:
         return columns.where(columns < vocab, pointed), best
 
     def _total(self) -> Tensor:
-        return torch.logaddexp(self._rows.logsumexp(-1), self._places.logsumexp(-1))
+        return torch.logaddexp(_Total.apply(self._rows), _Total.apply(self._places))
+
+
+class _Total(torch.autograd.Function):
+    """`logsumexp` of the last dimension. Torch's own is slow where `exp` underflows."""
+
+    @staticmethod
+    def forward(ctx: Any, scores: Tensor) -> Tensor:
+        ctx.save_for_backward(shares := scores.softmax(-1))
+        return scores.amax(-1) - shares.amax(-1).log()
+
+    @staticmethod
+    def backward(ctx: Any, d_total: Tensor) -> Tensor:
+        return ctx.saved_tensors[0] * d_total[..., None]
 
 
 class _RowAndTotal(torch.autograd.Function):
@@ -69,13 +82,12 @@ class _RowAndTotal(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, logits: Tensor, row: Tensor) -> tuple[Tensor, Tensor]:
-        shares = logits.softmax(-1)
+        shares, row = logits.log_softmax(-1), row[..., None]
         ctx.save_for_backward(shares, row)
-        return logits.gather(-1, row[..., None])[..., 0], logits.amax(-1) - shares.amax(-1).log()
+        own = logits.gather(-1, row)[..., 0]
+        return own, own - shares.gather(-1, row)[..., 0]
 
     @staticmethod
     def backward(ctx: Any, d_own: Tensor, d_total: Tensor) -> tuple[Tensor, None]:
         shares, row = ctx.saved_tensors
-        return (shares * d_total[..., None]).scatter_add_(
-            -1, row[..., None], d_own[..., None]
-        ), None
+        return shares.exp().mul_(d_total[..., None]).scatter_add_(-1, row, d_own[..., None]), None

@@ -33,10 +33,10 @@ def samples_section(runs: Sequence[RunView]) -> list[Section]:
 
 
 def _cells(row: dict[str, Any]) -> list[str]:
-    guesses = ", ".join(f"“{one['token']}” {one['probability']:.0%}" for one in row["next"])
+    guesses = ", ".join(f"“{one['token']}” {one['probability']:.1%}" for one in row["next"])
     return [
         f"{row['before']} ___ {row.get('after', '')}".strip(),
         f"“{row['truth']}”{_KINDS.get(row.get('kind', ''), '')}",
         guesses,
-        *([f"{row['new']:.0%}"] if "new" in row else []),
+        *([f"{row['new']:.1%}"] if "new" in row else []),
     ]
