@@ -37,7 +37,7 @@ def test_tokens_come_back_as_they_were_and_no_cell_is_a_formula(table, tmp_path)
     ("damage", "message"),
     [
         (lambda text: text[: text.index("\n9,") + 1], "lacks the rows of some ids"),
-        (lambda text: text.replace("-0.25", "low"), "a cell of score is no number"),
+        (lambda text: text.replace("-0.25", "low"), "tokens.csv is damaged: .*'low'"),
     ],
 )
 def test_a_damaged_table_is_refused(table, tmp_path, damage, message):

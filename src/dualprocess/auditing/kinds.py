@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -86,21 +86,27 @@ def _spelled(raw: bytes) -> str:
 
 
 def _unreachable(core: Tokenizer, texts: dict[int, str]) -> list[int]:
-    waiting, added = list(texts), core.get_added_tokens_decoder()
     if isinstance(core.model, models.WordLevel):
         return []  # Symbols are looked up whole, even those that hold a space.
-    if not core.decoder:  # Their texts are unknown, so ask the model that merges the pieces.
-        prefix = getattr(core.model, "continuing_subword_prefix", None) or "\0"
-        return [
-            token
-            for token in waiting
-            if not (piece := core.id_to_token(token) or "").startswith(prefix)
-            and token not in added
-            and [part.id for part in core.model.tokenize(piece)] != [token]
-        ]
+    lost = _never_merged(core, texts)
+    waiting = sorted(texts.keys() - lost) if core.decoder else []  # Else their texts are unknown.
     for before in _BEFORE:
-        found = core.encode_batch_fast(
-            [before + texts[t] for t in waiting], add_special_tokens=False
-        )
+        trials = [before + texts[token] for token in waiting]
+        found = core.encode_batch_fast(trials, add_special_tokens=False)
         waiting = [token for token, one in zip(waiting, found, strict=True) if token not in one.ids]
-    return waiting
+    return lost + waiting
+
+
+def _never_merged(core: Tokenizer, tokens: Iterable[int]) -> list[int]:
+    """Tokens that BPE does not make even of their own letters."""
+    model, added = core.model, core.get_added_tokens_decoder()
+    if (
+        not isinstance(model, models.BPE)
+        or model.continuing_subword_prefix
+        or model.end_of_word_suffix
+    ):
+        return []
+    pieces = ((token, core.id_to_token(token) or "") for token in tokens if token not in added)
+    return [
+        token for token, piece in pieces if [one.id for one in model.tokenize(piece)] != [token]
+    ]

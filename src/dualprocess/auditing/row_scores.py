@@ -86,8 +86,9 @@ def _by_direction(
 
 def _by_distance(table: Tensor, ordinary: np.ndarray, cluster: np.ndarray) -> RowScores:
     """In a short training, rare rows drift the way of unused ones, but not as far."""
-    centre = table[cluster].median(0, keepdim=True).values
-    found = torch.cdist(table, centre)[:, 0].where(table.any(dim=1), 0).cpu().numpy()
+    centre, norms = table[cluster].median(0).values, table.norm(dim=1)
+    squares = norms**2 - 2 * (table @ centre) + centre @ centre  # Makes no copy of the table.
+    found = squares.clamp(min=0).sqrt().where(norms > 0, 0).cpu().numpy()
     basis = "the output row's distance from the tightest cluster (no row is known as unused)"
     return RowScores(_scaled(found, ordinary, 0), basis)
 

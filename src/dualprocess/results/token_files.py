@@ -1,5 +1,6 @@
 """The files that `tokens` adds to a results folder: a row per token, and the ids to spare."""
 
+import io
 import re
 from os import PathLike
 from pathlib import Path
@@ -8,8 +9,8 @@ from typing import Any
 import pandas as pd
 
 from ..common.errors import InputError
-from ..common.text import Malformed, named, text_lines
-from .folder_format import encode_rows, read_rows, write_atomically
+from ..common.text import Malformed, delimiter, named, text_lines
+from .folder_format import encode_rows, table_lines, write_atomically
 from .reader import read_manifest, read_note
 
 TABLE, KEEP = "tokens.csv", "keep.txt"
@@ -34,20 +35,12 @@ def read_tokens(folder: str | PathLike[str]) -> pd.DataFrame:
     manifest, file = read_manifest(folder), folder / TABLE
     if manifest["kind"] != "tokens":
         raise InputError(f"{folder} holds {manifest['kind']} results, not those of tokens")
-    columns: dict[str, Any] = (
-        _COLUMNS | (_WITH_TEXT if manifest["settings"].get("text") else {}) | _FLAGS
-    )
-    table = pd.DataFrame([row for _, row in read_rows(file, columns)], columns=list(columns))
-    advice = "Delete it, and run the folder's command again"
-    for name, kind in columns.items():
-        try:
-            if kind != "str":
-                numbers = pd.to_numeric(table[name].str.strip().replace("", None))
-                table[name] = numbers.astype("int64" if kind == "bool" else kind).astype(kind)
-        except (ValueError, TypeError):
-            raise InputError(
-                f"{file} is damaged: a cell of {name} is no number. {advice}"
-            ) from None
+    columns = _COLUMNS | (_WITH_TEXT if manifest["settings"].get("text") else {}) | _FLAGS
+    advice, lines = "Delete it, and run the folder's command again", table_lines(file)
+    try:
+        table = _parsed(lines, columns)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{file} is damaged: {str(error).strip()}. {advice}") from None
     table = table.sort_values("id", ignore_index=True)  # A spreadsheet may have sorted it.
     rows = (read_note(folder, "tokens", {"rows?": int}) or {}).get("rows", len(table))
     if not rows or table["id"].tolist() != list(range(rows)):
@@ -68,3 +61,16 @@ def read_ids(path: str | PathLike[str]) -> list[int]:
     if not ids:
         raise InputError(f"{path} holds no token ids")
     return sorted(ids)
+
+
+def _parsed(lines: list[str], columns: dict[str, Any]) -> pd.DataFrame:
+    """By pandas, as a table may have 250,000 rows. A token such as `null` stays text."""
+    table = pd.read_csv(
+        io.StringIO("".join(lines)),
+        sep=delimiter(lines[:1]),
+        usecols=list(columns),
+        dtype=columns,
+        keep_default_na=False,
+        na_values={name: [""] for name, kind in columns.items() if kind != "str"},
+    )
+    return table[list(columns)].assign(token=table["token"].str.removeprefix("'"))
