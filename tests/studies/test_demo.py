@@ -8,7 +8,7 @@ from tests.studies.tiny import final
 def test_the_demo_shows_the_dual_process(tmp_path):
     results = demo(out=tmp_path, device="cpu")
     runs = {run: final(results, run) for run in results.runs["run"]}
-    assert list(runs) == ["vanilla", "control", "active", "temporary", "selective"]
+    assert list(runs) == ["vanilla", "control", "active", "temporary", "selective", "aliasing"]
     assert runs["vanilla"]["unseen"] <= 0.1
     assert runs["active"]["unseen"] >= 0.9 and runs["active"]["frequent_in_weights"] <= 0.1
     assert runs["temporary"]["dual"] >= 0.6

@@ -8,9 +8,11 @@ import torch
 from transformers import AutoModelForCausalLM, AutoModelForMaskedLM
 
 from dualprocess import InputError
+from dualprocess.cli.flags import parse
 from dualprocess.common import methods
 from dualprocess.common.settings import setting
 from dualprocess.report.assembly import summary
+from dualprocess.results.reader import read_arrays, read_note, read_timings
 from dualprocess.studies import TrainSettings
 from dualprocess.studies.sweeps import running
 from dualprocess.studies.sweeps.study import expand
@@ -39,6 +41,50 @@ def test_a_grid_has_each_distinct_run_once():
         "temporary-alpha0-until100",
     ]
     assert len(runs) == 8
+
+
+def test_shape_flags_make_a_grid():
+    flags = ["--layers", "1", "2", "--lr", "1e-3", "1e-4", "--width", "32"]
+    runs = expand(parse(TrainSettings, flags, command="train").settings)
+    assert [run.name for run in runs[:2]] == ["vanilla-lr0.001-layers1", "vanilla-lr0.001-layers2"]
+    assert len(runs) == 4 and {run.shape.width for run in runs} == {32}
+    with pytest.raises(InputError, match=r"width \(64\) must be a multiple of heads \(3\)"):
+        TrainSettings(heads=[1, 3])
+
+
+@pytest.mark.parametrize("deleted", [False, True])
+def test_more_steps_go_on_as_an_unbroken_run(tmp_path, deleted):
+    settings = replace(TINY, every=7, alias=0.01, steps=40, evals=1)
+    whole = train(settings, out=tmp_path / "whole")
+    train(replace(settings, steps=20), out=tmp_path / "grown")
+    if deleted:
+        shutil.rmtree(tmp_path / "grown/checkpoints")
+    grown = train(settings, out=tmp_path / "grown")
+    assert read_timings(grown.path)[-1]["first_step"] == (0 if deleted else 20)
+    assert final(grown, "active+aliasing") == final(whole, "active+aliasing")
+    pd.testing.assert_frame_equal(grown.runs, whole.runs)
+    models = [export(folder.path, "active+aliasing").state_dict() for folder in (whole, grown)]
+    torch.testing.assert_close(*models, rtol=0, atol=0)
+    with pytest.raises(InputError, match="steps was 40, now 20"):
+        train(replace(settings, steps=20), out=tmp_path / "grown")
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_the_saved_attention_and_answers_are_the_exported_models(tmp_path, causal):
+    train(replace(TINY, layers=2, heads=2, causal=causal, steps=60, evals=1), out=tmp_path)
+    model, task = export(tmp_path, "vanilla"), Stack(expand(TINY), torch.device("cpu")).tasks[0]
+    saved, note = (
+        read_arrays(tmp_path, "attention/vanilla"),
+        read_note(tmp_path, "examples/vanilla"),
+    )
+    assert set(saved) == {"frequent", "rare", "unseen"}
+    for kind, weights in saved.items():
+        found = model(
+            task.inputs(task.examples()[kind][None], causal=causal), output_attentions=True
+        )
+        torch.testing.assert_close(torch.cat(found.attentions), torch.tensor(weights))
+        given = found.logits[0, -3:].argmax(-1).tolist()
+        assert note["examples"][kind]["given"] == [task.word(token) for token in given]
 
 
 def test_names_are_unique():

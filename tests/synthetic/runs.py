@@ -8,7 +8,7 @@ import torch
 from dualprocess.synthetic.config import Run, Shape
 from dualprocess.synthetic.engines.base import Unavailable
 from dualprocess.synthetic.engines.native import NativeEngine
-from dualprocess.synthetic.tasks import Grammar
+from dualprocess.synthetic.tasks import Grammar, LabTask
 
 CPU = torch.device("cpu")
 SHAPE = Shape(vocab=100, layers=2, width=32, heads=2, feed_forward=48, batch=20, dropout=0)
@@ -21,13 +21,14 @@ VARIANTS = [
     {"every": 5, "reset_bias": False},
     {"every": 4, "reset_optimizer": False},
 ]
+ALIASING = [{"alias": 0.05, "init_std": 0.5}, {"alias": 0.01, "every": 2, "keep_top": 5}]
 
 
-def runs_of(shape):
-    base = Run(shape=shape, lr=1e-3)
+def runs_of(shape, variants=VARIANTS, **settings):
+    base = Run(shape=shape, lr=1e-3, **settings)
     return [
         replace(base, **{name: own[name] for name in own if name in vars(base)}).using(**own)
-        for own in VARIANTS
+        for own in variants
     ]
 
 
@@ -54,3 +55,26 @@ def parse(grammar, sentence):
 def by_rule(noun, adjective, query):
     assert query in (noun, adjective)
     return [adjective, noun, noun] if query == noun else [adjective] * 3
+
+
+class Echo(LabTask):
+    """Repeat the first tokens, after a separator."""
+
+    vocab: int = 30
+    length: int = 7
+    answers: int = 3
+
+    @property
+    def tokens(self):
+        return self.vocab + 1
+
+    @property
+    def special(self):
+        return [self.vocab]
+
+    def batch(self, step, size):
+        draws = torch.rand(size, self.length, generator=self.generator(step))
+        ids = (self.vocab * draws**2).long()
+        ids[:, -self.answers - 1 : -self.answers] = self.vocab
+        ids[:, -self.answers :] = ids[:, : self.answers].clone()
+        return ids

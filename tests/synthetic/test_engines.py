@@ -19,7 +19,7 @@ from dualprocess.synthetic.engines.base import Unavailable
 from dualprocess.synthetic.engines.compiled import CompiledEngine
 from dualprocess.synthetic.engines.plain import PlainEngine
 from dualprocess.synthetic.stack import Stack
-from tests.synthetic.runs import CPU, SHAPE, native, runs_of
+from tests.synthetic.runs import ALIASING, CPU, SHAPE, Echo, native, runs_of
 
 DROPPING = replace(SHAPE, dropout=0.1)
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -66,6 +66,26 @@ def assert_like_plain(make, runs, *, device=CPU, tolerance=1e-4, warm_up=20, ste
 )
 def test_native(shape):
     assert_like_plain(native, runs_of(shape)[1:4])
+
+
+def test_native_with_aliases():
+    assert_like_plain(native, runs_of(DROPPING, ALIASING))
+
+
+@pytest.mark.parametrize(("length", "answers"), [(2, 1), (32, 17), (5, 5)])
+@pytest.mark.slow
+def test_native_takes_any_length_and_answers(monkeypatch, length, answers):
+    monkeypatch.setenv("CXX", "c++ -O0")
+    shape = replace(DROPPING, causal=length != 32, batch=17)
+    options = (("length", length), ("answers", answers))
+    runs = runs_of(shape, [{"every": 2}], task=Echo, options=options)
+    assert_like_plain(native, runs, warm_up=5)
+
+
+def test_a_long_sentence_falls_back_and_says_so():
+    said, stack = [], Stack([Run(shape=SHAPE, task=Echo, options=(("length", 33),))], CPU)
+    assert make_engine(stack, "auto", bfloat16=False, say=said.append)[1] == "plain"
+    assert "up to 32 tokens, not 33" in said[0]
 
 
 def test_native_at_the_papers_size():

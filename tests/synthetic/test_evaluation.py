@@ -1,9 +1,12 @@
 import pytest
 import torch
+import torch.nn.functional as F
 from sklearn.linear_model import RidgeClassifier
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from torch import nn
+from transformers import GPT2Config, GPT2LMHeadModel
 
 from dualprocess import InputError
 from dualprocess.synthetic import Task
@@ -45,6 +48,9 @@ def test_the_metrics_tell_the_two_strategies_apart(causal):
         assert context[name] == memory[name] == 1
     for name in ("unseen", *DRAWN):
         assert (context[name], memory[name]) == (1, 0)
+    for band in (1, 4, 16, 64):
+        assert (context[f"follows_context_{band}"], context[f"follows_row_{band}"]) == (1, 0)
+        assert (memory[f"follows_context_{band}"], memory[f"follows_row_{band}"]) == (0, 1)
     assert context["val"] == 1 > memory["val"]  # Only `val` has ambiguous tokens.
     assert context["dual"] == memory["dual"] == 0
 
@@ -140,3 +146,55 @@ def test_the_task_refuses_a_model_with_too_few_tokens():
     model = to_transformers(stack.shape, stack.layout.views(stack.weights[0]))
     with pytest.raises(InputError, match="needs 332 tokens"):
         Task(vocab=300).evaluate(model)
+
+
+class Oracle(nn.Module):
+    """Gives the right answer at the positions where one way of training would put it."""
+
+    def __init__(self, start_token, early, sees_answer):
+        super().__init__()
+        self.table = nn.Embedding(GRAMMAR.tokens, 4)
+        self.skip, self.first, self.sees_answer = start_token, 4 - early, sees_answer
+
+    def forward(self, ids):
+        logits = torch.zeros(*ids.shape, GRAMMAR.tokens)
+        for scores, row in zip(logits, ids[:, self.skip :].tolist(), strict=True):
+            if GRAMMAR.copula in row[:2] and row[3] in parse(GRAMMAR, row):
+                answer = reads_context(row)
+                if (row[4] == GRAMMAR.mask) == self.sees_answer:
+                    answer[1:] = 0, 0  # Not what it was trained to read.
+                scores[range(self.first, self.first + 3), answer] = 9
+        return logits, None
+
+
+@pytest.mark.parametrize("way", [(0, 0, False), (0, 1, False), (0, 1, True), (1, 0, True)])
+def test_the_task_finds_where_a_module_gives_its_answer(way):
+    assert Task(vocab=400, alpha=1.2).evaluate(Oracle(*way), size=10)["val"] == 1
+
+
+def test_a_module_that_reads_ahead_is_never_shown_the_answer():
+    class Peeking(Oracle):
+        def forward(self, ids):
+            return F.one_hot(ids.roll(-1, 1), GRAMMAR.tokens) * 9.0
+
+    assert Task(vocab=400).evaluate(Peeking(0, 0, False), size=10)["val"] == 0
+
+
+@pytest.mark.slow
+def test_a_decoder_scores_what_it_generates():
+    torch.manual_seed(0)
+    task = Task(vocab=20, ambiguity=0)
+    sizes = {"n_embd": 32, "n_layer": 1, "n_head": 2, "n_positions": 7}
+    model = GPT2LMHeadModel(GPT2Config(vocab_size=task.table_size, **sizes)).eval()
+    optimizer = torch.optim.AdamW(model.parameters(), lr=5e-3)
+    for step in range(100):
+        batch = task.batch(step, 32)
+        ids = batch["labels"].where(batch["labels"] >= 0, batch["input_ids"])
+        optimizer.zero_grad()
+        model(ids, labels=batch["labels"]).loss.backward()
+        optimizer.step()
+    val = grammar_of(20, 1.5, 0, 0).sets(100)["val"]
+    ids = val[:, :4]
+    for _ in range(3):
+        ids = torch.cat([ids, model(ids).logits[:, -1:].argmax(-1)], 1)
+    assert task.evaluate(model, size=100)["val"] == (ids == val).all(1).sum().item() / 100 > 0.6

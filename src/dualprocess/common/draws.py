@@ -19,6 +19,11 @@ def stream_key(seed: int, stream: str, device: torch.device | str = "cpu") -> Te
     return torch.tensor(struct.unpack("<2i", digest), dtype=torch.int32, device=device)
 
 
+def stream_seed(seed: int, stream: str) -> int:
+    """The stream as a seed for one of torch's generators, for code that we do not write."""
+    return int(stream_key(seed, stream)[0]) % 2**32
+
+
 def bits(key: Tensor, step: int | Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     """Uniform int32 values, `[..., len(rows), len(columns)]`, on the device of `rows`.
 

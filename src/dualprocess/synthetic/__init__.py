@@ -1,4 +1,4 @@
-"""The paper's synthetic task, and the engine that trains many models on it at once."""
+"""The lab: synthetic tasks, and the engine that trains many models on them at once."""
 
 from typing import TYPE_CHECKING
 
@@ -7,6 +7,7 @@ from ..common.lazy import exports
 if TYPE_CHECKING:
     from .exporting import export
     from .own_loop import Task
+    from .tasks import LabTask
 
-__all__ = ["Task", "export"]
-__getattr__ = exports(__name__, {"Task": ".own_loop", "export": ".exporting"})
+__all__ = ["LabTask", "Task", "export"]
+__getattr__ = exports(__name__, {"LabTask": ".tasks", "Task": ".own_loop", "export": ".exporting"})

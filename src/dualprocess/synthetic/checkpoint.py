@@ -13,6 +13,7 @@ from ..results.writer import ResultsWriter, Store, differences
 from .config import Run
 from .layout import Layout
 from .stack import STATE
+from .tasks import task_of
 
 DROPPED = "dropped"
 """A search gave up on the run."""
@@ -39,7 +40,10 @@ class Record:
             raise InputError(f"{error}. Delete it to train that run again") from None
         if saved is None:
             return cls(run)
-        state = saved[1]
+        state, steps = saved[1], run.shape.steps
+        if state["settings"]["steps"] < steps:  # The run was given more. Nothing depends on them.
+            state["settings"]["steps"] = steps
+            state["status"] = UNFINISHED if state["status"] == FINISHED else state["status"]
         # Settings that are newer than the checkpoint have been checked against the manifest.
         if differences(state["settings"], run.row(), defaults=run.row()):
             raise InputError(f"the checkpoint of {run.name} in {store.path} is another run's")
@@ -47,11 +51,16 @@ class Record:
 
     @classmethod
     def resume(cls, folder: ResultsWriter, run: Run) -> Self:
-        """As `read`, but an ended run whose checkpoint was deleted comes from the tables."""
+        """As `read`, but an ended run whose checkpoint was deleted comes from the tables.
+
+        If it has since been given more steps, it starts again.
+        """
         record = cls.read(folder, run)
         row, metrics = folder.runs.get(run.name, {}), folder.metrics(run.name)
         if not record.metrics and metrics and row.get("status") in (FINISHED, DIVERGED, DROPPED):
-            return cls(run, row["status"], folder.last_step(run.name), metrics)
+            step = folder.last_step(run.name)
+            if row["status"] != FINISHED or step >= run.shape.steps:
+                return cls(run, row["status"], step, metrics)
         return record
 
     def reload(self, store: Store) -> None:
@@ -109,4 +118,5 @@ class Record:
 
     def _write(self, store: Store, arrays: Arrays) -> None:
         progress = {"status": self.status, "step": self.step, "metrics": self.metrics}
-        store.write_checkpoint(self.run.name, arrays, {"settings": self.run.row(), **progress})
+        state = {"settings": self.run.row(), "length": task_of(self.run).length, **progress}
+        store.write_checkpoint(self.run.name, arrays, state)

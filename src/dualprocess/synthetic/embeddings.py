@@ -36,6 +36,8 @@ def embedding_maps(groups: Mapping[str, Tensor], table: Tensor) -> dict[str, np.
 
     Each group is an even spread of its tokens. One PCA and one t-SNE are fitted to all groups.
     """
+    if not groups:
+        return {}
     from sklearn.decomposition import PCA
     from sklearn.manifold import TSNE
 

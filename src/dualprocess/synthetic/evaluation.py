@@ -8,34 +8,37 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from ..common.draws import normal, stream_key, uniform
-from .config import MODEL_STD
 from .engines import Engine
 from .stack import Stack
-from .tasks import LabTask
+from .tasks import TaskBase
 
 DRAWN = ("unseen_fresh", "unseen_uniform", "unseen_wide")
 """The `unseen` sentences again, with the held-out rows drawn at evaluation."""
+_PATCH_SHARE = 5  # A band of ranks has a fifth as many pairs as a set has sentences.
 Answer = Callable[[Tensor], Tensor]
 """From inputs `[R, N, length]` on the CPU to the likeliest answers, `[R, N, answers]`."""
 
 
 class _Questions:
-    """One run's sets as model inputs. Neighbours that differ only in the answer are asked once."""
+    """One run's sets as model inputs. Neighbours that differ only in the answer are asked once.
 
-    def __init__(self, task: LabTask, sets: Mapping[str, Tensor], causal: bool) -> None:
+    A set is of sentences, or of pairs that count only if both are right.
+    """
+
+    def __init__(self, task: TaskBase, sets: Mapping[str, Tensor], causal: bool) -> None:
         self._right: dict[str, tuple[slice, Tensor]] = {}
         inputs: list[Tensor] = []
         for name, sentences in sets.items():
-            asked = task.inputs(sentences, causal=causal)
+            asked = task.inputs(sentences.flatten(0, -2), causal=causal)
             if not (inputs and torch.equal(asked, inputs[-1])):
                 inputs.append(asked)
             end = sum(map(len, inputs))
-            self._right[name] = slice(end - len(asked), end), sentences[:, -task.answers :]
+            self._right[name] = slice(end - len(asked), end), sentences[..., -task.answers :]
         self.inputs = torch.cat(inputs)
 
     def accuracies(self, answers: Tensor) -> dict[str, float]:
         return {
-            name: int((answers[span] == right).all(1).sum()) / len(right)
+            name: int((answers[span].view_as(right) == right).flatten(1).all(1).sum()) / len(right)
             for name, (span, right) in self._right.items()
         }
 
@@ -43,11 +46,13 @@ class _Questions:
 class Evaluation:
     """The fixed evaluation sentences of R runs. Their tasks are of one kind."""
 
-    def __init__(self, tasks: Sequence[LabTask], size: int, *, causal: bool) -> None:
+    def __init__(self, tasks: Sequence[TaskBase], size: int, *, causal: bool) -> None:
         self._tasks, self._all, self._unseen = tasks, [], []
         for task in tasks:
             sets = task.sets(size)
-            self._all.append(_Questions(task, sets, causal))
+            self._all.append(
+                _Questions(task, sets | task.patches(-(-size // _PATCH_SHARE)), causal)
+            )
             if task.held_out and "unseen" in sets:
                 self._unseen.append(_Questions(task, {"unseen": sets["unseen"]}, causal))
 
@@ -75,11 +80,11 @@ class Evaluation:
         """Each run's metrics now, before any reset that falls on this step."""
         weights = stack.weights.clone()
         views = stack.layout.views(weights)
-        stds = [run.method.last_std(stack.step, MODEL_STD) for run in stack.runs]
+        stds = [run.method.last_std(stack.step, run.model_std) for run in stack.runs]
         return self.metrics(partial(engine.predict, weights), views["table"], views["bias"], stds)
 
 
-def drawn_rows(task: LabTask, name: str, std: float, width: int) -> Tensor:
+def drawn_rows(task: TaskBase, name: str, std: float, width: int) -> Tensor:
     """New held-out rows for one of `DRAWN`."""
     key, rows = stream_key(task.seed, name), torch.tensor(task.held_out)
     if name == "unseen_uniform":

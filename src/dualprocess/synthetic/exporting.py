@@ -12,8 +12,10 @@ from torch import Tensor
 from ..common.errors import InputError
 from ..results.reader import read_checkpoint, read_manifest, read_runs
 from .checkpoint import FINISHED
-from .config import MODEL_STD, Shape
+from .config import MODEL_STD, Code, Shape
 from .model import NORM_EPS
+from .own_code import blaming, label
+from .own_model import build, named_weights
 
 _NAMES = {
     "table": "bert.embeddings.word_embeddings.weight",
@@ -34,28 +36,44 @@ _LAYER_NAMES = {
 }
 
 
-def export(folder: str | PathLike[str], run: str) -> Any:
+def export(folder: str | PathLike[str], run: str, *, model: Code | None = None) -> Any:
     """A finished run of a results folder as a `BertForMaskedLM` (`BertLMHeadModel` if causal).
 
-    The model is in evaluation mode; its `save_pretrained` writes it to disk.
+    The model is in evaluation mode; its `save_pretrained` writes it to disk. A run that had a
+    model of its own needs that `model` again, since a folder holds no code, and comes back as one.
     """
     path = Path(folder)
     read_manifest(path)
     if run not in (names := read_runs(path)):
         raise InputError(f"{path} has no run {run!r}; it has {', '.join(names)}")
-    if "ambiguity" not in names[run]:
+    if "feed_forward" not in names[run]:
         raise InputError(f"{path} does not hold runs of the synthetic task")
     saved = read_checkpoint(path, run)
     if saved is None or saved[1]["status"] != FINISHED:
         raise InputError(f"run {run!r} has no final checkpoint (status: {names[run]['status']})")
     arrays, state = saved
-    shape = Shape(**{spec.name: state["settings"][spec.name] for spec in fields(Shape)})
+    settings = state["settings"]
+    shape = Shape(**{spec.name: settings[spec.name] for spec in fields(Shape)})
     weights = {
         name.removeprefix("weights/"): torch.from_numpy(array)
         for name, array in arrays.items()
         if name.startswith("weights/")
     }
-    return to_transformers(shape, weights)
+    if (own := settings.get("model")) != (model and label(model)):
+        raise InputError(f"run {run!r} needs " + (f"its model, {own}" if own else "no model"))
+    if model:
+        return _own_module(model, settings | {"length": state["length"]}, weights)
+    bert = to_transformers(shape, weights)
+    bert.set_attn_implementation("eager")  # The others cannot return their attention.
+    return bert
+
+
+def _own_module(model: Code, settings: Mapping[str, Any], weights: Mapping[str, Tensor]) -> Any:
+    module = build(model, len(weights["table"]), settings, 0)
+    names = named_weights(module, len(weights["table"]))
+    with blaming(model):
+        module.load_state_dict({own: weights[ours] for ours, own in names.items()}, strict=False)
+    return module.eval()
 
 
 def to_transformers(shape: Shape, weights: Mapping[str, Tensor]) -> Any:

@@ -3,10 +3,13 @@
 from functools import partial
 
 from ..common.errors import InputError
-from ..common.settings import setting
+from ..common.settings import convert, setting
 
 vocab = partial(
-    setting, least=20, most=10_000_000, help="Tokens, half of them nouns and half adjectives."
+    setting,
+    least=2,
+    most=10_000_000,
+    help="Tokens; in the paper's task, half of them nouns and half adjectives.",
 )
 alpha = partial(
     setting, least=0, most=10, help="Skew: rank r is drawn in proportion to r^-alpha. 0 is uniform."
@@ -21,6 +24,7 @@ causal = partial(setting, help="Predict the answer left to right, without masks.
 
 
 def check_vocab(size: int) -> None:
+    convert("vocab", size, int, least=20)
     if size % 2:
         raise InputError(f"vocab must be even (half nouns, half adjectives), not {size}")
 

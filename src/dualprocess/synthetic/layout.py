@@ -1,13 +1,17 @@
 """Where each weight of a model lies in its flat buffer, and its initial value."""
 
 import math
+from functools import lru_cache
 from itertools import accumulate
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from ..common.draws import normal, stream_key
-from .config import MODEL_STD, Run
+from ..common.draws import normal, stream_key, stream_seed
+from ..common.errors import InputError
+from .config import MODEL_STD, Code, Run, Shape
+from .own_code import label, load
+from .own_model import build, named_weights
 from .tasks import task_of
 
 _ALIGNMENT = 16  # Floats in a cache line.
@@ -20,27 +24,24 @@ class Layout:
     """
 
     def __init__(self, run: Run) -> None:
-        shape, task, width = run.shape, task_of(run), run.shape.width
+        shape, task = run.shape, task_of(run)
         self.shape, self.length, self.answers = shape, task.length, task.answers
-        self.rows, self.width = max(task.tokens, task.mask + 1), width
-        self.key = (shape, type(task), self.rows, self.length, self.answers)
+        self.spare = max((way.spare_rows(task.length) for way in run.method.ways), default=0)
+        self.first_spare, self.rows = task.rows, task.rows + self.spare
+        self.key = (shape, run.model, run.task, self.rows, self.spare, self.length, self.answers)
         """What runs must have in common to share a stack."""
-        self.shapes: dict[str, tuple[int, ...]] = {
-            "table": (self.rows, width),
-            "bias": (self.rows,),
-            "position": (self.length, width),
-            "segment": (1, width),
-        }
-        self._add("embedding_norm", width)
-        self._add("head", width, width)
-        self._add("head_norm", width)
-        for layer in range(shape.layers):
-            self._add(f"{layer}.qkv", 3 * width, width)
-            self._add(f"{layer}.attention", width, width)
-            self._add(f"{layer}.attention_norm", width)
-            self._add(f"{layer}.up", shape.feed_forward, width)
-            self._add(f"{layer}.down", width, shape.feed_forward)
-            self._add(f"{layer}.output_norm", width)
+        self.module = None
+        """A module like the runs', if they have a model of their own."""
+        self.shapes: dict[str, tuple[int, ...]] = {"table": (self.rows, 1), "bias": (self.rows,)}
+        if run.model:
+            self.module = _specimen(run.model, load(run.model), self.rows, shape, self.length)
+            self.names = named_weights(self.module, self.rows)
+            self.shapes |= {name: (*w.shape,) for name, w in self._own(self.module).items()}
+            if self.shapes["table"][0] != self.rows:
+                raise InputError(f"{label(run.model)} must embed exactly {self.rows:,} ids")
+        else:
+            self._add_bert()
+        self.width = self.shapes["table"][1]
         self._spans = [
             -(-math.prod(dims) // _ALIGNMENT) * _ALIGNMENT for dims in self.shapes.values()
         ]
@@ -52,21 +53,54 @@ class Layout:
         """Each weight of `flat [..., size]` by name, sharing its memory."""
         parts = flat.split(self._spans, -1)
         return {
-            name: part[..., : math.prod(dims)].unflatten(-1, dims)
+            name: part[..., : math.prod(dims)].view((*flat.shape[:-1], *dims))
             for (name, dims), part in zip(self.shapes.items(), parts, strict=True)
         }
 
     def initial(self, run: Run) -> Tensor:
-        """BERT's initialisation, from the run's seed."""
+        """BERT's initialisation or the module's own, from the run's seed."""
         flat = torch.zeros(self.size)
-        for name, weight in self.views(flat).items():
-            if weight.ndim == 2:
-                key, rows = stream_key(run.seed, f"init/{name}"), torch.arange(len(weight))
-                std = run.init_std if name == "table" else MODEL_STD
-                weight.copy_(normal(key, 0, rows, weight.shape[1]) * std)
-            elif name.endswith("norm.weight"):
-                weight.fill_(1)
+        views = self.views(flat)
+        stds = {"table": run.init_std}
+        if run.model:
+            settings = vars(self.shape) | {"length": self.length}
+            module = build(run.model, self.rows, settings, stream_seed(run.seed, "init"))
+            for name, weight in self._own(module).items():
+                views[name].copy_(weight.detach())
+            stds = stds if run.method.init_std else {}
+        else:
+            stds = {name: MODEL_STD for name in views if views[name].ndim == 2} | stds
+            for name in (name for name in views if name.endswith("norm.weight")):
+                views[name].fill_(1)
+        for name, std in stds.items():
+            key, (rows, width) = stream_key(run.seed, f"init/{name}"), self.shapes[name]
+            views[name].copy_(normal(key, 0, torch.arange(rows), width) * std)
         return flat
+
+    def _own(self, module: nn.Module) -> dict[str, Tensor]:
+        tensors = dict(module.named_parameters()) | dict(module.named_buffers())
+        return {ours: tensors[own] for ours, own in self.names.items()}
+
+    def _add_bert(self) -> None:
+        width, wide = self.shape.width, self.shape.feed_forward
+        self.shapes["table"] = (self.rows, width)
+        self.shapes |= {"position": (self.length, width), "segment": (1, width)}
+        self._add("embedding_norm", width)
+        self._add("head", width, width)
+        self._add("head_norm", width)
+        for layer in range(self.shape.layers):
+            self._add(f"{layer}.qkv", 3 * width, width)
+            self._add(f"{layer}.attention", width, width)
+            self._add(f"{layer}.attention_norm", width)
+            self._add(f"{layer}.up", wide, width)
+            self._add(f"{layer}.down", width, wide)
+            self._add(f"{layer}.output_norm", width)
 
     def _add(self, name: str, *dims: int) -> None:
         self.shapes |= {f"{name}.weight": dims, f"{name}.bias": dims[:1]}
+
+
+@lru_cache(maxsize=8)
+def _specimen(model: Code, make: object, rows: int, shape: Shape, length: int) -> nn.Module:
+    """`make` is only for the cache: an edited file defines another."""
+    return build(model, rows, vars(shape) | {"length": length}, 0).eval()

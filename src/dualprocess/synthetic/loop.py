@@ -18,6 +18,8 @@ from ..results.folder_format import Metric
 from ..results.reader import read_timings
 from ..results.writer import Store
 from .checkpoint import DIVERGED, FAILED, FINISHED, UNFINISHED, Record
+from .config import Run
+from .describing import describe
 from .embeddings import embedding_maps
 from .engines import make_engine
 from .evaluation import Evaluation
@@ -136,6 +138,7 @@ class _LabLoop:
                     self._evaluate()
                 if stack.step == stack.shape.steps:
                     self._finish()
+            self._describe()
             self._save()
 
     def _train(self, count: int) -> None:
@@ -160,16 +163,17 @@ class _LabLoop:
         with self._pacer.timed("evaluation"):
             finite = stack.weights.isfinite().all(1).tolist()
             scores = self._evaluation.of_stack(stack, self._engine)
+        live = _LIVE_METRICS if stack.runs[0].task == Run.task else [*scores[0]][:4]
         for record, sound, metrics in zip(self._records, finite, scores, strict=True):
             if record.status == UNFINISHED and not sound:
                 self._diverge(record, stack.step)
             if record.status == UNFINISHED:
                 record.metrics += [Metric(stack.step, None, *item) for item in metrics.items()]
-                cells = [f"{metrics.get(name, math.nan):.2f}" for name in _LIVE_METRICS]
+                cells = [f"{metrics.get(name, math.nan):.2f}" for name in live]
                 shown.append([record.run.name, str(stack.step), *cells])
         if len(shown) > _LIVE_ROWS:
             shown[_LIVE_ROWS:] = [[f"and {len(shown) - _LIVE_ROWS} more"]]
-        self._progress.show(["run", "step", *_LIVE_METRICS], shown)
+        self._progress.show(["run", "step", *live], shown)
 
     def _diverge(self, record: Record, step: int) -> None:
         self._progress.advance(record.run.shape.steps - record.step)
@@ -185,6 +189,14 @@ class _LabLoop:
                     maps = embedding_maps(task.groups(), table.cpu())
                     self._store.write_arrays(f"embeddings/{record.run.name}", maps)
                     record.status = FINISHED
+
+    def _describe(self) -> None:
+        with self._pacer.timed("evaluation"):
+            found = describe(self._stack, self._engine, self._plan.eval_size)
+        for record, (note, attention) in zip(self._records, found, strict=True):
+            if record.status != DIVERGED:
+                self._store.write_note(f"examples/{record.run.name}", note)
+                self._store.write_arrays(f"attention/{record.run.name}", attention)
 
     def _save(self) -> None:
         with self._pacer.saving():

@@ -22,7 +22,8 @@ def stack_size(layout: Layout, device: torch.device, eval_size: int) -> int:
     shape = layout.shape
     # Weights, two moments and evaluation's copy; the task; about 15 sets of sentences.
     held = 4 * 4 * layout.size + 32 * shape.vocab + 15 * 3 * 8 * layout.length * eval_size
-    activations = layout.length * shape.layers * (20 * shape.width + 3 * shape.feed_forward)
+    per_token = 20 * shape.width + 3 * shape.feed_forward + 4 * shape.heads * layout.length
+    activations = layout.length * shape.layers * per_token
     # Gradients and a checkpoint's copies; logits, their softmax and its gradient; activations.
     logits = 3 * layout.answers * layout.rows
     passing = 4 * (7 * layout.size + shape.batch * (logits + activations))

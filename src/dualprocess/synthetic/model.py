@@ -39,8 +39,17 @@ class Dropout:
         return x * ((drawn.view(x.shape) >= dropout_threshold(self._rate)) / (1 - self._rate))
 
 
-def hidden_states(w: Weights, inputs: Tensor, layout: Layout, dropout: Dropout | None) -> Tensor:
-    """From ids `[R, B, length]` to what the output layer reads, `[R, B * answers, width]`."""
+def hidden_states(
+    w: Weights,
+    inputs: Tensor,
+    layout: Layout,
+    dropout: Dropout | None,
+    attention: list[Tensor] | None = None,
+) -> Tensor:
+    """From ids `[R, B, length]` to what the output layer reads, `[R, B * answers, width]`.
+
+    Each layer adds its weights, `[R, B, from, heads, to]`, to `attention`.
+    """
     shape, length = layout.shape, layout.length
     drop = dropout or (lambda x: x)
     # Unlike indexing, gather sums its gradient in a fixed order on the CPU.
@@ -48,18 +57,23 @@ def hidden_states(w: Weights, inputs: Tensor, layout: Layout, dropout: Dropout |
     x = w["table"].gather(1, index).unflatten(1, (-1, length))
     x = drop(_norm(w, "embedding_norm", x + (w["position"] + w["segment"])[:, None]))
     for layer in range(shape.layers):
-        queries = layout.answers if layer == shape.layers - 1 else length  # No others are read.
+        is_last = layer == shape.layers - 1 and attention is None
+        queries = layout.answers if is_last else length  # No others are read.
         q, k, v = _linear(w, f"{layer}.qkv", x).unflatten(-1, (3, shape.heads, -1)).unbind(-3)
         scores = torch.einsum("rbqhd,rbkhd->rbqhk", q[:, :, -queries:], k) / math.sqrt(q.shape[-1])
         if shape.causal:
             later = torch.ones(length, length, dtype=torch.bool, device=x.device).triu(1)
             scores = scores.masked_fill(later[-queries:, None], -math.inf)
+        if attention is not None:
+            attention.append(scores.softmax(-1))
         mixed = torch.einsum("rbqhk,rbkhd->rbqhd", drop(scores.softmax(-1)), v).flatten(-2)
         x = x[:, :, -queries:] + drop(_linear(w, f"{layer}.attention", mixed))
         x = _norm(w, f"{layer}.attention_norm", x)
         x = x + drop(_linear(w, f"{layer}.down", F.gelu(_linear(w, f"{layer}.up", x))))
         x = _norm(w, f"{layer}.output_norm", x)
-    return _norm(w, "head_norm", F.gelu(_linear(w, "head", x))).flatten(1, 2)
+    return _norm(w, "head_norm", F.gelu(_linear(w, "head", x[:, :, -layout.answers :]))).flatten(
+        1, 2
+    )
 
 
 def logits(hidden: Tensor, table: Tensor, bias: Tensor) -> Tensor:

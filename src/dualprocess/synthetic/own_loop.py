@@ -1,10 +1,13 @@
 """The synthetic task for a model and a training loop of your own."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from itertools import product
+from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ..common.errors import InputError
@@ -12,10 +15,29 @@ from ..common.settings import Settings
 from . import lab_flags
 from .config import MODEL_STD, Run, Shape
 from .evaluation import Evaluation
+from .own_model import is_causal, logits_of, table_and_bias
 from .tasks import Grammar
 
 _IGNORED = -100
-_SENTENCES_PER_PASS = 256
+_SENTENCES_PER_PASS, _TRIAL_SENTENCES = 256, 64
+_Logits = Callable[[Tensor], Tensor]
+
+
+class _Reading(NamedTuple):
+    """How a model was taught to answer."""
+
+    sees_answer: bool
+    """Whether it reads the answer so far. If not, it reads masks."""
+    is_early: bool
+    """Whether each position predicts the token after it, with no start token before them."""
+
+    def logits(self, model: _Logits, inputs: Tensor) -> Tensor:
+        """Those of the answer, from the lab's inputs."""
+        scores = model(inputs.roll(-1, 1) if self.sees_answer and self.is_early else inputs)
+        return (scores[:, :-1] if self.is_early else scores)[:, -Grammar.answers :]
+
+
+_READINGS = [_Reading(*flags) for flags in product([False, True], repeat=2)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +64,10 @@ class Task(Settings):
         return self._grammar.keep(top)
 
     def batch(self, step: int, size: int) -> dict[str, Tensor]:
-        """`input_ids` and `labels` for a masked model, each `[size, 7]`. A step fixes its batch."""
+        """`input_ids` and `labels` with masks for the answer, each `[size, 7]`.
+
+        A step fixes its batch.
+        """
         sentences = self._grammar.batches(range(step, step + 1), size)[0]
         inputs = self._grammar.inputs(sentences, causal=False)
         sentences[:, : -Grammar.answers] = _IGNORED
@@ -50,32 +75,49 @@ class Task(Settings):
 
     @torch.no_grad()
     def evaluate(self, model: Any, *, std: float = MODEL_STD, size: int = 500) -> dict[str, float]:
-        """Every metric of a Hugging Face masked model with a tied output. It is left unchanged.
+        """Every metric of a module that maps ids to logits. It is left unchanged.
 
-        `std` is the scale of the rows for `unseen_fresh`; `size`, the sentences in each set.
+        A causal model may have been trained in several ways, and is read in the one that gives
+        training sentences the lowest loss. `std` is the scale of the rows for `unseen_fresh`;
+        `size`, the sentences in each set.
         """
-        table = model.get_input_embeddings().weight
-        if len(table) < self.table_size:
-            raise InputError(f"the task needs {self.table_size} tokens; the model has {len(table)}")
-        bias = getattr(model.get_output_embeddings(), "bias", None)
+        table, bias = table_and_bias(model, self.table_size)
+        if table is None or len(table) < self.table_size:
+            has = "no nn.Embedding that large" if table is None else len(table)
+            raise InputError(f"the task needs {self.table_size} tokens; the model has {has}")
         bias = table.new_zeros(len(table)) if bias is None else bias
 
+        def logits(ids: Tensor) -> Tensor:
+            return logits_of(model, ids.to(table.device))
+
         def answer(inputs: Tensor) -> Tensor:
-            parts = inputs[0].to(table.device).split(_SENTENCES_PER_PASS)
-            best = [model(input_ids=ids).logits[:, -Grammar.answers :].argmax(-1) for ids in parts]
-            return torch.cat(best)[None]
+            parts = inputs[0].split(_SENTENCES_PER_PASS)
+            return torch.cat([reading.logits(logits, ids).argmax(-1) for ids in parts])[None]
 
         modes = {module: module.training for module in model.modules()}
         true_table, true_bias = table.clone(), bias.clone()
         try:
             model.eval()
-            evaluation = Evaluation([self._grammar], size, causal=False)
+            reading = self._reading(logits)
+            evaluation = Evaluation([self._grammar], size, causal=reading.sees_answer)
             return evaluation.metrics(answer, table[None], bias[None], [std])[0]
         finally:
             table.copy_(true_table)
             bias.copy_(true_bias)
             for module, training in modes.items():
                 module.training = training
+
+    def _reading(self, logits: _Logits) -> _Reading:
+        sentences = self._grammar.batches(range(1), _TRIAL_SENTENCES)[0]
+        if logits(sentences).shape[1] < Grammar.length or not is_causal(logits, sentences):
+            return _READINGS[0]
+
+        def loss(reading: _Reading) -> float:
+            inputs = self._grammar.inputs(sentences, causal=reading.sees_answer)
+            scores = reading.logits(logits, inputs).float().cpu()
+            return float(F.cross_entropy(scores.mT, sentences[:, -Grammar.answers :]))
+
+        return min(_READINGS, key=loss)
 
     @cached_property
     def _grammar(self) -> Grammar:

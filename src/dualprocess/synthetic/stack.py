@@ -45,7 +45,10 @@ class Stack:
         self.state = torch.empty(len(STATE), len(runs), self.layout.size, device=device)
         self.tasks = [task_of(run) for run in runs]
         self.resets = [run.method.reset or _NEVER for run in runs]
+        self.spare_stds = [r.method.reset.reset_std if r.method.reset else r.init_std for r in runs]
+        """The scale of each run's spare rows: that of its resets, or else its table's."""
         forgets = torch.ones(len(runs), self.layout.rows, dtype=torch.bool)
+        forgets[:, self.layout.first_spare :] = False
         for rows, task, reset in zip(forgets, self.tasks, self.resets, strict=True):
             rows[task.keep(reset.keep_top, special=reset.keep_special)] = False
         self.forgets = forgets.to(device)
@@ -72,7 +75,7 @@ class Stack:
         for run, task in zip(self.runs, self.tasks, strict=True):
             sentences = task.batches(steps, self.shape.batch, self.device)
             for way in run.method.ways:
-                sentences = way.renamed_batches(sentences, run.seed, steps)
+                sentences = way.renamed_batches(sentences, run.seed, steps, task.shares)
             inputs.append(task.inputs(sentences, causal=self.shape.causal))
             targets.append(sentences[..., -task.answers :].flatten(1))
         rates = torch.stack([_rates(run, steps) for run in self.runs]).to(self.device)
@@ -88,7 +91,7 @@ def cleared_state(reset: Reset) -> int:
     """How many of `STATE` a reset replaces. Under a shared step count the second moment stays."""
     if not reset.reset_optimizer:
         return 1
-    return 2 if reset.spares_rows else 3
+    return 2 if reset.keeps_rows else 3
 
 
 def _rates(run: Run, steps: range) -> Tensor:
@@ -101,7 +104,7 @@ def _rates(run: Run, steps: range) -> Tensor:
         parts = slice(2 if reset.reset_bias else 1)  # The table, and perhaps the bias.
         latest = (step - step % reset.every).clamp(max=resets[-1])  # The latest reset's step.
         begun = step >= resets[0]
-        if reset.spares_rows:  # The spared rows need their count, so the others get a floor.
+        if reset.keeps_rows:  # The spared rows need their count, so the others get a floor.
             floored[:, parts] = (begun & (latest == step))[:, None]
         else:  # The count begins again at each reset.
             counts[:, parts] -= (latest * begun)[:, None]

@@ -7,10 +7,10 @@ from typing import Any, Self, TypeVar
 
 from ..errors import InputError
 from ..settings import Settings, changed
-from . import resetting, swapping
+from . import renaming, resetting, swapping
 from .base import Way
 
-WAYS: list[type[Way]] = [resetting.Reset, swapping.Swap]
+WAYS: list[type[Way]] = [resetting.Reset, swapping.Swap, renaming.Alias]
 LABELS = {
     "vanilla": "Ordinary training.",
     "control": "Never reset, but the token table starts at another scale than the model's.",

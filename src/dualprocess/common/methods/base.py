@@ -30,8 +30,16 @@ class Way(Settings):
         """Whole training sequences `[batch, length]`, before inputs and labels are cut."""
         return ids
 
-    def renamed_batches(self, ids: "Tensor", seed: int, steps: range) -> "Tensor":
-        """The same for the lab, which draws many steps at once: `[steps, batch, length]`."""
+    def spare_rows(self, length: int) -> int:
+        """Rows that the lab adds to the table, and redraws before every step."""
+        return 0
+
+    def renamed_batches(self, ids: "Tensor", seed: int, steps: range, shares: "Tensor") -> "Tensor":
+        """`renamed` for the lab, which draws many steps at once: `[steps, batch, length]`.
+
+        `shares` has each token's share of the data, and infinity for a structural one. The spare
+        ids come after those.
+        """
         renamed = ids.clone()
         for index, step in enumerate(steps):
             renamed[index] = self.renamed(ids[index], seed, step)

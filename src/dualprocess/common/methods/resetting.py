@@ -33,7 +33,7 @@ class Reset(Way):
         return "selective" if self.keep_top else "active" if self.until is None else "temporary"
 
     @property
-    def spares_rows(self) -> bool:
+    def keeps_rows(self) -> bool:
         return self.keep_special or self.keep_top > 0
 
     @cached_property

@@ -2,8 +2,10 @@
 
 import math
 import re
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from itertools import product
+from typing import Any, Literal
 
 from ...common import shared_flags
 from ...common.errors import InputError
@@ -11,13 +13,17 @@ from ...common.methods import refuse_idle_flags, takes_ways
 from ...common.methods.resetting import Reset
 from ...common.settings import Settings, recorded, setting
 from ...synthetic import lab_flags as lab
-from ...synthetic.config import MODEL_STD, Run, Shape
+from ...synthetic.config import MODEL_STD, Code, Run, Shape
 
 MOST_RUNS = 10_000
 _MOST_SEEDS = 100
 DEMO = Run(shape=Shape(vocab=2000, layers=2, batch=32, dropout=0.0, steps=5000), lr=1e-3)
 """The task and model of `demo`, and by default of `tune`."""
 FIGURES = (1, 3, 4, 5, 8, 9, 10, 11, 12, 13)
+
+
+class Unset(tuple):
+    """A default that gives way to the task's or the model's own."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,7 +80,7 @@ class SweepSettings(LabSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class DemoSettings(LabSettings):
-    """Train five small models on the synthetic task, one for each way of forgetting."""
+    """Train six small models on the synthetic task, one for each way of forgetting."""
 
     seed: int = lab.seed(Run.seed)
 
@@ -82,36 +88,53 @@ class DemoSettings(LabSettings):
 @dataclass(frozen=True, kw_only=True)
 @takes_ways("train", grid=True)
 class TrainSettings(SweepSettings):
-    """Train on the synthetic task, at the paper's size by default.
+    """Train on a synthetic task: the paper's, at its size, by default.
 
     A setting that is given several values makes a grid, with a run for each combination.
     """
 
-    alpha: tuple[float, ...] = lab.alpha((Run.alpha,))
-    vocab: tuple[int, ...] = lab.vocab((Shape.vocab,))
-    ambiguity: tuple[float, ...] = lab.ambiguity((Run.ambiguity,))
+    task: Code = setting(
+        Run.task,
+        help="grammar, labels, or FILE.py:NAME of a LabTask. A task may have its own defaults "
+        "for --alpha, --vocab and --ambiguity.",
+    )
+    option: tuple[str, ...] = setting(
+        (), help="The task's own settings, as NAME=VALUE or NAME=VALUE,VALUE."
+    )
+    model: Code | None = setting(
+        None, help="FILE.py:NAME of what makes a torch module, to train in place of BERT."
+    )
+    alpha: tuple[float, ...] = lab.alpha(Unset([Run.alpha]))
+    vocab: tuple[int, ...] = lab.vocab(Unset([Shape.vocab]))
+    ambiguity: tuple[float, ...] = lab.ambiguity(Unset([Run.ambiguity]))
     every: tuple[int | None, ...] = shared_flags.every((None,))
     until: tuple[int | None, ...] = shared_flags.until((None,))
     reset_std: tuple[float | Literal["init"], ...] = shared_flags.reset_std((Reset.reset_std,))
     init_std: tuple[float, ...] = setting(
-        (MODEL_STD,),
+        Unset([MODEL_STD]),
         above=0,
         help="The token table's initial scale. 1 without resets is the control.",
     )
     keep_top: tuple[int, ...] = setting(
-        (0,), least=0, help="Spare this many of the commonest tokens of each class."
+        (0,), least=0, help="Spare this many of the commonest tokens; in grammar, of each class."
     )
     seed: tuple[int, ...] = lab.seed((Run.seed,))
 
-    steps: int = shared_flags.steps(Shape.steps)
-    batch: int = lab.batch(Shape.batch)
-    lr: float = lab.lr(Run.lr)
-    weight_decay: float = shared_flags.weight_decay(Run.weight_decay)
-    layers: int = lab.layers(Shape.layers)
-    width: int = setting(Shape.width, least=2, help="The size of embeddings and hidden states.")
-    heads: int = setting(Shape.heads, least=1, help="Attention heads in a layer.")
-    feed_forward: int = setting(Shape.feed_forward, least=1, help="The feed-forward layers' size.")
-    dropout: float = lab.dropout(Shape.dropout)
+    steps: int | tuple[int, ...] = shared_flags.steps(
+        Shape.steps, help="Optimizer steps in a run. A used folder goes on to a larger number."
+    )
+    batch: int | tuple[int, ...] = lab.batch(Shape.batch)
+    lr: float | tuple[float, ...] = lab.lr(Run.lr)
+    weight_decay: float | tuple[float, ...] = shared_flags.weight_decay(Run.weight_decay)
+    layers: int | tuple[int, ...] = lab.layers(Shape.layers)
+    width: int | tuple[int, ...] = setting(
+        Shape.width, least=2, help="The size of embeddings and hidden states."
+    )
+    heads: int | tuple[int, ...] = setting(Shape.heads, least=1, help="Attention heads in a layer.")
+    feed_forward: int | tuple[int, ...] = setting(
+        Shape.feed_forward, least=1, help="The feed-forward layers' size."
+    )
+    dropout: float | tuple[float, ...] = lab.dropout(Shape.dropout)
     causal: bool = lab.causal(Shape.causal)
 
     evals: int | None = setting(
@@ -123,22 +146,46 @@ class TrainSettings(SweepSettings):
     eval_size: int = setting(500, least=1, most=100_000, help="Sentences in an evaluation set.")
 
     def __post_init__(self) -> None:
+        # No type describes these, so they pass by the conversion.
+        kept = {n: value for n, value in vars(self).items() if isinstance(value, Unset)}
+        code = {n: value for n in ("task", "model") if callable(value := getattr(self, n))}
+        vars(self).update(dict.fromkeys(code, ""))
+        if isinstance(self.option, Mapping):
+            vars(self)["option"] = [_option(*item) for item in self.option.items()]
         super().__post_init__()
-        for name, values in self._axes().items():
-            if not values:
-                raise InputError(f"{name} needs at least one value")
-        if (count := math.prod(map(len, self._axes().values()))) > MOST_RUNS:
-            raise InputError(f"the grid has {count:,} combinations; the limit is {MOST_RUNS:,}")
-        for vocab in self.vocab:
+        vars(self).update(kept | code)
+        for spec in fields(self):
+            if (values := getattr(self, spec.name)) == () and spec.default != ():
+                raise InputError(f"{spec.name} needs at least one value")
+            if (
+                isinstance(values, tuple)
+                and len(values) == 1
+                and type(spec.default) in (int, float)
+            ):
+                vars(self)[spec.name] = values[0]
+        check_grid(self._axes())
+        for vocab in self.vocab if self.task == Run.task else ():
             lab.check_vocab(vocab)
             lab.check_keep_top(max(self.keep_top), vocab)
-        if self.width % self.heads:
-            raise InputError(f"width ({self.width}) must be a multiple of heads ({self.heads})")
+        sizes: dict[str, Any] = {"width": [self.width], "heads": [self.heads]} | self._axes()
+        for width, heads in product(sizes["width"], sizes["heads"]):
+            if width % heads:
+                raise InputError(f"width ({width}) must be a multiple of heads ({heads})")
         refuse_idle_flags(self, "train")
 
-    def _axes(self) -> dict[str, tuple]:
-        """The settings that take several values."""
-        return {name: value for name, value in recorded(self).items() if isinstance(value, tuple)}
+    def _axes(self) -> dict[str, Any]:
+        """The settings that have several values, or may have. `option` is not yet among them."""
+        return {n: x for n, x in recorded(self).items() if isinstance(x, tuple) and n != "option"}
+
+
+def check_grid(axes: Mapping[str, Sequence[Any]]) -> None:
+    if (count := math.prod(map(len, axes.values()))) > MOST_RUNS:
+        raise InputError(f"the grid has {count:,} combinations; the limit is {MOST_RUNS:,}")
+
+
+def _option(name: str, values: Any) -> str:
+    several = values if isinstance(values, list | tuple | range) else [values]
+    return f"{name}={','.join(map(str, several))}"
 
 
 @dataclass(frozen=True, kw_only=True)

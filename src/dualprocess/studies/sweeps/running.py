@@ -36,10 +36,16 @@ class Study:
     kind: str = "synthetic"
     conclude: Callable[[ResultsWriter], None] = lambda folder: None
     """Adds what the report needs beyond the metrics, once they are all in."""
+    may_grow: Sequence[str] = ()
 
     def folder(self, out: str | PathLike[str], device: str) -> ResultsWriter:
         return ResultsWriter(
-            out, kind=self.kind, settings=self.manifest, defaults=self.defaults, device=device
+            out,
+            kind=self.kind,
+            settings=self.manifest,
+            defaults=self.defaults,
+            device=device,
+            may_grow=self.may_grow,
         )
 
 

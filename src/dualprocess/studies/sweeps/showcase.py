@@ -1,4 +1,4 @@
-"""Five small runs that show the dual process."""
+"""Six small runs that show the dual process."""
 
 from dataclasses import replace
 from os import PathLike
@@ -16,6 +16,7 @@ _FLAGS: dict[str, dict[str, float]] = {
     "active": {"every": 1},
     "temporary": {"every": 1, "until": 500},
     "selective": {"every": 1, "reset_std": MODEL_STD, "keep_top": 8},
+    "aliasing": {"alias": 1e-3, "every": 1, "reset_std": MODEL_STD, "keep_top": 150},
 }
 
 
@@ -23,7 +24,7 @@ _FLAGS: dict[str, dict[str, float]] = {
 def demo(
     settings: DemoSettings | None = None, *, out: str | PathLike[str], device: str = "auto"
 ) -> Results:
-    """Train the five runs into the results folder `out`, or resume them, and write the report."""
+    """Train the six runs into the results folder `out`, or resume them, and write the report."""
     settings = settings or DemoSettings()
     runs = [replace(DEMO, name=n, seed=settings.seed).using(**own) for n, own in _FLAGS.items()]
     manifest = {"seed": settings.seed, "demo": {run.name: run.row() for run in runs}}

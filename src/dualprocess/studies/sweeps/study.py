@@ -1,16 +1,24 @@
 """A grid of synthetic runs."""
 
-from dataclasses import fields
+from ast import literal_eval
+from dataclasses import MISSING, fields, replace
 from itertools import product
 from os import PathLike
-from typing import Any
+from typing import Any, get_type_hints
 
-from ...common.settings import defaults, recorded
+from ...common.errors import InputError
+from ...common.settings import changed, convert, defaults, recorded
 from ...results import Results
-from ...synthetic.config import Run, Shape
+from ...synthetic.checks import checked_digests, model_std
+from ...synthetic.config import MODEL_FLAGS, TASK_FLAGS, Run, Shape
+from ...synthetic.own_code import anchored, label
+from ...synthetic.own_model import model_flags
+from ...synthetic.tasks import task_class, task_fields
 from ..reporting import reported
-from .config import TrainSettings
+from .config import TrainSettings, Unset, check_grid
 from .running import Study, make_plan, run_study
+
+_COLUMNS = ("run", "status", "last_step", "examples")
 
 
 @reported
@@ -21,14 +29,23 @@ def train(settings: TrainSettings, *, out: str | PathLike[str], device: str = "a
 
 def grid_study(settings: TrainSettings, device: str) -> Study:
     plan = make_plan(settings, device, evals=settings.evals, eval_size=settings.eval_size)
-    return Study(expand(settings), plan, recorded(settings), defaults(settings))
+    runs = expand(settings)
+    # The manifest has the values that were taken, and names code without its path.
+    manifest = recorded(settings) | _task_axes(settings) | checked_digests(runs)
+    manifest |= {"task": label(settings.task), "model": settings.model and label(settings.model)}
+    del manifest["option"]
+    grows = ["steps"] if isinstance(settings.steps, int) else []
+    return Study(runs, plan, manifest, defaults(settings) | _options(settings), may_grow=grows)
 
 
 def expand(settings: TrainSettings) -> list[Run]:
     """One run for each distinct combination, named by its method and the settings that vary."""
-    axes = settings._axes()
+    check_grid(axes := settings._axes() | _task_axes(settings))
+    fixed = vars(settings) | {"task": anchored(settings.task), "model": anchored(settings.model)}
+    fixed["unused"], options = _unused(settings), list(_options(settings))
     combinations = (dict(zip(axes, values, strict=True)) for values in product(*axes.values()))
-    runs = list(dict.fromkeys(_run(vars(settings) | chosen) for chosen in combinations))
+    is_own = isinstance(settings.init_std, Unset)
+    runs = list(dict.fromkeys(_run(fixed | chosen, options, is_own) for chosen in combinations))
     rows = [run.row() for run in runs]
     varying = [name for name in axes if len({row[name] for row in rows} - {None}) > 1]
     if "until" not in varying and any(settings.keep_top) and len(set(settings.until)) > 1:
@@ -36,9 +53,67 @@ def expand(settings: TrainSettings) -> list[Run]:
     return [run.named(varying) for run in runs]
 
 
-def _run(values: dict[str, Any]) -> Run:
-    if values["reset_std"] == "init":
-        values["reset_std"] = values["init_std"]
+def _run(values: dict[str, Any], options: list[str], own_scale: bool) -> Run:
     shape = Shape(**{spec.name: values[spec.name] for spec in fields(Shape)})
     own = {spec.name: values[spec.name] for spec in fields(Run) if spec.name in values}
-    return Run(shape=shape, **own).using(**values)
+    run = Run(shape=shape, options=tuple((name, values[name]) for name in options), **own)
+    if run.model:
+        run = replace(run, model_std=model_std(replace(run, seed=0)))
+    if own_scale:
+        values["init_std"] = run.model_std
+    if values["reset_std"] == "init":
+        values["reset_std"] = values["init_std"]
+    return run.using(**values)
+
+
+def _options(settings: TrainSettings) -> dict[str, Any]:
+    """The task's fields that no flag sets, with their defaults."""
+    taken = task_fields(settings.task)
+    options = {name: taken[name] for name in taken if name not in TASK_FLAGS}
+    ours = {*vars(settings), *vars(Run()), *_COLUMNS}
+    if clash := sorted(ours & set(options)):
+        raise InputError(f"{label(settings.task)}: the lab has its own {clash[0]}; rename yours")
+    return {name: None if value is MISSING else value for name, value in options.items()}
+
+
+def _task_axes(settings: TrainSettings) -> dict[str, tuple]:
+    """The values of the task's fields, where `--option` or the task's defaults give them."""
+    name, taken, options = label(settings.task), task_fields(settings.task), _options(settings)
+    axes = {
+        key: (value,)
+        for key, value in taken.items()
+        if value is not MISSING and (key in options or isinstance(getattr(settings, key), Unset))
+    }
+    given = [option.partition("=") for option in settings.option]
+    for key, equals, text in given:
+        key = key.replace("-", "_")
+        if not equals or key not in options:
+            has = f"has {', '.join(options)}" if options else "has none"
+            raise InputError(
+                f"--option takes NAME=VALUE, not {key + equals + text!r}; {name} {has}"
+            )
+        if [other.replace("-", "_") for other, *_ in given].count(key) > 1:
+            raise InputError(f"--option {key} is given twice; write {key}=A,B for several values")
+        kind = get_type_hints(task_class(settings.task))[key]
+        axes[key] = tuple(convert(key, _value(word, kind), kind) for word in text.split(","))
+    if missing := [key for key in options if key not in axes]:
+        raise InputError(f"{name} needs --option {missing[0]}=VALUE")
+    return axes
+
+
+def _value(word: str, kind: Any) -> Any:
+    try:
+        return word if kind is str else literal_eval(word.capitalize())  # Takes true and none too.
+    except (ValueError, SyntaxError):
+        return word
+
+
+def _unused(settings: TrainSettings) -> tuple[str, ...]:
+    """The flags that the task or the model does not take. Giving one is an error."""
+    owners = {name: settings.task for name in TASK_FLAGS if name not in task_fields(settings.task)}
+    if model := settings.model:
+        owners |= {name: model for name in MODEL_FLAGS if name not in model_flags(model)}
+    for name, owner in owners.items():
+        if given := changed(settings, [name]):
+            raise InputError(f"{label(owner)} takes no {name}, so {given[0]} would do nothing")
+    return tuple(owners)

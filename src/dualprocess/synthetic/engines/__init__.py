@@ -7,6 +7,7 @@ import torch
 from ..stack import Stack
 from .base import Engine, Unavailable
 from .compiled import CompiledEngine
+from .module import ModuleEngine
 from .native import NativeEngine
 from .plain import PlainEngine
 
@@ -19,6 +20,10 @@ def make_engine(
     stack: Stack, name: str, *, bfloat16: bool, say: Callable[[str], None]
 ) -> tuple[Engine, str]:
     """The engine called `name` or the next best, and its name. `say` is told of each fallback."""
+    if stack.layout.module is not None:
+        if name not in ("auto", "plain"):
+            say(f"The {name} engine runs only the lab's own model. Using the plain one.")
+        return ModuleEngine(stack), "plain"
     if name == "auto":
         name = _AUTO.get(stack.device.type, "plain")
     while name != "plain":

@@ -14,6 +14,7 @@ from .base import Unavailable
 from .kernel_cache import native_library
 
 _WIDEST_VECTOR = 16
+_LONGEST = 32  # Attention keeps a sentence in registers.
 
 
 def _fields(kind: type, names: str) -> list[tuple[str, type]]:
@@ -23,7 +24,7 @@ def _fields(kind: type, names: str) -> list[tuple[str, type]]:
 class _Model(ctypes.Structure):
     _fields_ = (
         *_fields(c_int64, "size"),
-        *_fields(c_int32, "tokens layers width heads feed_forward causal"),
+        *_fields(c_int32, "tokens spare layers width heads feed_forward causal"),
         *_fields(c_void_p, "at layer"),
     )
 
@@ -33,7 +34,7 @@ class _KernelCall(ctypes.Structure):
         *_fields(c_void_p, "weights exp_avg exp_avg_sq inputs targets rates forgets resets"),
         *_fields(c_void_p, "dropout_key reset_key losses"),
         *_fields(c_int32, "first_step steps batch dropout_threshold cleared reset_bias"),
-        *_fields(c_float, "dropout_scale reset_std"),
+        *_fields(c_float, "dropout_scale reset_std spare_std"),
     )
 
 
@@ -48,12 +49,15 @@ class NativeEngine:
             raise Unavailable(
                 f"it needs width / heads and feed_forward to be multiples of {_WIDEST_VECTOR}"
             )
+        if layout.length > _LONGEST:
+            raise Unavailable(f"it takes sentences of up to {_LONGEST} tokens, not {layout.length}")
         self._stack, self._library = stack, native_library(layout.length, layout.answers)
         self._offsets = torch.tensor(layout.offsets)  # The kernel keeps pointers into this.
         first_layer = list(layout.shapes).index("0.qkv.weight")
         self._model = _Model(
             size=layout.size,
             tokens=layout.rows,
+            spare=layout.spare,
             layers=shape.layers,
             width=shape.width,
             heads=shape.heads,
@@ -89,6 +93,7 @@ class NativeEngine:
                 cleared=cleared_state(reset),
                 reset_bias=reset.reset_bias,
                 reset_std=reset.reset_std,
+                spare_std=stack.spare_stds[index],
             )
             return self._library.train(byref(self._model), byref(job), threads)
 

@@ -27,6 +27,7 @@ class PlainEngine:
         cleared = torch.tensor([cleared_state(reset) for reset in stack.resets])
         self._clears = (torch.arange(len(STATE))[:, None] < cleared).to(stack.device)
         self._reset_std = torch.tensor([r.reset_std for r in stack.resets], device=stack.device)
+        self._spare_std = torch.tensor(stack.spare_stds, device=stack.device)
         self._reset_bias = torch.tensor([r.reset_bias for r in stack.resets], device=stack.device)
 
     def train(self, work: Work) -> Tensor:
@@ -40,6 +41,8 @@ class PlainEngine:
             for index, step in enumerate(work.steps):
                 if any(step in own for own in due):  # Known on the host, so nothing waits.
                     self._reset(runs, steps[index], work.resets[runs, index])
+                if stack.layout.spare:
+                    self._redraw_spare(runs, steps[index])
                 batch = work.inputs[runs, index], work.targets[runs, index]
                 losses[runs, index] = self._step(
                     runs, steps[index], *batch, work.rates[runs, index]
@@ -68,11 +71,20 @@ class PlainEngine:
         table, bias = views["table"], views["bias"]
         rows = stack.forgets[runs] & due[:, None]
         ids = torch.arange(stack.layout.rows, device=stack.device)
-        drawn = normal(stack.reset_keys[runs], step, ids, stack.shape.width)
+        drawn = normal(stack.reset_keys[runs], step, ids, stack.layout.width)
         cleared = rows & self._clears[:, runs, None]
         table[1:].masked_fill_(cleared[1:, ..., None], 0)
         table[0] = torch.where(rows[..., None], drawn * self._reset_std[runs, None, None], table[0])
         bias.masked_fill_(cleared & self._reset_bias[runs, None], 0)
+
+    def _redraw_spare(self, runs: slice, step: Tensor) -> None:
+        """Their optimizer state stays: what it does to them is never trained on."""
+        stack, first = self._stack, self._stack.layout.first_spare
+        views = stack.layout.views(stack.weights[runs])
+        ids = torch.arange(first, stack.layout.rows, device=stack.device)
+        drawn = normal(stack.reset_keys[runs], step, ids, stack.layout.width)
+        views["table"][:, first:] = drawn * self._spare_std[runs, None, None]
+        views["bias"][:, first:] = 0
 
     def _step(
         self, runs: slice, step: Tensor, inputs: Tensor, targets: Tensor, rates: Tensor

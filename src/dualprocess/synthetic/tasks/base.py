@@ -1,30 +1,46 @@
-"""What the lab asks of a task."""
+"""What the lab asks of a task. `Grammar` gives it all; `Adapted` derives it from a `LabTask`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
 
 import torch
 from torch import Tensor
 
-from ...common.settings import Settings
+_BAND = 4
 
 
-@dataclass(frozen=True, kw_only=True)
-class LabTask(Settings, ABC):
+class TaskBase(ABC):
     """Sentences of `length` ids, whose last `answers` the model must give."""
 
-    vocab: int
-    alpha: float
     seed: int
-
-    length = 0
-    answers = 1
+    length: int
+    answers: int
+    about = ""
+    """What the report says of it."""
 
     @property
     @abstractmethod
     def tokens(self) -> int:
         """How many ids there are, held-out ones included."""
+
+    @property
+    def mask(self) -> int:
+        """The id that hides the answer. By default it comes after the task's own."""
+        return self.tokens
+
+    @property
+    def rows(self) -> int:
+        return max(self.tokens, self.mask + 1)
+
+    @property
+    @abstractmethod
+    def held_out(self) -> range:
+        """The ids that only the set `unseen` holds."""
+
+    @property
+    @abstractmethod
+    def shares(self) -> Tensor:
+        """Each row's share of the training tokens that are not special; infinity for those."""
 
     @abstractmethod
     def batches(self, steps: range, size: int, device: torch.device) -> Tensor:
@@ -34,15 +50,25 @@ class LabTask(Settings, ABC):
     def sets(self, size: int) -> dict[str, Tensor]:
         """Whole sentences by metric, each ending in the answer that the metric counts as right."""
 
-    @property
-    def mask(self) -> int:
-        """The id that hides the answer. By default it comes after the task's own."""
-        return self.tokens
+    @abstractmethod
+    def patches(self, size: int) -> dict[str, Tensor]:
+        """For `follows_row_R` and `follows_context_R`, up to `size` pairs `[N, 2, length]`.
 
-    @property
-    def held_out(self) -> range:
-        """The ids that only the set `unseen` holds."""
-        return range(0)
+        A pair is a sentence before and after a patch, and counts if both are answered rightly.
+        Giving a token another's row is the same as writing the other's id throughout.
+        """
+
+    @abstractmethod
+    def examples(self) -> dict[str, Tensor]:
+        """Sentences to show: `frequent`, `rare`, and then some by the name of their set."""
+
+    @abstractmethod
+    def guessing(self, sentences: Tensor) -> float:
+        """What a model with no strategy can score on a set."""
+
+    @abstractmethod
+    def word(self, token: int) -> str:
+        """How the report writes an id."""
 
     @abstractmethod
     def keep(self, top: int, *, special: bool = True) -> list[int]:
@@ -69,3 +95,11 @@ class LabTask(Settings, ABC):
             inputs = sentences.clone()
             inputs[..., -self.answers :] = self.mask
         return inputs
+
+
+def bands(ranks: Tensor) -> Iterator[tuple[int, Tensor]]:
+    """For the ranks 1 to 3, 4 to 15 and so on: the first, and which of `ranks` (from 1) are in."""
+    first = 1
+    while (ranks >= first).any():
+        yield first, (first <= ranks) & (ranks < first * _BAND)
+        first *= _BAND

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ...common.draws import bits, stream_key
 from ..embeddings import probe_accuracy
-from .base import LabTask
+from .base import TaskBase, bands
 
 DUAL = ("unseen", "frequent_in_weights", "tail_in_context")
 _BINS = 10
@@ -22,7 +22,10 @@ _CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Grammar(LabTask):
+class Grammar(TaskBase):
+    vocab: int
+    alpha: float
+    seed: int
     ambiguity: float
     counts: tuple[int, ...] = ()
 
@@ -71,6 +74,11 @@ class Grammar(LabTask):
             ambiguous[shuffled[: round(self.ambiguity * len(members))]] = True
         return ambiguous
 
+    @cached_property
+    def shares(self) -> Tensor:
+        special = torch.full((2,), torch.inf)
+        return torch.cat([self.probabilities.repeat(2) / 2, special, torch.zeros(self.vocab // 10)])
+
     def keep(self, top: int, *, special: bool = True) -> list[int]:
         """The `top` commonest ranks of both classes, and the copula and mask."""
         ids = [*range(top), *range(self.ranks, self.ranks + top)]
@@ -116,6 +124,46 @@ class Grammar(LabTask):
                 noun, adjective, *form = self._draw(name, self._evenly(ranks), (size + 1) // 2)
                 sets[name] = self._sentences(noun, adjective + self.ranks, *form)
         return sets
+
+    def patches(self, size: int) -> dict[str, Tensor]:
+        """Both tokens get the rows of the other class's tokens of their ranks; or they swap places.
+
+        Patching the query alone would leave two of a class, which training answers by place.
+        """
+        pairs = {}
+        for first, inside in bands(torch.arange(1, self.ranks + 1)):
+            if len(ranks := (inside & ~self.ambiguous).nonzero()[:, 0]) < 2:
+                continue
+            at, gap, order, ask_noun = self._draw(f"follows_{first}", torch.ones(len(ranks)), size)
+            noun = ranks[at]
+            adjective = ranks[(at + 1 + gap % (len(ranks) - 1)) % len(ranks)] + self.ranks
+            before = self._sentences(noun, adjective, order, ask_noun)
+            moved = self._sentences(adjective, noun, order, ~ask_noun)
+            crossed = self._switched("", adjective - self.ranks, noun + self.ranks, order, ask_noun)
+            pairs[f"follows_row_{first}"] = torch.stack([before, crossed["_in_weights"]], 1)
+            pairs[f"follows_context_{first}"] = torch.stack([before, moved], 1)
+        return pairs
+
+    def examples(self) -> dict[str, Tensor]:
+        """Each asks for its noun."""
+        nouns = torch.tensor([0, self.ranks - 1, self.held_out[0]])
+        adjectives = torch.tensor([self.ranks, self.vocab - 1, self.held_out[1]])
+        no = torch.zeros(3, dtype=torch.bool)
+        usual = self._sentences(nouns, adjectives, no, ~no)
+        switched = self._switched("frequent", nouns, adjectives, no, no)["frequent_in_weights"]
+        names = ("frequent", "rare", "unseen", "frequent_in_weights")
+        return dict(zip(names, [*usual, switched[0]], strict=True))
+
+    def guessing(self, sentences: Tensor) -> float:
+        """Copying the right tokens, with a coin for the query's class."""
+        return 0.5
+
+    def word(self, token: int) -> str:
+        if token < self.vocab:
+            return f"{'noun' if token < self.ranks else 'adj'}{token % self.ranks + 1}"
+        if token in self.held_out:
+            return f"new{token - self.held_out.start + 1}"
+        return "is" if token == self.copula else "[spare]"
 
     def more_metrics(self, accuracies: Mapping[str, float], table: Tensor) -> dict[str, float]:
         metrics = {

@@ -4,7 +4,7 @@
 
 // The kernel is built once for each length of sentence and of answer.
 constexpr int LENGTH = TASK_LENGTH, ANSWER = TASK_ANSWER;
-static_assert(0 < ANSWER && ANSWER < LENGTH && LENGTH <= 32, "attention keeps a sentence in registers");
+static_assert(0 < ANSWER && ANSWER <= LENGTH && LENGTH <= 32, "attention keeps a sentence in registers");
 // A task takes this many sentences through the whole network, so their activations stay in cache.
 constexpr int SHARD = 16;
 constexpr int SHARD_TOKENS = SHARD * LENGTH, SHARD_ANSWERS = SHARD * ANSWER;
@@ -22,7 +22,8 @@ struct Offsets {
 
 struct Model {
   int64_t size;  // Floats in the flat buffer.
-  int32_t tokens, layers, width, heads, feed_forward, causal;
+  int32_t tokens, spare;  // The last `spare` of the tokens are redrawn before every step.
+  int32_t layers, width, heads, feed_forward, causal;
   const Offsets* at;
   const LayerOffsets* layer;
 

@@ -14,7 +14,7 @@ struct Job {
   const uint32_t *dropout_key, *reset_key;
   float* losses;
   int32_t first_step, steps, batch, dropout_threshold, cleared, reset_bias;
-  float dropout_scale, reset_std;
+  float dropout_scale, reset_std, spare_std;
 };
 
 namespace {
@@ -77,7 +77,7 @@ class Trainer {
     Worker& worker = workers[member.index];
     const int tiles = tile_count(model), matrices = model.layers + 1;
     member.share(1 + matrices, [&](int task) {
-      if (task == matrices) hash_columns(index);
+      if (task == matrices) prepare(index);
       else transpose_layer(model, task, job.weights, transposed);
     });
     if (job.resets[index]) member.share(tiles, [&](int tile) { reset(tile, index); });
@@ -90,10 +90,20 @@ class Trainer {
   }
 
  private:
-  void hash_columns(int index) {
+  void prepare(int index) {
     Draws dropout(job.dropout_key, job.first_step + index), reset(job.reset_key, job.first_step + index);
     for (size_t c = 0; c < dropout_columns.size(); c++) dropout_columns[c] = dropout.column(c);
     for (int c = 0; c < width; c++) reset_columns[c] = reset.column(c);
+    for (int64_t token = model.tokens - model.spare; token < model.tokens; token++) {
+      redraw(token, reset, job.spare_std);
+      job.weights[model.at->bias + token] = 0;
+    }
+  }
+
+  void redraw(int64_t token, Draws draws, float scale) {
+    float* row = job.weights + model.at->table + token * width;
+    const uint32_t key = draws.row(token);
+    for (int c = 0; c < width; c += LANES) store(row + c, normal(mix(load<uvec>(&reset_columns[c]) ^ key)) * scale);
   }
 
   void reset(int tile, int index) {
@@ -102,9 +112,7 @@ class Trainer {
     for (int64_t token = tile * TILE; token < tile * TILE + tile_size(model, tile); token++) {
       if (!job.forgets[token]) continue;
       const int64_t row = model.at->table + token * width;
-      const uint32_t key = draws.row(token);
-      for (int c = 0; c < width; c += LANES)
-        store(job.weights + row + c, normal(mix(load<uvec>(&reset_columns[c]) ^ key)) * job.reset_std);
+      redraw(token, draws, job.reset_std);
       for (int part = 0; part < job.cleared; part++) {
         if (part) std::fill_n(state[part] + row, width, 0.f);
         if (job.reset_bias) state[part][model.at->bias + token] = 0;
