@@ -8,7 +8,7 @@ import pytest
 
 from dualprocess.cli import main
 from dualprocess.report import build
-from dualprocess.report.synthetic import findings, plots
+from dualprocess.report.synthetic import advice, findings, plots
 from dualprocess.report.views import run_views
 from dualprocess.results import load
 from dualprocess.synthetic.config import Run, Shape
@@ -31,6 +31,8 @@ def views(path, runs, **options):
         ((1, 0, 0.7, 1), "Both, on trained tokens only"),
         ((1, 0, 0, 0), "No clear strategy"),
         ((0.2, 1, 1, 1), "Has not learned the task"),
+        ((0.5, 0.5, 0.5, 0.5), "Has not learned the task"),
+        ((0.8, 0.8, 0.3, 0.8), "In-context"),
     ],
 )
 def test_verdicts(tmp_path, values, strategy):
@@ -54,6 +56,30 @@ def test_temporary_is_compared_with_its_own_control(tmp_path, dual, reading):
     }
     note = findings.control_notes(views(tmp_path, runs))[-1]
     assert "control 0.72" in note and reading in note
+
+
+def test_a_run_that_guesses_gets_no_other_verdict(tmp_path):
+    (run,) = views(tmp_path, {Run().using(every=1): [(0.5, 0.5, 0.5, 0.5)]})
+    assert findings.behaviour(run) == ""
+
+
+@pytest.mark.parametrize(
+    ("plain", "forgetting", "words"),
+    [
+        ((1, 0, 0.6, 0), (1, 0.9, 0.8, 0.9), "helped: active has dual 0.80, against 0.00.*--seed"),
+        ((1, 0, 0.6, 0), (1, 0.9, 0, 0.9), "has unseen 0.90.*falls from 0.60 to 0.00.*--keep-top"),
+        ((1, 0.9, 0, 1), (1, 0.95, 0, 1), "did not help: no run gains"),
+        ((1, 0, 0.6, 0), (0.5, 0.5, 0.5, 0.5), "did not help: no run with it has learned"),
+        ((0.3, 0, 0, 0), (0.5, 0.5, 0.5, 0.5), "too early.*--steps 125000"),
+        (None, (1, 1, 1, 1), "--every None 1"),
+    ],
+)
+def test_advice(tmp_path, plain, forgetting, words):
+    runs = {Run(name="active").using(every=1): [forgetting], Run(alpha=0): [(1, 0, 0, 0)]}
+    runs |= {Run(name="vanilla"): [plain]} if plain else {}
+    if plain and plain[0] < 1:
+        del runs[Run(alpha=0)]
+    assert re.search(words, advice.advice(views(tmp_path, runs)))
 
 
 def test_a_missing_control_is_pointed_out(tmp_path):
@@ -90,9 +116,9 @@ def test_the_page_is_offline_and_names_stay_text(page):
     assert f"a/{HOSTILE}" in text and "b/vanilla" in text and "Not started" in text
     assert "script" not in dict(tags)
     sources = [attributes["src"] for _, attributes in tags if "src" in attributes]
-    assert len(sources) == 6 and all(source.startswith("data:") for source in sources)
+    assert len(sources) == 9 and all(source.startswith("data:") for source in sources)
     files = [a["href"] for tag, a in tags if tag == "a" and not a["href"].startswith("#")]
-    assert len(files) == 12 and all((page.parent / file).is_file() for file in files)
+    assert len(files) == 18 and all((page.parent / file).is_file() for file in files)
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the path")
@@ -110,7 +136,7 @@ def test_in_a_narrow_browser_the_figures_load_and_nothing_overflows(page, tmp_pa
     done = subprocess.run(
         [*command, (tmp_path / "page.html").as_uri()], capture_output=True, text=True
     )
-    assert re.findall("<title>(.*)</title>", done.stdout) == ["6 false"], done.stderr
+    assert re.findall("<title>(.*)</title>", done.stdout) == ["9 false"], done.stderr
 
 
 @pytest.mark.slow

@@ -14,6 +14,7 @@ from ..synthetic.plots import AXIS_NAMES, maps
 from ..views import RunView, finals
 
 KINDS = ("curves", "bars", "deciles", *AXIS_NAMES)
+_MOST_TICKS = 400
 Runs = Mapping[str, RunView]
 _SavedSeries = Mapping[str, Any]
 
@@ -28,7 +29,8 @@ def draw(chart: Mapping[str, Any], runs: Runs) -> Figure:
     figure, axes = panels(len(parts), columns=columns, height=height, width=10 / columns)
     for index, (part, axis) in enumerate(zip(parts, axes, strict=True)):
         {"curves": _curves, "bars": _bars, "deciles": _deciles}[kind](axis, part["lines"], runs)
-        axis.set(title=part["title"], ylim=(0 if kind == "bars" else -0.03, 1.03))
+        bottom = {"bars": 0, "curves": -0.05 - 0.025 * len(part["lines"])}.get(kind, -0.03)
+        axis.set(title=part["title"], ylim=(bottom, 1.03))
         axis.set_ylabel("" if index % columns else "Accuracy")
         if index < len(parts) - columns:
             axis.set_xlabel("")
@@ -39,6 +41,11 @@ def _curves(axis: Axes, lines: Sequence[_SavedSeries], runs: Runs) -> None:
     for index, line in enumerate(lines):
         own = [runs[name].curves.reindex(columns=[line["metric"]]) for name in line["runs"]]
         _band(axis, pd.concat(own, axis=1).sort_index(), label=line["label"], **line_style(index))
+        if resets := runs[line["runs"][0]].resets():  # A row of ticks, or a bar, for each line.
+            marks = list(resets[:: len(resets) // _MOST_TICKS + 1])
+            colour, height = line_style(index)["color"], -0.04 - 0.025 * index
+            axis.plot(marks, [height] * len(marks), "|", color=colour, markersize=3)
+            axis.plot([], [], "|", color="0.4", label="resets")
     steps = runs[lines[0]["runs"][0]].settings["steps"]
     axis.set_xscale("function", functions=(lambda x: np.sqrt(np.abs(x)), np.square))
     ticks = [float(f"{steps * share:.1g}") for share in (0, 0.08, 0.32)] + [steps]

@@ -8,6 +8,7 @@ from ...results import Results
 from ...results.reader import fits, read_note
 from ..page import Plot, Section, Table
 from ..synthetic import sections as synthetic
+from ..synthetic.advice import helped
 from ..synthetic.sections import Runs
 from ..views import mean_text, one_by_one
 from .plots import KINDS, draw
@@ -37,6 +38,8 @@ def sections(results: Sequence[Results]) -> list[Section]:
     for (folder, owner, suffix), note in zip(one_by_one(results), notes, strict=True):
         runs = Runs(folder)
         found.append(Section(f"Claims{owner}", [*_claims(note, runs)]))
+        by_method = {run.method.name: run for run in runs.values()}
+        found.append(synthetic.at_work(list(by_method.values()), owner))
         for figure in note["figures"]:
             blocks = [b for chart in figure["charts"] for b in _chart(chart, runs, suffix)]
             found.append(Section(figure["title"] + owner, blocks))
@@ -70,6 +73,8 @@ def _claims(note: dict[str, Any], runs: Runs) -> Iterator[str | Table]:
     )
     if unfinished := [name for name, run in runs.items() if run.settings["status"] != "finished"]:
         yield f"These runs did not finish, so their claims are not run: {', '.join(unfinished)}."
+    step = "run --scale full" if note["speed"] > 1 else "vary the task with the train command"
+    yield f"{helped(list(runs.values()))} Next, {step}."
     yield _claims_table(note["claims"], _COLUMNS)
 
 

@@ -4,14 +4,21 @@ import math
 from collections.abc import Sequence
 
 from ..views import RunView
+from . import notes as saved
 
 RELIABLE, MOSTLY, MEMORISED = 0.9, 0.5, 0.25
-_ALIKE = 0.1  # Closer than this, one seed cannot tell two runs apart.
+ALIKE = 0.1  # Closer than this, one seed cannot tell two runs apart.
 
 RULES = (
     f"A run counts as in-context when unseen and tail_in_context are both at least {MOSTLY}, and "
-    f"as in-weights when frequent_in_weights is at least {MEMORISED}. A dual process is both."
+    f"as in-weights when frequent_in_weights is at least {MEMORISED} above its share of errors on "
+    "val. A dual process is both."
 )
+LEARNED = "A run has learned the task when its val is at least halfway from guessing to 1."
+
+
+def has_learned(run: RunView, metric: str = "val") -> bool:
+    return run.final(metric) >= (1 + saved.guessing(run, metric)) / 2
 
 
 def strategy(run: RunView) -> str:
@@ -34,8 +41,11 @@ def behaviour(run: RunView) -> str:
     """A sentence each for common, rare and new tokens."""
     if run.settings["status"] == "diverged":
         return "Its loss or weights stopped being finite. Try a lower learning rate."
-    if not run.final("val") >= MOSTLY:
+    if not has_learned(run):
         return ""
+    if not saved.is_grammar(run):
+        failed = [name for name in saved.sets(run) if not has_learned(run, name)]
+        return f"Is nearer to guessing than to 1 on {', '.join(failed)}." if failed else ""
     return " ".join(filter(None, [_common(run), _rare(run), _new(run)]))
 
 
@@ -57,12 +67,12 @@ def control_notes(runs: Sequence[RunView]) -> list[str]:
         "they stay like new tokens. The control starts at such a scale and is never erased. Only "
         "what a run at that scale gains over the control is due to forgetting."
     ]
-    for run in (run for run in finished if run.method.name == "temporary"):
+    for run in (run for run in finished if run.method.name == "temporary" and has_learned(run)):
         control = next((control for control in controls if _controls(control, run)), None)
         if control is None or math.isnan(gain := run.final("dual") - control.final("dual")):
             continue
         reading = "they do about as well, so the scale may explain the effect"
-        if abs(gain) >= _ALIKE:
+        if abs(gain) >= ALIKE:
             reading = "forgetting adds something" if gain > 0 else "forgetting does worse"
         notes.append(
             f"{run.label} has dual {run.final('dual'):.2f}, and {control.label} "
@@ -72,11 +82,18 @@ def control_notes(runs: Sequence[RunView]) -> list[str]:
 
 
 def _strategy(run: RunView) -> str:
-    if not run.final("val") >= MOSTLY:
+    if not has_learned(run):
         return "Has not learned the task"
+    if not saved.is_grammar(run):
+        if not {"in_context", "in_weights"} <= set(run.curves):
+            return "Has learned the task"
+        context, memory = has_learned(run, "in_context"), has_learned(run, "in_weights")
+        if context:
+            return "Dual process" if memory else "In-context"
+        return "In-weights" if memory else "No clear strategy"
     if math.isnan(run.final("dual")):
         return "Too few unambiguous tokens to tell"
-    in_weights = run.final("frequent_in_weights") >= MEMORISED
+    in_weights = _remembers(run)
     if min(run.final("unseen"), run.final("tail_in_context")) >= MOSTLY:
         return "Dual process" if in_weights else "In-context"
     if run.final("tail_in_context") >= MOSTLY:
@@ -84,9 +101,14 @@ def _strategy(run: RunView) -> str:
     return "In-weights" if in_weights else "No clear strategy"
 
 
+def _remembers(run: RunView) -> bool:
+    """A wrong guess on a switched sentence looks like an answer from memory."""
+    return run.final("frequent_in_weights") >= MEMORISED + 1 - run.final("val")
+
+
 def _common(run: RunView) -> str:
     memory, context = run.final("frequent_in_weights"), run.final("frequent_in_context")
-    if memory >= MEMORISED:
+    if _remembers(run):
         return f"{'Answers' if memory >= MOSTLY else 'Often answers'} common tokens from memory."
     return "Reads common tokens from context." if context >= MOSTLY else ""
 

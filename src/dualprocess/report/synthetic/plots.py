@@ -24,24 +24,29 @@ _GROUPS: dict[str, dict[str, Any]] = {
 
 def curves(runs: Sequence[RunView], metrics: Sequence[str]) -> Figure:
     """Accuracy through training, with resets marked."""
-    figure, axes = _panels(runs, "Training step", "Accuracy")
+    figure, axes = run_panels(runs, "Training step", "Accuracy")
     for run, axis in zip(runs, axes, strict=True):
         for index, metric in enumerate(metrics):
             if metric in run.curves:
                 axis.plot(run.curves.index, run.curves[metric], label=metric, **line_style(index))
-        resets = run.resets()
-        if len(resets) > _MOST_RESET_LINES:
-            axis.axvspan(resets[0], resets[-1], color="0.9", label="frequent resets", zorder=0)
-        elif resets:
-            axis.vlines(list(resets), -1, 2, color="0.75", linewidth=0.8, label="reset", zorder=0)
-        axis.set(xlim=(0, run.settings["steps"]), ylim=(-0.03, 1.03))
-        axis.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+        mark_resets(axis, run)
     return with_legend(figure)
+
+
+def mark_resets(axis: Axes, run: RunView) -> None:
+    """Also sets the limits of a panel of shares by step."""
+    resets = run.resets()
+    if len(resets) > _MOST_RESET_LINES:
+        axis.axvspan(resets[0], resets[-1], color="0.9", label="frequent resets", zorder=0)
+    elif resets:
+        axis.vlines(list(resets), -1, 2, color="0.75", linewidth=0.8, label="reset", zorder=0)
+    axis.set(xlim=(0, run.settings["steps"]), ylim=(-0.03, 1.03))
+    axis.xaxis.set_major_locator(MaxNLocator(4, integer=True))
 
 
 def deciles(runs: Sequence[RunView]) -> Figure:
     """The last evaluation's accuracy by tenth of ranks."""
-    figure, axes = _panels(runs, "Tenth of ranks (0 is commonest)", "Accuracy")
+    figure, axes = run_panels(runs, "Tenth of ranks (0 is commonest)", "Accuracy")
     for run, axis in zip(runs, axes, strict=True):
         axis.bar(range(10), [run.final(f"decile_{tenth}") for tenth in range(10)])
         axis.set(xticks=range(10), xlim=(-0.6, 9.6), ylim=(0, 1.03))
@@ -50,7 +55,7 @@ def deciles(runs: Sequence[RunView]) -> Figure:
 
 def maps(runs: Sequence[RunView], method: str) -> Figure:
     """The rows of the final table, as `method` placed them."""
-    figure, axes = _panels(runs, f"{AXIS_NAMES[method]} 1", f"{AXIS_NAMES[method]} 2")
+    figure, axes = run_panels(runs, f"{AXIS_NAMES[method]} 1", f"{AXIS_NAMES[method]} 2")
     for run, axis in zip(runs, axes, strict=True):
         saved = run.embedding_maps()
         for group, look in _GROUPS.items():
@@ -60,7 +65,7 @@ def maps(runs: Sequence[RunView], method: str) -> Figure:
     return with_legend(figure)
 
 
-def _panels(runs: Sequence[RunView], x: str, y: str) -> tuple[Figure, list[Axes]]:
+def run_panels(runs: Sequence[RunView], x: str, y: str) -> tuple[Figure, list[Axes]]:
     figure, axes = panels(len(runs), columns=2 if len(runs) == 4 else 3)
     for run, axis in zip(runs, axes, strict=True):
         axis.set(title=textwrap.fill(run.label, 40, max_lines=4), xlabel=x, ylabel=y)

@@ -10,6 +10,7 @@ from ...results.reader import fits, read_note
 from ..page import Code, Plot, Section, Table
 from ..synthetic import plots
 from ..synthetic import sections as synthetic
+from ..synthetic.advice import helped
 from ..synthetic.sections import HEADLINE
 from ..views import RunView, finals, mean_text, one_by_one, setting_text
 
@@ -56,6 +57,7 @@ def sections(results: Sequence[Results]) -> list[Section]:
         plot = Plot(f"winner{suffix}", figure, "The first fresh seed. Grey marks resets.")
         found += [
             Section(f"The winner{owner}", [*_findings(tuned), _fresh(tuned), plot]),
+            synthetic.at_work(runs, owner),
             Section(f"The search{owner}", [*_play_off(tuned), *_search(tuned)]),
         ]
     return [*found, Section("Metrics", [synthetic.metric_meanings()])]
@@ -91,6 +93,7 @@ def _findings(tuned: _Tuned) -> Iterator[str | Code]:
         f"{note['data']} The best setting found is {winner['method']} forgetting. On {seeds} fresh "
         f"seed{'s' * (seeds > 1)} {verdict}."
     )
+    yield helped([*arms["winner"], *arms["vanilla"]])
     yield Code(note["call"])
     advice = (
         "special_ids is the list of your mask and other structural tokens. The settings are for "
