@@ -1,16 +1,22 @@
 """Tokens a second in `pretrain`, against a plain `Trainer` on the same model and batch size.
 
-    python benchmarks/pretrain.py [--steps 20] [--rounds 5] [--size tiny] [--device cpu]
+    python benchmarks/pretrain.py [--steps 20] [--rounds 5] [--size tiny] [--kinds causal]
 
 The two take turns. Both are timed from the start of training to its last step, with the making of
 batches and without evaluations or saves. The plain `Trainer` has its tokens in memory.
+Peak memory is that of a new process which takes three steps; for `pretrain`, with its evaluations.
 """
 
 import argparse
 import json
+import multiprocessing
 import random
+import resource
+import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
@@ -19,6 +25,9 @@ import transformers
 from transformers.trainer_callback import PrinterCallback
 
 from dualprocess.studies import PretrainSettings, pretrain
+
+transformers.logging.set_verbosity_error()
+transformers.logging.disable_progress_bar()
 
 VOCAB = 8_000
 VARIANTS = {"no forgetting": {}, "every=10": {"every": 10, "reset_std": "init"}}
@@ -65,15 +74,27 @@ def plain(settings, start, device):
     return watch.seconds
 
 
-def main(steps, rounds, size, device):
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
+def peak_bytes(train, settings, folder, device):
+    train(settings, folder, device)
+    if device != "cpu":
+        return torch.accelerator.max_memory_allocated()
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+
+
+def in_a_new_process(*call):
+    # A fork server's children do not inherit this process's peak memory.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as process:
+        return process.submit(*call).result()
+
+
+def main(steps, rounds, size, kinds, device):
     print(f"{'model':8}{'training':16}{'tokens/s':>10}{'of plain':>10}")
     with tempfile.TemporaryDirectory() as name:
         text, draw = Path(name, "text.txt"), random.Random(0)
         lines = (" ".join(map(str, draw.choices(range(VOCAB), k=100))) for _ in range(1_000))
         text.write_text("\n".join(lines))
-        for kind in ("masked", "causal"):
+        for kind in kinds:
             shared = {"text": text, "symbols": True, "size": size, "causal": kind == "causal"}
             shared |= {"steps": steps, "evals": 1, "eval_size": 1, "examples": 10, "quiet": True}
             seconds = {variant: [] for variant in ("plain Trainer", *VARIANTS)}
@@ -87,6 +108,10 @@ def main(steps, rounds, size, device):
                 speed = steps * settings.batch * settings.length / median(own)
                 ratio = median(a / b for a, b in zip(seconds["plain Trainer"], own, strict=True))
                 print(f"{kind:8}{variant:16}{speed:10,.0f}{ratio:10.2f}", flush=True)
+            short = replace(PretrainSettings(**shared), steps=3)
+            theirs = in_a_new_process(peak_bytes, plain, short, out / "model", device)
+            own = in_a_new_process(peak_bytes, ours, short, Path(name, kind), device)
+            print(f"{kind:8}peak MB: {own / 1e6:,.0f}, and plain Trainer {theirs / 1e6:,.0f}")
 
 
 if __name__ == "__main__":
@@ -94,5 +119,6 @@ if __name__ == "__main__":
     parser.add_argument("--steps", type=int, default=20, help="steps in a turn; over 10")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--size", default="tiny")
+    parser.add_argument("--kinds", nargs="+", default=["masked", "causal"])
     parser.add_argument("--device", default="cpu")
     main(**vars(parser.parse_args()))

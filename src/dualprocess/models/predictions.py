@@ -6,9 +6,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
 
 from ..forgetting.outputs import IGNORED
 from ..forgetting.tables.lookup import unwrapped
+from .deferred import Deferred, deferring
+from .tiled_loss import tiled_loss
 
 Batch = dict[str, Tensor]
 """`input_ids`, and as `labels` the token that each position predicts, or `IGNORED`."""
@@ -22,6 +25,26 @@ def predict(model: Any, batch: Batch) -> tuple[Tensor, Tensor]:
     A masked model scores few positions, so only those are handed to its output layer. Most of a
     small model's work is there. A model that never calls that layer gives all positions.
     """
+    logits = _run(model, batch).logits
+    return logits.flatten(0, 1), _labels_of(logits, batch)
+
+
+def mean_loss(model: Any, batch: Batch) -> Tensor:
+    """The cross-entropy of `predict`, where possible without holding all the logits."""
+    inner: Any = [*unwrapped(model)][-1]
+
+    def score(_: nn.Module, given: Any, output: Any) -> Tensor:
+        logits, labels = output.logits, _labels_of(output.logits, batch)
+        if isinstance(logits, Deferred) and logits.computed is None:
+            return tiled_loss(logits, labels)
+        return cross_entropy(logits.flatten(0, 1).float(), labels, ignore_index=IGNORED)
+
+    # In a hook, because DDP looks in the model's output for the weights that will get a gradient.
+    with deferring(inner.get_output_embeddings()), inner.register_forward_hook(score):
+        return _run(model, batch)
+
+
+def _run(model: Any, batch: Batch) -> Any:
     inner: Any = [*unwrapped(model)][-1]
     ids, labels = batch["input_ids"], batch["labels"].flatten()
     inputs: dict[str, Any] = {"input_ids": ids, "return_dict": True}
@@ -34,8 +57,12 @@ def predict(model: Any, batch: Batch) -> tuple[Tensor, Tensor]:
         return states.flatten(0, 1)[places][None] if is_worth else states
 
     with output_layer_in_float32(inner, pick):
-        logits = model(**inputs).logits.flatten(0, 1)
-    return logits, labels if len(logits) == len(labels) else labels[places]
+        return model(**inputs)
+
+
+def _labels_of(logits: Tensor, batch: Batch) -> Tensor:
+    labels = batch["labels"].flatten()
+    return labels if logits.shape[:2].numel() == len(labels) else labels[labels != IGNORED]
 
 
 @contextmanager
@@ -53,8 +80,3 @@ def output_layer_in_float32(model: Any, pick: Callable[[Tensor], Tensor]) -> Ite
         if isinstance(head := model.get_output_embeddings(), nn.Linear):
             undone.enter_context(head.register_forward_pre_hook(enter))
         yield
-
-
-def mean_loss(model: Any, batch: Batch) -> Tensor:
-    logits, labels = predict(model, batch)
-    return nn.functional.cross_entropy(logits.float(), labels, ignore_index=IGNORED)

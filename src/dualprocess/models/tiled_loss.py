@@ -1,0 +1,95 @@
+"""The output layer and its cross-entropy, a few positions at a time.
+
+A tile's logits become their gradient in place, while they are in cache, and are then dropped. So
+the forward pass finds the gradients too, and nothing is computed twice.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from ..forgetting.outputs import IGNORED
+from .deferred import Deferred, Step, after
+
+_CPU_LOGITS, _OTHER_LOGITS = 2**21, 2**27  # In a tile. A GPU needs large ones to be busy.
+_FEWEST_POSITIONS = 256  # Each tile reads the table twice and adds to its gradient.
+
+
+def tiled_loss(logits: Deferred, labels: Tensor) -> Tensor:
+    """The mean cross-entropy over those `labels`, one for each position, that are not `IGNORED`."""
+    places = (labels != IGNORED).nonzero()[:, 0]
+    states = logits.states.flatten(0, -2).index_select(0, places)
+    tensors = [states, logits.weight, logits.bias]
+    if not torch.is_grad_enabled():
+        tensors = [None if tensor is None else tensor.detach() for tensor in tensors]
+    with torch.autocast(states.device.type, enabled=False):
+        return _SummedLoss.apply(*tensors, labels[places], logits.steps) / len(places)
+
+
+def _tiles(positions: int, weight: Tensor) -> int:
+    logits = _CPU_LOGITS if weight.is_cpu else _OTHER_LOGITS
+    return -(-positions // max(logits // len(weight), _FEWEST_POSITIONS)) or 1
+
+
+class _SummedLoss(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        states: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        labels: Tensor,
+        steps: tuple[Step, ...],
+    ) -> Tensor:
+        d_states, d_weight, d_bias = gradients = [
+            torch.zeros_like(tensor) if tensor is not None and needed else None
+            for tensor, needed in zip((states, weight, bias), ctx.needs_input_grad, strict=False)
+        ]
+        size = -(-len(states) // _tiles(len(states), weight)) or 1
+        losses = states.new_empty(len(states))
+        for start in range(0, len(states), size):
+            tile = slice(start, start + size)
+            logits = _linear(states[tile], weight, bias)
+            losses[tile], d_logits = _loss_and_gradient(logits, labels[tile], steps)
+            if d_states is not None:
+                d_states[tile] = _linear(d_logits, weight.T)
+            if d_weight is not None:
+                d_weight.addmm_(d_logits.T, states[tile])
+            if d_bias is not None:
+                d_bias += d_logits.sum(0)
+            del logits, d_logits  # The next tile takes their memory.
+        ctx.save_for_backward(*gradients)
+        return losses.sum()
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
+        return (
+            *(None if saved is None else saved * scale for saved in ctx.saved_tensors),
+            None,
+            None,
+        )
+
+
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """torch multiplies float32 with MKL, and on AMD's AVX-512 its oneDNN is up to twice as fast."""
+    has_onednn = torch.backends.mkldnn.enabled and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+    if x.is_cpu and has_onednn and torch.backends.cpu.get_cpu_capability() == "AVX512":
+        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+    return torch.nn.functional.linear(x, weight, bias)
+
+
+def _loss_and_gradient(
+    logits: Tensor, labels: Tensor, steps: tuple[Step, ...]
+) -> tuple[Tensor, Tensor]:
+    """Each position's loss, and its gradient, which may take the place of `logits`."""
+    if steps:
+        with torch.enable_grad():
+            final = after(steps, logits := logits.detach().requires_grad_())
+        losses, d_final = _loss_and_gradient(final.detach().clone(), labels, ())
+        return losses, torch.autograd.grad(final, logits, d_final)[0]
+    right = labels[:, None]
+    losses = -torch.log_softmax(logits, 1, out=logits).gather(1, right)
+    return losses[:, 0], logits.exp_().scatter_(1, right, torch.expm1(-losses))
