@@ -26,6 +26,7 @@ WRITERS = {
     "a.csv.xz": lambda file: FRAME.to_csv(file),
     "excel.csv": lambda file: FRAME.to_csv(file, sep=";", encoding="utf-8-sig", index=False),
     "a.tsv": lambda file: FRAME.to_csv(file, sep="\t"),
+    "bars.txt": lambda file: FRAME.to_csv(file, sep="|"),
     "excel.txt": lambda file: FRAME.to_csv(file, sep="\t", encoding="utf-16"),
     "a.parquet": lambda file: FRAME.to_parquet(file),
     "parquet-0": lambda file: FRAME.astype({"review": "category"}).to_parquet(file),
@@ -128,3 +129,21 @@ def test_prose_that_starts_like_a_header_stays_prose(tmp_path):
 
 def test_an_empty_field_reads_whole_lines(tmp_path):
     assert read(saved(tmp_path, "a.jsonl", '{"a": 1}\n'), "") == ['{"a": 1}']
+
+
+@pytest.mark.parametrize("written", [json.dumps, repr])
+def test_a_chat_in_a_cell_of_csv_is_read_as_its_messages(tmp_path, written):
+    chat = [{"role": "user", "content": "It's\nme"}, {"role": "assistant", "content": None}]
+    pd.DataFrame({"review": [written(chat), "[sic] text"]}).to_csv(tmp_path / "a.csv")
+    assert read(tmp_path / "a.csv") == ["It's\nme", "[sic] text"]
+
+
+def test_a_chat_that_was_cut_in_its_cell_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"line 2: .* no valid list of messages"):
+        read(saved(tmp_path, "a.csv", "review\n\"[{'role': 'user', 'content': 'Hel\"\n"))
+
+
+def test_a_pointer_of_git_lfs_is_not_taken_for_the_text(tmp_path):
+    pointer = "version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n"
+    with pytest.raises(InputError, match="git lfs pull"):
+        read(saved(tmp_path, "train.parquet", pointer), "text")

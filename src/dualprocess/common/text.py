@@ -16,6 +16,7 @@ from .errors import InputError
 MAX_LINE = 1_000_000
 NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 PARQUET, ARROW = "a Parquet table", "an Arrow table"
+_POINTER = "a Git LFS pointer"
 _UTF16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _BINARY = {
     PARQUET: rb"PAR1\x15",
@@ -31,6 +32,7 @@ _BINARY = {
     "an image": rb"\x89PNG|\xff\xd8\xff|GIF8[79]a",
     "a SQLite database": rb"SQLite format 3\0",
     "a NumPy or HDF5 file": rb"\x93NUMPY|\x89HDF",
+    _POINTER: rb"version https://git-lfs\.github\.com/spec/v1\r?\noid ",
     "a pickle": rb"\x80[\x02-\x05]",
     "binary data, or UTF-16 without its byte-order mark": rb"(?!\xff\xfe|\xfe\xff)[^\n]{0,63}\0",
 }
@@ -72,7 +74,9 @@ def text_lines(path: Path, *, cut_long: bool = False) -> Iterator[str]:
 def stream_lines(stream: io.BufferedReader, *, cut_long: bool = False) -> Iterator[str]:
     """As `text_lines`, from bytes that are not compressed, such as `sys.stdin.buffer`."""
     number, before = 0, ""
-    if found := _format_of(stream):
+    if (found := _format_of(stream)) == _POINTER:
+        raise Malformed(1, f"{found}, not the data; fetch that with git lfs pull")
+    if found:
         raise Malformed(1, f"not UTF-8 text but {found}; unpack or export it first")
     if stream.peek().startswith(_UTF16):
         file = io.TextIOWrapper(stream, "utf-16", "surrogatepass", newline="")
@@ -92,8 +96,8 @@ def stream_lines(stream: io.BufferedReader, *, cut_long: bool = False) -> Iterat
 
 
 def delimiter(lines: Sequence[str]) -> str:
-    """Of a tab, a semicolon and a comma, the first that is in the most lines. Else a comma."""
-    found = {mark: sum(mark in line for line in lines) for mark in "\t;,"}
+    """Of tab, semicolon, comma and bar, the first that is in the most lines. Else a comma."""
+    found = {mark: sum(mark in line for line in lines) for mark in "\t;,|"}
     return max(found, key=found.__getitem__) if any(found.values()) else ","
 
 

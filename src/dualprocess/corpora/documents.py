@@ -1,9 +1,12 @@
 """Lines of text and cells of tables, as a stream of documents."""
 
+import ast
+import json
 import math
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from numbers import Number
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,13 +16,14 @@ from ..common.progress import warn
 from ..common.text import ARROW, MAX_LINE, NOT_TEXT, PARQUET, binary_format, named
 from .folders import Listing, list_folder
 from .lines import quoted
-from .tables import BY_SUFFIX, PLAIN, NoColumn, Source, source_of
+from .tables import BY_SUFFIX, DELIMITED, PLAIN, NoColumn, Source, source_of
 
 DEFAULT_FIELD = "text"
 _TEXT = ("", ".txt", ".text", ".md", ".rst", ".log")
 _SUFFIXES = {*_TEXT, *BY_SUFFIX, ".parquet", ".arrow", ".feather"}
 _BLANK = re.compile(r"\s")
 _MESSAGE_KEYS = ("content", "value", "text")
+_OPENS_CHAT = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from)["']\s*:""")
 
 
 class Document(NamedTuple):
@@ -65,6 +69,8 @@ def documents_of(source: Source, field: str) -> Iterator[Document]:
     found = False
     for number, (cell,) in source.rows([field]):
         try:
+            if source.format == DELIMITED and _OPENS_CHAT.match(cell):
+                cell = _written_chat(cell)
             text, items = (cell, ()) if source.format == PLAIN else _content(cell)
         except NotText as error:
             raise InputError(f"{source.place(number)}: the column {field!r} {error}") from None
@@ -134,6 +140,14 @@ def _content(cell: Any) -> tuple[str, tuple[str, ...]]:
     if len(text) > MAX_LINE:
         raise NotText(f"holds over {MAX_LINE:,} characters")
     return text, items
+
+
+def _written_chat(cell: str) -> Any:
+    """CSV has no lists, so a chat is written in JSON or, by pandas, as Python prints it."""
+    for parse in (json.loads, ast.literal_eval):
+        with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+            return parse(cell.strip())
+    raise NotText("starts as a chat, but is no valid list of messages; save it as JSON Lines")
 
 
 def _message(message: dict[str, Any]) -> str:
