@@ -91,6 +91,15 @@ def test_a_series_resumes_and_tells_when_tokens_move_into_the_weights(monkeypatc
         run(**options)
 
 
+def test_a_cut_list_of_ids_is_written_again_and_an_edited_one_is_not():
+    run()
+    whole = (file := Path("out/keep.txt")).read_text()
+    for found, wanted in ((whole[:20], whole), ("9\n8\n", "9\n8\n")):
+        file.write_text(found)
+        run()
+        assert file.read_text() == wanted
+
+
 @pytest.mark.slow
 def test_hostile_tokens_stay_text(capsys):
     assert main(["tokens", "series", "--text", "text.txt", "--out", "out"]) == 0

@@ -38,6 +38,7 @@ def test_tokens_come_back_as_they_were_and_no_cell_is_a_formula(table, tmp_path)
     [
         (lambda text: text[: text.index("\n9,") + 1], "lacks the rows of some ids"),
         (lambda text: text.replace("-0.25", "low"), "tokens.csv is damaged: .*'low'"),
+        (lambda text: text.replace("-0.25,,0", "-0.25,,no"), "undertrained is neither 0 nor 1"),
     ],
 )
 def test_a_damaged_table_is_refused(table, tmp_path, damage, message):
@@ -55,3 +56,25 @@ def test_a_list_of_ids_may_be_typed(tmp_path):
         file.write_text(text)
         with pytest.raises(InputError, match=message):
             read_ids(file)
+
+
+def test_ids_as_a_spreadsheet_saves_them(tmp_path):
+    (tmp_path / "keep.csv").write_text('"7";\n1500.0;\n[100,200]\n')
+    assert read_ids(tmp_path / "keep.csv") == [7, 100, 200, 1500]
+
+
+@pytest.mark.parametrize("cell", ["1,500", "1.000", "1\u00a0500", "#N/A", "#DIV/0!"])
+def test_a_cell_that_would_give_other_ids_is_refused(tmp_path, cell):
+    (tmp_path / "keep.csv").write_text(f"7\n{cell}\n", "utf-8")
+    with pytest.raises(InputError, match="line 2"):
+        read_ids(tmp_path / "keep.csv")
+
+
+def test_a_table_may_be_sorted_and_saved_by_a_spreadsheet(table, tmp_path):
+    file = tmp_path / "tokens.csv"
+    with file.open(newline="") as saved:
+        header, *rows = csv.reader(saved)
+    with file.open("w", encoding="utf-8-sig", newline="") as saved:
+        empty = [""] * len(header)
+        csv.writer(saved, delimiter=";").writerows([map(str.title, header), *rows[::-1], empty])
+    pd.testing.assert_frame_equal(read_tokens(tmp_path), table)

@@ -2,6 +2,7 @@
 
 import io
 import re
+from itertools import dropwhile
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -20,13 +21,22 @@ LOOKS_UNUSED = 0.75
 _COLUMNS = {"id": "int64", "token": "str", "kind": "str", "score": "float64", "verified": "Int64"}
 _WITH_TEXT = {"count": "int64", "reliance": "float64", "loss_change": "float64"}
 _FLAGS = {"undertrained": "bool", "keep": "bool"}
+_ID = re.compile(r'("?)([0-9]{1,18})(?:\.0+)?\1')
+_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]).*")  # Not a spreadsheet's error, such as #REF!
+_THOUSANDS = re.compile(r'"?[1-9][0-9]{0,2}[,.\u00a0\u202f][0-9]{3}"?')
 
 
 def write_tokens(folder: Path, table: pd.DataFrame) -> None:
     cells = table.astype(dict.fromkeys(_FLAGS, int)).astype(object).where(table.notna(), None)
     write_atomically(folder / TABLE, encode_rows([table.columns, *cells.itertuples(index=False)]))
-    ids = table["id"][table["keep"]]
-    write_atomically(folder / KEEP, "".join(f"{token}\n" for token in ids).encode())
+    write_atomically(folder / KEEP, _kept(table))
+
+
+def mend_keep(folder: Path, table: pd.DataFrame) -> None:
+    """Write `keep.txt` again if it is gone or cut short. One that was edited is left alone."""
+    file, whole = folder / KEEP, _kept(table)
+    if not file.exists() or ((found := file.read_bytes()) != whole and whole.startswith(found)):
+        write_atomically(file, whole)
 
 
 def read_tokens(folder: str | PathLike[str]) -> pd.DataFrame:
@@ -54,23 +64,42 @@ def read_ids(path: str | PathLike[str]) -> list[int]:
     ids = set()
     with named(Path(path), "the list of ids"):
         for number, line in enumerate(text_lines(Path(path)), 1):
-            for word in re.findall(r"[^\s,\[\]]+", line.partition("#")[0]):
-                if not (word.isascii() and word.isdigit() and len(word) <= 18):
+            line = _COMMENT.sub("", line).strip()
+            if _THOUSANDS.fullmatch(line):
+                advice = "write ids without marks between thousands, one on each line"
+                raise Malformed(number, f"{line[:40]!r} may be one id or several; {advice}")
+            for word in re.findall(r"[^\s,;\[\]\x1a]+", line):
+                if not (digits := _ID.fullmatch(word)):
                     raise Malformed(number, f"{word[:40]!r} is not a token id")
-                ids.add(int(word))
+                ids.add(int(digits[2]))
     if not ids:
         raise InputError(f"{path} holds no token ids")
     return sorted(ids)
 
 
+def _kept(table: pd.DataFrame) -> bytes:
+    return "".join(f"{token}\n" for token in table["id"][table["keep"]]).encode()
+
+
 def _parsed(lines: list[str], columns: dict[str, Any]) -> pd.DataFrame:
     """By pandas, as a table may have 250,000 rows. A token such as `null` stays text."""
+    header, *rows = list(dropwhile(str.isspace, lines)) or [""]
+    mark = delimiter([header])
+    names = [name.strip().strip('"').lower() for name in header.split(mark)]
+    if missing := [name for name in columns if name not in names]:
+        raise ValueError(f"its first line lacks {', '.join(missing)}")
     table = pd.read_csv(
-        io.StringIO("".join(lines)),
-        sep=delimiter(lines[:1]),
+        io.StringIO("".join(rows)),
+        sep=mark,
+        names=[name if name in columns else str(at) for at, name in enumerate(names)],
         usecols=list(columns),
-        dtype=columns,
+        dtype={"token": "str", "kind": "str"},
+        skipinitialspace=f"{mark} " in header,
         keep_default_na=False,
-        na_values={name: [""] for name, kind in columns.items() if kind != "str"},
-    )
-    return table[list(columns)].assign(token=table["token"].str.removeprefix("'"))
+        na_values={name: [""] for name in columns if name != "token"},
+    ).dropna(subset=["id", "kind"], how="all")
+    table["token"] = table["token"].str.removeprefix("'")
+    for name in _FLAGS:
+        if not table[name].isin([0, 1]).all():
+            raise ValueError(f"a cell of {name} is neither 0 nor 1")
+    return table[list(columns)].astype(columns)

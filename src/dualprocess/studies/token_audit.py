@@ -31,7 +31,7 @@ from ..models.open_network import OpenNetwork, is_open
 from ..models.series import Checkpoint, find_checkpoints
 from ..report.tokens.saved import note
 from ..results.folder_format import Metric
-from ..results.token_files import KEEP, LOOKS_UNUSED, TABLE, read_tokens, write_tokens
+from ..results.token_files import KEEP, LOOKS_UNUSED, TABLE, mend_keep, read_tokens, write_tokens
 from ..results.writer import ResultsWriter
 from .checkpoint_walk import first_sound, local_signature, refuse_changed, working_on
 from .reporting import reported
@@ -67,7 +67,9 @@ def tokens(
         also=(TABLE, KEEP),
     ) as writer:
         _Auditor(settings, passages, writer, place).run(latest_first)
-        return read_tokens(out)
+        table = read_tokens(out)
+        mend_keep(writer.path, table)
+        return table
 
 
 def _corpus(settings: TokensSettings) -> Corpus | None:
@@ -130,7 +132,7 @@ class _Auditor:
         out = self._writer.path
         refuse_changed(checkpoint, self._note["signatures"].get(checkpoint.source), out)
         is_listed = self._note.get("table", {}).get("source") == checkpoint.source
-        return not needs_table or (is_listed and (out / TABLE).exists() and (out / KEEP).exists())
+        return not needs_table or (is_listed and (out / TABLE).exists())
 
     def _audit(self, checkpoint: Checkpoint, with_table: bool) -> None:
         settings, name = self._settings, checkpoint.source

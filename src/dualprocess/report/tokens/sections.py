@@ -1,5 +1,6 @@
 """The report of `dualprocess tokens`."""
 
+import shlex
 import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -8,16 +9,16 @@ import pandas as pd
 
 from ...results import Results
 from ...results.token_files import KEEP, LOOKS_UNUSED, TABLE, read_tokens
-from ..page import Plot, Section, Table
+from ..page import Code, Plot, Section, Table
 from ..probe.curves import repeats
 from . import plots
 from .saved import Band, bands, by_step, note
 
-_Blocks = Iterator[str | Table | Plot]
+_Blocks = Iterator[str | Code | Table | Plot]
 _ON_THE_PAGE, _IN_A_TERMINAL = 2_000, 15
 _SIGNS = {" ": "␣", "\n": "↵", "\t": "⇥"}
 _BLANK_LETTERS = "\u115f\u1160\u2800\u3164\uffa0"
-_FORMATS = {"id": "d", "kind": "s", "score": ".3f", "count": ",", "reliance": ".3f"}
+_FORMATS = {"id": "d", "kind": "s", "score": ".3f", "count": ",", "reliance": ".3f", "prompts": "s"}
 
 
 def visible(text: str, *, spaces: bool = True) -> str:
@@ -48,7 +49,7 @@ def sections(results: Sequence[Results]) -> list[Section]:
                 "The worst tokens": _worst(table, facts, number),
                 "Your text": _text(table, facts, number),
                 "Through training": _series(folder, number),
-                "Tokens to spare": iter([_sparing(table, folder)]),
+                "What to do": _remedies(table, facts, folder),
             }
         parts["Skipped"] = _skipped(folder)
         found += [Section(prefix + name, own) for name, part in parts.items() if (own := [*part])]
@@ -112,9 +113,11 @@ def _verification(facts: dict[str, Any]) -> str:
     control = f"{facts['controls_repeated']:,} of {facts['controls']:,} ordinary tokens"
     if not facts["suspects"]:
         return f"Nothing can be verified: in the control, the model repeats only {control}."
+    more = facts["confirmed"] > facts["suspects"] / 2
     return (
         f"Prompts confirm that the model cannot repeat {facts['confirmed']:,} of the "
         f"{facts['suspects']:,} worst; in the control, it repeats {control}."
+        + (" So there may be more: raise --verify." if more else "")
     )
 
 
@@ -144,10 +147,12 @@ def _text(table: pd.DataFrame, facts: dict[str, Any], number: int) -> _Blocks:
 
 def _share(table: pd.DataFrame, facts: dict[str, Any]) -> str:
     total, met = table["count"].sum(), table[table["undertrained"] & (table["count"] > 0)]
-    words = (
-        f"Of the text's {total:,} tokens, {met['count'].sum():,} "
-        f"({_percent(met['count'].sum(), total)}) fall on {len(met):,} undertrained rows."
-    )
+    words = f"None of the text's {total:,} tokens falls on an undertrained row."
+    if uses := met["count"].sum():
+        words = (
+            f"Of the text's {total:,} tokens, {uses:,} ({_percent(uses, total)}) fall on "
+            f"{len(met):,} undertrained rows."
+        )
     if unknown := table["count"].get(facts["unknown"], 0):
         words += f" The tokenizer does not know {unknown:,} ({_percent(unknown, total)})."
     return words
@@ -198,13 +203,21 @@ def _moving(own: Sequence[Band]) -> str:
     )
 
 
+def _remedies(table: pd.DataFrame, facts: dict[str, Any], results: Results) -> _Blocks:
+    yield _sparing(table, results)
+    if facts["predicts"] and (table["undertrained"] & (table["kind"] == "ordinary")).any():
+        yield "To start the undertrained rows again from their pieces, and train only those:"
+        words = ["adapt", facts["source"], "--undertrained", str(results.path), "--text", "TEXT"]
+        yield Code(f"dualprocess {shlex.join(words)}")
+
+
 def _sparing(table: pd.DataFrame, results: Results) -> str:
     which = "the trained ones"
     if "count" in table:
         which = "the trained ones that are common in the text, or that the model leans on as much"
     return (
         f"{results.path / KEEP} lists {table['keep'].sum():,} ids for forgetting to spare, for "
-        f"--keep-file or Forgetting(keep=...): the special tokens, and {which}."
+        f"--keep-file or, as a list, Forgetting(keep=...): the special tokens, and {which}."
     )
 
 
@@ -217,16 +230,16 @@ def _skipped(results: Results) -> _Blocks:
 
 
 def _listing(rows: pd.DataFrame, searchable: bool = False) -> Table:
-    columns = [name for name in _FORMATS if name in rows]
+    """Without the columns that would say nothing."""
+    rows = rows.assign(prompts=rows["verified"].map({1: "verified", 0: "repeats"}))
+    columns = [name for name in _FORMATS if name in rows and rows[name].count()]
+    if rows["kind"].eq("ordinary").all():
+        columns = [name for name in columns if name != "kind"]
     cells = [
-        [
-            visible(row["token"]),
-            *(_cell(row[name], _FORMATS[name]) for name in columns),
-            "" if pd.isna(row["verified"]) else "verified" if row["verified"] else "repeats",
-        ]
+        [visible(row["token"]), *(_cell(row[name], _FORMATS[name]) for name in columns)]
         for row in rows.to_dict("records")
     ]
-    return Table(["Token", *map(str.capitalize, columns), "Prompts"], cells, searchable)
+    return Table(["Token", *map(str.capitalize, columns)], cells, searchable)
 
 
 def _cell(value: Any, form: str) -> str:
