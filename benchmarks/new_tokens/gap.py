@@ -28,6 +28,7 @@ SELECTIVE = {"every": 1, "reset_std": "init", "keep_mass": 0.9, "until": 400}
 TRIES = {
     "alias, head as an aid": {"new_tokens": "copy"},
     "copy, with forgetting": {"new_tokens": "copy", **SELECTIVE},
+    "alias, by recency": {"new_tokens": "alias", "alias_order": "recent"},
     "alias, longer": {"new_tokens": "alias", **LONG},
     "alias, pretrained": {"new_tokens": "alias", **PRETRAINED},
     "unknown, pretrained": {"new_tokens": "unknown", **PRETRAINED},

@@ -13,31 +13,45 @@ def batch(seed, rows=6, length=30, new=7):
     return drawn.where(drawn < 6, drawn * 1_000)
 
 
+def ranked(past, matched):
+    """The new tokens of `past`, likeliest first."""
+
+    def claim(place):
+        lengths = range(min(matched, place) + 1)
+        return max(n for n in lengths if past[place - n : place] == past[len(past) - n :]), place
+
+    places = [place for place, token in enumerate(past) if token >= VOCAB]
+    return list(dict.fromkeys(past[place] for place in sorted(places, key=claim, reverse=True)))
+
+
 def by_hand(line, order):
-    used, inputs, labels = [], [], []
-    for token in line:
-        first, alias = token >= VOCAB and token not in used, token
-        if token >= VOCAB:
-            used += [token] * first
+    inputs, labels = [], []
+    for at, token in enumerate(line):
+        first, alias = token >= VOCAB and token not in line[:at], token
+        if first and order != "first":
+            alias = UNKNOWN
+        elif token >= VOCAB:
+            used = {
+                "first": [one for one in dict.fromkeys(line) if one >= VOCAB],
+                "recent": ranked(line[:at], 0),
+                "context": ranked(line[:at], 3),
+            }[order]
             alias = SPARE[min(used.index(token), len(SPARE) - 1)]
-            if order == "recent":
-                alias = UNKNOWN if first else alias
-                used.insert(0, used.pop(used.index(token)))
         inputs.append(alias)
         labels.append(UNKNOWN if first else alias)
     return inputs, labels
 
 
-@pytest.mark.parametrize("order", ["recent", "first"])
-@pytest.mark.parametrize("seed", range(5))
-def test_ordered_aliases_are_those_given_by_hand(order, seed):
-    ids = batch(seed)
+@pytest.mark.parametrize("order", ["context", "recent", "first"])
+@pytest.mark.parametrize("length", [1, 2, 30, 200])
+def test_ordered_aliases_are_those_given_by_hand(order, length):
+    ids = batch(length, length=length, new=5)
     found = Aliasing(VOCAB, spare=SPARE, unknown=UNKNOWN, order=order)(ids)
     pairs = list(zip(found.input_ids.tolist(), found.labels.tolist(), strict=True))
     assert pairs == [by_hand(line, order) for line in ids.tolist()]
 
 
-@pytest.mark.parametrize("order", ["recent", "first", "random"])
+@pytest.mark.parametrize("order", ["context", "recent", "first", "random"])
 @pytest.mark.parametrize("seed", range(5))
 def test_the_labels_lead_back_to_the_tokens(order, seed):
     ids = batch(seed, new=len(SPARE))
@@ -46,6 +60,11 @@ def test_the_labels_lead_back_to_the_tokens(order, seed):
     restored, named = found.restore(labels)[:, :-1], labels[:, :-1] != UNKNOWN
     assert (ids[:, 1:][named] >= VOCAB).any()
     assert torch.equal(restored[named], ids[:, 1:][named])
+
+
+def test_the_first_alias_is_what_followed_the_same_tokens_before():
+    found = Aliasing(VOCAB, spare=SPARE, unknown=UNKNOWN)(torch.tensor([[1, 50, 2, 60, 1, 50]]))
+    assert found.labels.tolist() == [[1, UNKNOWN, 2, UNKNOWN, 1, SPARE[0]]]
 
 
 def test_random_aliases_change_with_the_step_and_not_with_the_batch():

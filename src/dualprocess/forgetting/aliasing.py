@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ..common import draws
 from ..common.errors import InputError
@@ -13,9 +14,45 @@ from . import checks
 from .checks import Ids
 from .outputs import IGNORED
 
-Order = Literal["recent", "first", "random"]
+Order = Literal["context", "recent", "first", "random"]
 NOBODY = -1
-_PAIRS_AT_A_TIME = 2**24
+MATCHED = {"context": 3, "recent": 0}
+"""The orders that rank the new tokens anew at each position, and the tokens that they compare."""
+_PAIRS_AT_A_TIME = 2**22
+
+
+@dataclass(frozen=True)
+class _Uses:
+    """Where a batch's new tokens stand. Each is known by the place of its first use."""
+
+    tokens: Tensor
+    new: Tensor
+    origins: Tensor
+
+    def claims(self, row: Tensor, at: Tensor, matched: int) -> Tensor:
+        """`[positions, place]`: how strongly the token that a place began is expected `at` each.
+
+        A use counts first by how many of the `matched` tokens before it are the latest ones again,
+        and then by how recent it is. A token has the claim of its best use; other places have -1.
+        """
+        tokens, at = self.tokens[row], at[:, None]
+        places = torch.arange(tokens.shape[1], device=tokens.device)
+        claims, matching = places, places < at
+        for back in range(1, matched + 1):
+            same = tokens == tokens.gather(1, (at - back).clamp(min=0))
+            matching = matching & pad(same, (back, 0))[:, :-back]
+            claims = claims + matching * len(places)
+        claims = claims.where(self.new[row] & (places < at), NOBODY)
+        return torch.full_like(claims, NOBODY).scatter_reduce_(1, self.origins[row], claims, "amax")
+
+    def ranks(self, repeats: Tensor, matched: int) -> Tensor:
+        """At each of the `repeats`, how many other tokens had a stronger claim."""
+        found = torch.zeros_like(self.tokens)
+        for part in repeats.nonzero().split(_PAIRS_AT_A_TIME // max(found.shape[1], 1)):
+            row, at = part.T
+            claims = self.claims(row, at, matched)
+            found[row, at] = (claims > claims.gather(1, self.origins[row, at, None])).sum(1)
+        return found
 
 
 @dataclass(frozen=True)
@@ -27,29 +64,30 @@ class Aliased:
     """As `input_ids`, but a first use is `unknown`: nothing can foretell its alias. Not shifted."""
     new: Tensor
     """Where a token was renamed."""
-    _tokens: Tensor
-    _spare: Tensor | None
-    """The ids by recency, if aliases change along a sequence."""
+    _uses: _Uses
+    _spare: Tensor
+    _order: Order
 
     def restore(self, predicted: Tensor) -> Tensor:
         """The true tokens of `predicted [batch, length]`, the ids to follow each position.
 
         An id that is no token's alias by then is left as it is.
         """
-        named = self.names() == predicted[..., None]
-        latest = named.shape[2] - 1 - named.flip(2).byte().argmax(2)
-        return self._tokens.gather(1, latest).where(named.any(2), predicted)
+        names = self.names(torch.ones_like(self.new)).unflatten(0, self.new.shape)
+        named = names == predicted[..., None]
+        return self._uses.tokens.gather(1, named.byte().argmax(2)).where(named.any(2), predicted)
 
-    def names(self) -> Tensor:
-        """`[batch, after, place]`: the id that would repeat a place's token, after a position.
+    def names(self, asked: Tensor) -> Tensor:
+        """`[positions, place]`: the id that would repeat a place's token, after each one `asked`.
 
-        Only the latest place of each renamed token has one; the others are -1.
+        Only the first place of each renamed token has one; the others are -1.
         """
-        latest = _latest(self.new, neighbours(self._tokens, self.new)[1])
-        if self._spare is None:
-            return self.input_ids[:, None].where(latest, NOBODY)
-        since = latest.flip(2).cumsum(2).flip(2) - 1
-        return self._spare[since.clamp(0, len(self._spare) - 1)].where(latest, NOBODY)
+        row, at = asked.nonzero().T
+        claims = self._uses.claims(row, at + 1, MATCHED.get(self._order, 0))
+        if self._order not in MATCHED:
+            return self.input_ids[row].where(claims != NOBODY, NOBODY)
+        ranks = claims.argsort(1, descending=True).argsort(1)
+        return self._spare[ranks.clamp(max=len(self._spare) - 1)].where(claims != NOBODY, NOBODY)
 
 
 class Aliasing:
@@ -66,9 +104,11 @@ class Aliasing:
         spare: The rows that serve as aliases. With more new tokens than these in a sequence, the
             rest share the last one.
         unknown: The label of a token's first use in its sequence.
-        order: `"recent"`: the k-th alias is the k-th most recently used new token, and a first use
-            is `unknown` in the input too. `"first"`: a token keeps one alias, given in order of
-            first use. `"random"`: it keeps one that is drawn from the pool.
+        order: `"context"`: the k-th alias is the k-th likeliest new token at that position. Those
+            come first that once followed the latest three tokens, then two, then one; among
+            equals, the most recent. `"recent"`: by recency alone. In both, a first use is `unknown`
+            in the input too. `"first"`: a token keeps one alias, given in order of first use.
+            `"random"`: it keeps one that is drawn from the pool.
         counts: How often each id occurs in training. With them, known tokens are renamed too.
         half: A known token is renamed with the chance `half / (half + its share of the counts)`.
         keep: Ids that are never renamed, such as special tokens.
@@ -82,7 +122,7 @@ class Aliasing:
         *,
         spare: Ids,
         unknown: int,
-        order: Order = "recent",
+        order: Order = "context",
         counts: Any = None,
         half: float = 1e-5,
         keep: Ids = (),
@@ -121,13 +161,13 @@ class Aliasing:
         if attention_mask is not None:
             real = attention_mask != 0
         new = self._chosen(tokens, step, real)
-        before, after = neighbours(tokens, new)
-        first = new & (before == NOBODY)
-        if self._order == "recent":
-            aliases = spare[_recency(new, before, after).clamp(max=len(spare) - 1)]
-            aliases = aliases.masked_fill(first, self._unknown)
+        before = earlier_uses(tokens, new)
+        uses, first = _Uses(tokens, new, _origins(before)), new & (before == NOBODY)
+        if self._order in MATCHED:
+            ranks = uses.ranks(before != NOBODY, MATCHED[self._order])
+            aliases = spare[ranks.clamp(max=len(spare) - 1)].masked_fill(first, self._unknown)
         else:
-            numbers = (first.cumsum(1) - 1).gather(1, _origins(before)).clamp(0, len(spare) - 1)
+            numbers = (first.cumsum(1) - 1).gather(1, uses.origins).clamp(0, len(spare) - 1)
             if self._order == "random":
                 key = draws.stream_key(self._seed, "alias/pool")
                 lots = draws.uniform(key, step or 0, _digests(tokens, real), len(spare))
@@ -135,7 +175,7 @@ class Aliasing:
             aliases = spare[numbers]
         ids = aliases.where(new, tokens)
         labels = ids.masked_fill(first, self._unknown).masked_fill(~real, IGNORED)
-        return Aliased(ids, labels, new, tokens, spare if self._order == "recent" else None)
+        return Aliased(ids, labels, new, uses, spare, self._order)
 
     def _chosen(self, tokens: Tensor, step: int | None, real: Tensor) -> Tensor:
         """Where the tokens are that this step renames."""
@@ -156,34 +196,12 @@ def chances(counts: Tensor, half: float) -> Tensor:
     return half / (half + counts / counts.sum())
 
 
-def neighbours(tokens: Tensor, among: Tensor) -> tuple[Tensor, Tensor]:
-    """For each place `among` those marked, the same token's place before (or -1) and after it."""
-    length = tokens.shape[1]
-    apart = -1 - torch.arange(length, device=tokens.device)
+def earlier_uses(tokens: Tensor, among: Tensor) -> Tensor:
+    """For each place `among` those marked, the same token's last place before it, or -1."""
+    apart = -1 - torch.arange(tokens.shape[1], device=tokens.device)
     values, places = tokens.where(among, apart).sort(dim=1, stable=True)
-    same = values[:, 1:] == values[:, :-1]
-    before = torch.full_like(places, NOBODY)
-    after = torch.full_like(places, length)
-    before.scatter_(1, places[:, 1:], places[:, :-1].where(same, NOBODY))
-    after.scatter_(1, places[:, :-1], places[:, 1:].where(same, length))
-    return before, after
-
-
-def _latest(new: Tensor, after: Tensor) -> Tensor:
-    """`[batch, position, place]`: whether a place is its token's latest, up to that position."""
-    places = torch.arange(new.shape[1], device=new.device)
-    return new[:, None] & (places <= places[:, None]) & (after[:, None] > places[:, None])
-
-
-def _recency(new: Tensor, before: Tensor, after: Tensor) -> Tensor:
-    """At each repeat, how many other new tokens were used since the token's last use."""
-    found, places = torch.zeros_like(before), torch.arange(new.shape[1], device=new.device)
-    after = after.where(new, NOBODY)
-    for part in (before != NOBODY).nonzero().split(_PAIRS_AT_A_TIME // max(len(places), 1)):
-        row, at = part.T
-        between = (places > before[row, at, None]) & (places < at[:, None])
-        found[row, at] = (between & (after[row] > at[:, None])).sum(1)
-    return found
+    earlier = places[:, :-1].where(values[:, 1:] == values[:, :-1], NOBODY)
+    return torch.full_like(places, NOBODY).scatter_(1, places[:, 1:], earlier)
 
 
 def _origins(before: Tensor) -> Tensor:

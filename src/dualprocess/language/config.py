@@ -116,8 +116,10 @@ class PretrainSettings(ForgettingSettings):
         "copy adds a head that points back at them, alias renames them in each sequence, rows "
         "gives them random rows, and unknown has one row for all.",
     )
-    alias_order: Literal["recent", "first", "random"] = setting(
-        "recent", help="Aliases go by how recent a symbol is, by its first use, or at random."
+    alias_order: Literal["context", "recent", "first", "random"] = setting(
+        "context",
+        help="Aliases go by what followed the latest symbols before, by how recent a symbol is, by "
+        "its first use, or at random.",
     )
 
     every: int | None = shared_flags.every(None)

@@ -50,7 +50,7 @@ class LineSequences(Sequences):
             unknown=unknown,
             special=self.special,
             spare=spare,
-            alias_order=settings.alias_order,
+            alias_order=settings.alias_order if settings.new_tokens == "alias" else "recent",
         )
         self.hidden_share = self._drift()
         """The share of training events whose known token is treated as new."""

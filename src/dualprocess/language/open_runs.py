@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from ..corpora.documents import Document
+from ..forgetting.aliasing import MATCHED
 from ..integrations.transformers import ForgettingCallback
 from ..models.open_model import OpenModel
 from . import runs, starting
@@ -20,7 +21,7 @@ from .samples import open_samples
 from .token_store import Texts
 from .vocabulary import symbol_tokenizer
 
-_RECENT_ALIASES = 32  # Repeats from further back are rare, and share the last one.
+_RANKED_ALIASES = 32  # Repeats of a lower rank are rare, and share the last one.
 
 
 def tokenizer_key(settings: PretrainSettings) -> list[Any]:
@@ -95,6 +96,6 @@ def _fresh_rows(run: runs.LanguageRun, data: LineSequences, settings: PretrainSe
 
 
 def _spare(settings: PretrainSettings) -> int:
-    if settings.new_tokens in ("alias", "copy") and settings.alias_order == "recent":
-        return min(_RECENT_ALIASES, settings.length)
+    if settings.new_tokens in ("alias", "copy") and settings.alias_order in MATCHED:
+        return min(_RANKED_ALIASES, settings.length)
     return settings.length if settings.new_tokens in ("alias", "rows") else 0

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..forgetting.aliasing import NOBODY, neighbours
+from ..forgetting.aliasing import NOBODY, earlier_uses
 from ..forgetting.monitor import means, undisturbed
 from ..forgetting.outputs import IGNORED
 from ..models.odds import Odds
@@ -37,7 +37,7 @@ def open_scores(
         found, targets = odds(tokens, asked), labels[asked]
         best, chances = found.top(10)
         hits = (best == targets[:, None]) & (chances > 0)
-        repeat = (neighbours(labels, labels >= NEW)[0] != NOBODY)[asked]
+        repeat = (earlier_uses(labels, labels >= NEW) != NOBODY)[asked]
         columns = found.losses(targets), found.new, hits[:, 0], hits.any(1), targets < NEW, repeat
         parts.append([column.cpu() for column in columns])
     losses, new, top1, top10, known, repeat = map(torch.cat, zip(*parts, strict=True))

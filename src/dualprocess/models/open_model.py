@@ -122,7 +122,7 @@ class OpenModel(nn.Module):
         if self.head is not None:
             places = self.head._scores(hidden, tokens, logits.shape[-1])[asked]
         else:
-            places = self._through_aliases(logits, aliased.names()[asked])
+            places = self._through_aliases(logits, aliased.names(asked))
         never = sorted({*reading.special} - {reading.unknown})
         rows = logits.index_fill(1, tokens.new_tensor(never), NEVER)
         return Odds(rows, places, tokens[asked.nonzero()[:, 0]], reading.unknown)
