@@ -87,14 +87,18 @@ def peak_bytes(device):
     )
 
 
-def measure(options, name, vocab, runs):
+def measure(options, name, precision, vocab, runs):
     device, shape = resolve_device(options.device), Shape(vocab=vocab)
-    started = time.perf_counter()
+    bfloat16, started = precision == "bf16", time.perf_counter()
     stack = Stack(
         [Run(shape=shape, seed=seed).using(every=options.every) for seed in range(runs)], device
     )
     engine, name = make_engine(
-        stack, name, bfloat16=True, say=lambda line: print(line, file=sys.stderr)
+        stack,
+        name,
+        bfloat16=bfloat16,
+        native_bfloat16=bfloat16,
+        say=lambda line: print(line, file=sys.stderr),
     )
 
     def ours(steps):
@@ -115,6 +119,7 @@ def measure(options, name, vocab, runs):
         for _ in range(options.turns)
     ]
     stock_time, our_time = map(statistics.median, zip(*turns, strict=True))
+    name += ", bf16" if getattr(engine, "bfloat16", False) else ""
     return (
         f"| {name} | {vocab:,} | {runs} | {stock_time * 1e3:.1f} | {our_time * 1e3:.3g} "
         f"| {stock_time / our_time:.1f} | {step_flops(stack.layout) / our_time / 1e9:,.0f} "
@@ -126,6 +131,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--device", default="auto")
     parser.add_argument("--engines", nargs="+", default=["auto"])
+    parser.add_argument("--precisions", nargs="+", choices=["bf16", "float32"], default=["bf16"])
     parser.add_argument("--vocabs", nargs="+", type=int, default=[10_000, 1000, 20_000])
     parser.add_argument("--runs", nargs="+", type=int, help="1 10 on a CPU; 1 12 48 on a GPU")
     parser.add_argument("--every", type=int, default=1000, help="steps between our resets")
@@ -144,7 +150,7 @@ def main():
     print("| --- " * 9 + "|", flush=True)
     # A fork server's children do not inherit this process's peak memory.
     context = multiprocessing.get_context("forkserver")
-    for case in product(options.engines, options.vocabs, stacks):
+    for case in product(options.engines, options.precisions, options.vocabs, stacks):
         with ProcessPoolExecutor(1, context) as process:
             print(process.submit(measure, options, *case).result(), flush=True)
 

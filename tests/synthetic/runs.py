@@ -32,13 +32,16 @@ def runs_of(shape, variants=VARIANTS, **settings):
     ]
 
 
-def native(stack):
+def native(stack, bfloat16=False):
     try:
-        return NativeEngine(stack)
+        engine = NativeEngine(stack, bfloat16=bfloat16)
     except Unavailable as reason:
         if "no C++ compiler" in str(reason):
             pytest.skip(str(reason))
         raise
+    if bfloat16 and not engine.bfloat16:
+        pytest.skip("needs an AMD processor with AVX512-BF16")
+    return engine
 
 
 def grammar_of(vocab, alpha, ambiguity, seed):

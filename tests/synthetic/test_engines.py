@@ -17,6 +17,7 @@ from dualprocess.synthetic.config import Run
 from dualprocess.synthetic.engines import kernel_cache, make_engine
 from dualprocess.synthetic.engines.base import Unavailable
 from dualprocess.synthetic.engines.compiled import CompiledEngine
+from dualprocess.synthetic.engines.native import NativeEngine
 from dualprocess.synthetic.engines.plain import PlainEngine
 from dualprocess.synthetic.stack import Stack
 from tests.synthetic.runs import ALIASING, CPU, SHAPE, Echo, native, runs_of
@@ -25,6 +26,7 @@ DROPPING = replace(SHAPE, dropout=0.1)
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 # Traces the step whole, as Inductor would, without spending a minute on generating code.
 TRACED = partial(torch.compile, fullgraph=True, dynamic=False, backend="aot_eager")
+ROUNDING = partial(native, bfloat16=True)
 
 
 def assert_like_plain(make, runs, *, device=CPU, tolerance=1e-4, warm_up=20, steps=3):
@@ -64,8 +66,14 @@ def assert_like_plain(make, runs, *, device=CPU, tolerance=1e-4, warm_up=20, ste
         replace(DROPPING, width=96, heads=3, feed_forward=80, dropout=0.5, vocab=174),
     ],
 )
-def test_native(shape):
-    assert_like_plain(native, runs_of(shape)[1:4])
+@pytest.mark.parametrize(("make", "tolerance"), [(native, 1e-4), (ROUNDING, 1e-2)])
+def test_native(shape, make, tolerance):
+    assert_like_plain(make, runs_of(shape)[1:4], tolerance=tolerance)
+
+
+def test_native_in_bfloat16_does_round():
+    with pytest.raises(AssertionError):
+        assert_like_plain(ROUNDING, runs_of(DROPPING)[1:4], tolerance=1e-5)
 
 
 def test_native_with_aliases():
@@ -80,6 +88,7 @@ def test_native_takes_any_length_and_answers(monkeypatch, length, answers):
     options = (("length", length), ("answers", answers))
     runs = runs_of(shape, [{"every": 2}], task=Echo, options=options)
     assert_like_plain(native, runs, warm_up=5)
+    assert_like_plain(partial(NativeEngine, bfloat16=True), runs, warm_up=5, tolerance=1e-2)
 
 
 def test_a_long_sentence_falls_back_and_says_so():
@@ -92,14 +101,26 @@ def test_native_at_the_papers_size():
     assert_like_plain(native, [Run().using(every=2)], warm_up=1, steps=1)
 
 
+def test_bfloat16_gradients_at_the_papers_size():
+    """Not the weights: AdamW's first steps go by signs, and rounding flips those near zero."""
+    plain, fast = (Stack([Run().using(every=2)], CPU) for _ in range(2))
+    plain.step = 2
+    losses = ROUNDING(fast).train(plain.work(1)), PlainEngine(plain).train(plain.work(1))
+    torch.testing.assert_close(*losses, rtol=1e-3, atol=0)
+    ours, theirs = (stack.layout.views(stack.state[1]) for stack in (fast, plain))
+    for name, gradient in theirs.items():
+        assert (ours[name] - gradient).norm() <= 0.02 * gradient.norm(), name
+
+
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the flag is for x86")
 @pytest.mark.slow
 def test_native_with_four_lanes(monkeypatch):
     monkeypatch.setenv("CXX", "c++ -mno-avx -mno-fma -O1")
     assert_like_plain(native, runs_of(DROPPING)[1:4])
+    assert not NativeEngine(Stack(ONE_LAYER, CPU), bfloat16=True).bfloat16
 
 
-@pytest.mark.parametrize("make", [native, PlainEngine])
+@pytest.mark.parametrize("make", [native, ROUNDING, PlainEngine])
 def test_a_run_does_not_depend_on_its_stack_or_on_pauses(make):
     runs = runs_of(DROPPING)[1:4]
     together, alone = Stack(runs, CPU), Stack(runs[1:2], CPU)
@@ -111,12 +132,13 @@ def test_a_run_does_not_depend_on_its_stack_or_on_pauses(make):
     assert torch.equal(together.state[:, 1], alone.state[:, 0])
 
 
-def test_native_does_not_depend_on_the_number_of_threads(monkeypatch):
+@pytest.mark.parametrize("make", [native, ROUNDING])
+def test_native_does_not_depend_on_the_number_of_threads(monkeypatch, make):
     states = []
     for threads in (1, 2, 7):
         monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
         stack = Stack(runs_of(replace(DROPPING, batch=70))[1:4], CPU)
-        native(stack).train(stack.work(9))
+        make(stack).train(stack.work(9))
         states.append(stack.state)
     assert torch.equal(states[0], states[1]) and torch.equal(states[0], states[2])
 

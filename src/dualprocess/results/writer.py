@@ -91,7 +91,8 @@ class ResultsWriter(Store):
     Entering creates the folder, or resumes it if it holds the same `kind` and `settings`. `also`
     names what will be written beyond the usual files, so that nothing of the user's is replaced.
     `defaults` has the value of each setting that an older folder may lack. Those in `may_grow`
-    may be larger than the folder's, which then takes them.
+    may be larger than the folder's, which then takes them. `facts` go into the manifest of a new
+    folder, and are never compared.
     """
 
     def __init__(
@@ -104,6 +105,7 @@ class ResultsWriter(Store):
         defaults: Mapping[str, Any] | None = None,
         also: Sequence[str] = (),
         may_grow: Sequence[str] = (),
+        facts: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__(path)
         self.runs: dict[str, Mapping[str, Any]] = {}
@@ -111,6 +113,7 @@ class ResultsWriter(Store):
         self._kind, self._device, self._also, self._may_grow = kind, device, also, may_grow
         self._settings = json.loads(folder_format.encode_json(dict(settings)))
         self._defaults = json.loads(folder_format.encode_json(dict(defaults or {})))
+        self._facts = facts or {}
         self._metrics: dict[str, list[Metric]] = {}
         self._encoded: dict[str, bytes] = {}  # So a flush formats only the runs that changed.
         self._damage: dict[str, str] = {}
@@ -272,6 +275,7 @@ class ResultsWriter(Store):
             "settings": self._settings,
             "versions": _versions(),
             "device": self._device,
+            **self._facts,
         }
         write_atomically(self.path / MANIFEST, folder_format.encode_json(manifest))
 

@@ -16,6 +16,7 @@ from ..synthetic.memory import ADVICE, stack_size
 from ..synthetic.stack import Stack
 from .replication.study import paper_study
 from .sweeps.config import PaperSettings, TrainSettings
+from .sweeps.running import as_begun
 from .sweeps.study import grid_study
 
 _TRIAL_SECONDS = 0.5
@@ -44,7 +45,8 @@ def estimate(
         study = grid_study(settings, device)
     runs, plan = study.runs, study.plan
     folder = study.folder(out, plan.device)
-    folder.read()
+    if folder.read():
+        plan = as_begun(plan, folder)
     records = [record for run in runs if (record := Record.resume(folder, run)).left()]
     seconds, layouts = 0.0, {run: Layout(run) for run in runs}
     for key in {layouts[record.run].key for record in records}:
@@ -64,7 +66,13 @@ def _trial(runs: Sequence[Run], plan: Plan) -> tuple[float, float]:
     device = resolve_device(plan.device)
     size = min(stack_size(Layout(runs[0]), device, plan.eval_size), _TRIAL_RUNS)
     stack = Stack(runs[: min(size, 4) if device.type == "cpu" else size], device)
-    engine, _ = make_engine(stack, plan.engine, bfloat16=plan.bfloat16, say=lambda line: None)
+    engine, _ = make_engine(
+        stack,
+        plan.engine,
+        bfloat16=plan.bfloat16,
+        native_bfloat16=plan.native_bfloat16,
+        say=lambda line: None,
+    )
     evaluation = Evaluation(stack.tasks, plan.eval_size, causal=stack.shape.causal)
     engine.train(stack.work(1))
     steps, seconds = 1, 0.0

@@ -45,6 +45,8 @@ class Plan:
     evals: int | None
     eval_size: int
     checkpoint_seconds: float
+    native_bfloat16: bool = False
+    """Whether `bfloat16` holds for the native engine too. A folder keeps what it began with."""
 
 
 def evaluation_steps(steps: int, count: int | None) -> list[int]:
@@ -115,11 +117,16 @@ class _LabLoop:
                 else:
                     record.metrics.clear()
             self._engine, name = make_engine(
-                stack, plan.engine, bfloat16=plan.bfloat16, say=self._progress.note_once
+                stack,
+                plan.engine,
+                bfloat16=plan.bfloat16,
+                native_bfloat16=plan.native_bfloat16,
+                say=self._progress.note_once,
             )
             self._evaluation = Evaluation(stack.tasks, plan.eval_size, causal=stack.shape.causal)
         self._earlier = read_timings(self._store.path, bench.timings)
         self._timing = {"engine": name, "device": str(device), "runs": len(records)}
+        self._timing["bfloat16"] = getattr(self._engine, "bfloat16", False)
         self._timing["first_step"] = stack.step
         self._chunk = 1
 

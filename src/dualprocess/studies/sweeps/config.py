@@ -36,7 +36,7 @@ class LabSettings(Settings):
         help="auto is native on a CPU and compiled on a GPU; plain is the slow reference.",
     )
     bfloat16: bool = setting(
-        True, recorded=False, help="Let the compiled and triton engines multiply in bf16."
+        True, recorded=False, help="Multiply in bf16 where the device is faster so."
     )
     checkpoint_seconds: float = shared_flags.checkpoint_seconds(15.0)
     quiet: bool = shared_flags.quiet(False)

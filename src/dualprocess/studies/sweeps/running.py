@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -13,7 +13,8 @@ from ...common.devices import resolve_device
 from ...common.errors import InputError, RunsFailed
 from ...common.progress import Progress
 from ...results import Results, load
-from ...results.folder_format import checkpoint_file
+from ...results.folder_format import MANIFEST, checkpoint_file
+from ...results.reader import read_manifest
 from ...results.writer import ResultsWriter
 from ...synthetic.checkpoint import FAILED, Record
 from ...synthetic.config import Run
@@ -46,6 +47,7 @@ class Study:
             defaults=self.defaults,
             device=device,
             may_grow=self.may_grow,
+            facts=precision(self.plan),
         )
 
 
@@ -57,7 +59,20 @@ def make_plan(lab: LabSettings, device: str, *, evals: int | None, eval_size: in
         evals=evals,
         eval_size=eval_size,
         checkpoint_seconds=lab.checkpoint_seconds,
+        native_bfloat16=lab.bfloat16,
     )
+
+
+def precision(plan: Plan) -> dict[str, bool]:
+    """What a new folder notes of `plan`, for `as_begun`."""
+    return {"native_bfloat16": plan.native_bfloat16}
+
+
+def as_begun(plan: Plan, folder: ResultsWriter) -> Plan:
+    """A folder that the native engine began in float32 goes on in float32, in all its runs."""
+    if (folder.path / MANIFEST).exists() and not read_manifest(folder.path).get("native_bfloat16"):
+        return replace(plan, native_bfloat16=False)
+    return plan
 
 
 def run_study(study: Study, sweep: SweepSettings, out: str | PathLike[str]) -> Results:
@@ -67,7 +82,7 @@ def run_study(study: Study, sweep: SweepSettings, out: str | PathLike[str]) -> R
     device = f"{plan.device} on SLURM" if sweep.cluster == "slurm" else check_memory(runs, plan)
     check_disk(runs, Path(out))
     with study.folder(out, device) as folder:
-        owner = jobs.take_over(folder)
+        owner, plan = jobs.take_over(folder), as_begun(plan, folder)
         records = resumed(folder, runs)
         total, left = sum(run.shape.steps for run in runs), sum(r.left() for r in records)
         title = f"Training {len(runs)} run{'s' * (len(runs) > 1)}"

@@ -29,6 +29,7 @@ def demo(
     runs = [replace(DEMO, name=n, seed=settings.seed).using(**own) for n, own in _FLAGS.items()]
     manifest = {"seed": settings.seed, "demo": {run.name: run.row() for run in runs}}
     plan = make_plan(settings, device, evals=_EVALS, eval_size=_EVAL_SIZE)
+    plan = replace(plan, native_bfloat16=False)  # The manual quotes each seed's figures.
     return run_study(
         Study(runs, plan, manifest, manifest), SweepSettings(quiet=settings.quiet), out
     )

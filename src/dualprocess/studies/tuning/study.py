@@ -17,10 +17,12 @@ from ...synthetic.loop import Plan, train_records
 from ...synthetic.tasks.grammar import DUAL
 from ..reporting import reported
 from ..sweeps.running import (
+    as_begun,
     check_disk,
     check_memory,
     make_plan,
     open_bench,
+    precision,
     raise_failures,
     resumed,
 )
@@ -64,8 +66,14 @@ def tune(
     check_disk(search.runs, Path(out))
     manifest = recorded(settings) | {"counts_digest": vanilla.row().get("counts")}
     with ResultsWriter(
-        out, kind=_KIND, settings=manifest, defaults=defaults(settings), device=place
+        out,
+        kind=_KIND,
+        settings=manifest,
+        defaults=defaults(settings),
+        device=place,
+        facts=precision(plan),
     ) as folder:
+        plan = as_begun(plan, folder)
         records = {record.run.name: record for record in resumed(folder, search.runs)}
         shared = search.shared()
         done = sum(max(record.step - shared.get(name, 0), 0) for name, record in records.items())

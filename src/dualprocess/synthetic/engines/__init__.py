@@ -17,7 +17,12 @@ _FALLBACK = {"triton": "compiled", "compiled": "plain", "native": "plain"}
 
 
 def make_engine(
-    stack: Stack, name: str, *, bfloat16: bool, say: Callable[[str], None]
+    stack: Stack,
+    name: str,
+    *,
+    bfloat16: bool,
+    native_bfloat16: bool = False,
+    say: Callable[[str], None],
 ) -> tuple[Engine, str]:
     """The engine called `name` or the next best, and its name. `say` is told of each fallback."""
     if stack.layout.module is not None:
@@ -28,7 +33,8 @@ def make_engine(
         name = _AUTO.get(stack.device.type, "plain")
     while name != "plain":
         try:
-            return _make(stack, name, bfloat16, say), name
+            wanted = native_bfloat16 if name == "native" else bfloat16
+            return _make(stack, name, wanted, say), name
         except Unavailable as reason:
             say(f"The {name} engine is not available: {reason}. Using the {_FALLBACK[name]} one.")
             name = _FALLBACK[name]
@@ -44,7 +50,7 @@ def has_bfloat16(device: torch.device) -> bool:
 
 def _make(stack: Stack, name: str, bfloat16: bool, say: Callable[[str], None]) -> Engine:
     if name == "native":
-        return NativeEngine(stack)
+        return NativeEngine(stack, bfloat16=bfloat16)
     kind = CompiledEngine
     if name == "triton":
         if stack.device.type != "cuda":

@@ -26,7 +26,7 @@ class CompiledEngine(PlainEngine):
 
     def __init__(self, stack: Stack, *, bfloat16: bool, compiler: Compiler = _INDUCTOR) -> None:
         super().__init__(stack, together=True)
-        self._bfloat16 = bfloat16
+        self.bfloat16 = bfloat16
         # Bound methods would make a cycle, and the graph would outlive its use.
         self._compiled_losses = compiler(PlainEngine._losses)
         self._compiled_update = compiler(PlainEngine._update)
@@ -105,7 +105,7 @@ class CompiledEngine(PlainEngine):
 
     def _precision(self) -> torch.autocast:
         kind = self._stack.device.type
-        return torch.autocast(kind, torch.bfloat16, enabled=self._bfloat16, cache_enabled=False)
+        return torch.autocast(kind, torch.bfloat16, enabled=self.bfloat16, cache_enabled=False)
 
 
 def _packed(tensor: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ _UPDATE_BLOCK = 2048
 
 class TritonEngine(CompiledEngine):
     def _output_loss(self, hidden: Tensor, table: Tensor, bias: Tensor, targets: Tensor) -> Tensor:
-        return _fused_output(hidden.float(), table, bias, targets, self._bfloat16)[0]
+        return _fused_output(hidden.float(), table, bias, targets, self.bfloat16)[0]
 
     def _update(self, state: Tensor, gradient: Tensor, rates: Tensor, forgets: Tensor) -> None:
         layout = self._stack.layout

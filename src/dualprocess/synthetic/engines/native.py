@@ -33,7 +33,7 @@ class _KernelCall(ctypes.Structure):
     _fields_ = (
         *_fields(c_void_p, "weights exp_avg exp_avg_sq inputs targets rates forgets resets"),
         *_fields(c_void_p, "dropout_key reset_key losses"),
-        *_fields(c_int32, "first_step steps batch dropout_threshold cleared reset_bias"),
+        *_fields(c_int32, "first_step steps batch dropout_threshold cleared reset_bias bfloat16"),
         *_fields(c_float, "dropout_scale reset_std spare_std"),
     )
 
@@ -41,7 +41,7 @@ class _KernelCall(ctypes.Structure):
 class NativeEngine:
     """Its results do not depend on the number of threads, nor on the other runs of the stack."""
 
-    def __init__(self, stack: Stack) -> None:
+    def __init__(self, stack: Stack, *, bfloat16: bool = False) -> None:
         shape, layout = stack.shape, stack.layout
         if stack.device.type != "cpu":
             raise Unavailable("it runs on the CPU only")
@@ -52,6 +52,8 @@ class NativeEngine:
         if layout.length > _LONGEST:
             raise Unavailable(f"it takes sentences of up to {_LONGEST} tokens, not {layout.length}")
         self._stack, self._library = stack, native_library(layout.length, layout.answers)
+        self.bfloat16 = bfloat16 and bool(self._library.offers_bfloat16())
+        """Whether training multiplies in bf16. Weights, sums and predictions stay in float32."""
         self._offsets = torch.tensor(layout.offsets)  # The kernel keeps pointers into this.
         first_layer = list(layout.shapes).index("0.qkv.weight")
         self._model = _Model(
@@ -92,6 +94,7 @@ class NativeEngine:
                 dropout_scale=1 / (1 - rate) if rate else 0,
                 cleared=cleared_state(reset),
                 reset_bias=reset.reset_bias,
+                bfloat16=self.bfloat16,
                 reset_std=reset.reset_std,
                 spare_std=stack.spare_stds[index],
             )

@@ -31,6 +31,7 @@ class Network {
   const float* weights;
   const BodyBuffer transposed;
   const int width, wide;
+  const Products product;
   std::vector<Layer> layers;
   Norm embedding_norm, head_norm;
   float *head_slope, *branch, *spare, *scratch;
@@ -39,12 +40,13 @@ class Network {
   Dropout dropout;
   float* gradient;  // The gradient of `forward`'s result goes here, before `backward`.
 
-  Network(Memory& memory, const Model& model, const float* weights, BodyBuffer transposed)
+  Network(Memory& memory, const Model& model, const float* weights, BodyBuffer transposed, bool bfloat16)
       : model(model),
         weights(weights),
         transposed(transposed),
         width(model.width),
         wide(model.feed_forward),
+        product(memory, bfloat16, int64_t(std::max(SHARD_TOKENS, width)) * std::max(3 * width, wide)),
         embedding_norm(memory, width),
         head_norm(memory, width),
         head_slope(memory.take(SHARD_ANSWERS * width)),
@@ -146,14 +148,14 @@ class Network {
   }
 
   void linear(Affine at, int rows, int out, int in, const float* x, float* y) const {
-    matmul(rows, out, in, {x, in}, {transposed + at.weight, out}, y, {weights + at.bias, 0});
+    product(rows, out, in, {x, in}, {transposed + at.weight, out}, y, {weights + at.bias, 0});
   }
 
   void linear_back(Affine at, int rows, int out, int in, const float* x, const float* dy,
                    BodyBuffer to, float* dx, bool accumulate) const {
-    matmul(out, in, rows, {dy, 1, out}, {x, in}, to + at.weight, {}, {weights + at.weight, out * in});
+    product(out, in, rows, {dy, 1, out}, {x, in}, to + at.weight, {}, {weights + at.weight, out * in});
     sum_rows(rows, out, dy, to + at.bias);
-    matmul(rows, in, out, {dy, out}, {weights + at.weight, in}, dx, {accumulate ? dx : nullptr, in});
+    product(rows, in, out, {dy, out}, {weights + at.weight, in}, dx, {accumulate ? dx : nullptr, in});
   }
 
   void normalise(Norm& norm, Affine at, int rows) const {

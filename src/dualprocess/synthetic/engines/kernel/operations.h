@@ -2,9 +2,8 @@
 #pragma once
 #include <algorithm>
 
-#include "matmul.h"
-#include "memory.h"
 #include "model.h"
+#include "products.h"
 #include "team.h"
 
 // The masks of model.py for one shard. They are hashed again in the backward pass, never stored.

@@ -21,12 +21,14 @@ class Scorer {
 
  public:
   const float *table, *bias;
+  const Products product;
 
-  Scorer(Memory& memory, const Model& model, const float* weights)
+  Scorer(Memory& memory, const Model& model, const float* weights, bool bfloat16)
       : model(model),
         columns(memory.take(model.width * SHARD_ANSWERS)),
         table(weights + model.at->table),
-        bias(weights + model.at->bias) {}
+        bias(weights + model.at->bias),
+        product(memory, bfloat16, std::max(TILE, SHARD_ANSWERS) * std::max(model.width, TILE)) {}
 
   void read(const float* hidden, int answers) {
     std::fill_n(columns, model.width * SHARD_ANSWERS, 0.f);
@@ -41,7 +43,7 @@ class Scorer {
 
   // The scores of a tile, without the bias.
   void score(int tile, float* to, Ahead ahead) const {
-    matmul(tile_size(model, tile), SHARD_ANSWERS, model.width, rows(tile), {columns, SHARD_ANSWERS}, to, {}, ahead);
+    product(tile_size(model, tile), SHARD_ANSWERS, model.width, rows(tile), {columns, SHARD_ANSWERS}, to, {}, ahead);
   }
 
   void likeliest(int answers, int64_t* to) const {
@@ -66,18 +68,20 @@ class Scorer {
 //
 // Each tile is exponentiated while it is in cache, against the largest score seen so far. The
 // gradient of score (token, answer) is exps[token, answer] * factors[tile, answer], and
-// -miss[answer] at the target.
+// -miss[answer] at the target. In bf16, `exps` holds two tokens to a row: half as much to read back.
 struct Softmax {
   const Model& model;
+  const int per_row;  // Tokens in a row of `exps`.
   int answers = 0;
   const int64_t* targets = nullptr;
   float *exps, *factors, *hidden;
   float miss[SHARD_ANSWERS];
   double loss = 0;  // Summed over the shard's answers.
 
-  Softmax(Memory& memory, const Model& model)
+  Softmax(Memory& memory, const Model& model, bool bfloat16)
       : model(model),
-        exps(memory.take(int64_t(model.tokens) * SHARD_ANSWERS)),
+        per_row(bfloat16 ? 2 : 1),
+        exps(memory.take(int64_t(rows_for(model.tokens)) * SHARD_ANSWERS)),
         factors(memory.take(tile_count(model) * SHARD_ANSWERS)),
         hidden(memory.take(SHARD_ANSWERS * model.width)) {}
 
@@ -96,32 +100,38 @@ struct Softmax {
     std::fill_n(d_hidden, answers * width, 0.f);
     for (int tile = 0; tile < tile_count(model); tile++) {
       const int size = tile_size(model, tile);
-      float* values = exps + int64_t(tile) * TILE * SHARD_ANSWERS;
+      float* values = exps + int64_t(tile) * rows_for(TILE) * SHARD_ANSWERS;
       alignas(64) float scores[TILE * SHARD_ANSWERS];
-      scorer.score(tile, scores, {values, size * SHARD_ANSWERS});
+      scorer.score(tile, scores, tile_exps(tile));
       raise_top(size, scorer.bias + tile * TILE, scores, top, others, d_hidden);
       std::copy_n(top, SHARD_ANSWERS, factors + tile * SHARD_ANSWERS);
       for (int a = 0; a < answers; a++)
         if (targets[a] / TILE == tile)
           right[a] = std::exchange(scores[targets[a] % TILE * SHARD_ANSWERS + a], -INFINITY);
-      exponentiate(size, scores, top, others, values);
-      matmul(answers, width, size, {values, 1, SHARD_ANSWERS}, scorer.rows(tile), d_hidden, {d_hidden, width}, scorer.after(tile));
+      const Matrix by_answer{values, 1, SHARD_ANSWERS}, so_far{d_hidden, width};
+      if (scorer.product.bfloat16) {
+        exponentiate_in_pairs(size, scores, top, others, values);
+        scorer.product.of_pairs(answers, width, size, by_answer, scorer.rows(tile), d_hidden, so_far, scorer.after(tile));
+      } else {
+        exponentiate(size, scores, top, others, values);
+        matmul(answers, width, size, by_answer, scorer.rows(tile), d_hidden, so_far, scorer.after(tile));
+      }
     }
     finish(scorer, weight, top, others, right, d_hidden);
   }
 
   Ahead tile_exps(int tile) const {
-    return {exps + int64_t(tile) * TILE * SHARD_ANSWERS, tile_size(model, tile) * SHARD_ANSWERS};
+    return {exps + int64_t(tile) * rows_for(TILE) * SHARD_ANSWERS, rows_for(tile_size(model, tile)) * SHARD_ANSWERS};
   }
 
   // Adds this shard's gradient of a tile's rows and biases. `scaled` is scratch space.
-  void add_gradient(int tile, float* scaled, float* d_rows, float* d_bias, Ahead ahead) const {
+  void add_gradient(const Products& product, int tile, float* scaled, float* d_rows, float* d_bias, Ahead ahead) const {
     const int size = tile_size(model, tile);
     const float *values = tile_exps(tile).data, *by = factors + tile * SHARD_ANSWERS;
     for (int t = 0; t < size; t++) {
       vec sum{};
       for (int j = 0; j < SHARD_ANSWERS; j += LANES) {
-        vec d = load(values + t * SHARD_ANSWERS + j) * load(by + j);
+        vec d = exps_at(values, t, j) * load(by + j);
         store(scaled + t * SHARD_ANSWERS + j, d);
         sum += d;
       }
@@ -132,10 +142,18 @@ struct Softmax {
         scaled[targets[a] % TILE * SHARD_ANSWERS + a] = -miss[a];
         d_bias[targets[a] % TILE] -= miss[a];
       }
-    matmul(size, model.width, answers, {scaled, SHARD_ANSWERS}, {hidden, model.width}, d_rows, {d_rows, model.width}, ahead);
+    product(size, model.width, answers, {scaled, SHARD_ANSWERS}, {hidden, model.width}, d_rows, {d_rows, model.width}, ahead);
   }
 
  private:
+  int rows_for(int tokens) const { return per_row == 2 ? (tokens + 1) / 2 : tokens; }
+
+  vec exps_at(const float* values, int token, int answer) const {
+    if (per_row == 1) return load(values + token * SHARD_ANSWERS + answer);
+    vec pairs = load(values + token / 2 * SHARD_ANSWERS + answer);
+    return token % 2 ? second_of(pairs) : first_of(pairs);
+  }
+
   // Adds the bias. Where a score is the largest yet, rescales what has been summed so far.
   void raise_top(int size, const float* bias, float* scores, float* top, float* others, float* d_hidden) const {
     vec peak[ANSWER_VECTORS];
@@ -163,6 +181,22 @@ struct Softmax {
         sums[j] += value;
       }
     for (int j = 0; j < ANSWER_VECTORS; j++) add_to(others + j * LANES, sums[j]);
+  }
+
+  static void exponentiate_in_pairs(int size, float* scores, const float* top, float* others, float* to) {
+    if constexpr (HAS_BFLOAT16) {
+      if (size % 2) std::fill_n(scores + size * SHARD_ANSWERS, SHARD_ANSWERS, -INFINITY);
+      for (int j = 0; j < SHARD_ANSWERS; j += LANES) {
+        vec sum{}, peak = load(top + j);
+        for (int t = 0; t < size; t += 2) {
+          vec first = rough_exponential(load(scores + t * SHARD_ANSWERS + j) - peak);
+          vec second = rough_exponential(load(scores + (t + 1) * SHARD_ANSWERS + j) - peak);
+          store(to + t / 2 * SHARD_ANSWERS + j, pair_lanes(first, second));
+          sum += first + second;
+        }
+        add_to(others + j, sum);
+      }
+    }
   }
 
   void finish(const Scorer& scorer, float weight, const float* top,

@@ -13,7 +13,7 @@ struct Job {
   const bool *forgets, *resets;  // By token; by step.
   const uint32_t *dropout_key, *reset_key;
   float* losses;
-  int32_t first_step, steps, batch, dropout_threshold, cleared, reset_bias;
+  int32_t first_step, steps, batch, dropout_threshold, cleared, reset_bias, bfloat16;
   float dropout_scale, reset_std, spare_std;
 };
 
@@ -67,9 +67,10 @@ class Trainer {
         dropout_columns(dropout_site(model, model.layers)),
         reset_columns(width) {
     for (int first = 0; first < job.batch; first += SHARD)
-      shards.push_back({Softmax(memory, model), {memory.take(body_size), model.body()}});
+      shards.push_back({Softmax(memory, model, job.bfloat16), {memory.take(body_size), model.body()}});
     for (int thread = 0; thread < threads; thread++)
-      workers.push_back({Network(memory, model, job.weights, transposed), Scorer(memory, model, job.weights),
+      workers.push_back({Network(memory, model, job.weights, transposed, job.bfloat16),
+                         Scorer(memory, model, job.weights, job.bfloat16),
                          memory.take(TILE * width), memory.take(TILE * SHARD_ANSWERS)});
   }
 
@@ -144,7 +145,7 @@ class Trainer {
     std::fill_n(worker.d_rows, size * width, 0.f);
     for (size_t shard = 0; shard < shards.size(); shard++) {
       Ahead next = shard + 1 < shards.size() ? shards[shard + 1].softmax.tile_exps(tile) : Ahead{};
-      shards[shard].softmax.add_gradient(tile, worker.scaled, worker.d_rows, d_bias, next);
+      shards[shard].softmax.add_gradient(worker.scorer.product, tile, worker.scaled, worker.d_rows, d_bias, next);
     }
     for (int64_t t = 0; t < job.batch * LENGTH; t++)
       if (uint64_t row = ids[t] - tile * TILE; row < TILE)
@@ -186,6 +187,9 @@ class Trainer {
 
 }  // namespace
 
+// Whether a job may ask for bf16. Predictions are always in float32.
+extern "C" int offers_bfloat16() { return bfloat16_is_faster(); }
+
 // Both return 0, or 1 when memory ran out before any work.
 extern "C" int train(const Model* model, const Job* job, int threads) try {
   Trainer trainer(*model, *job, threads);
@@ -204,8 +208,8 @@ extern "C" int predict(const Model* model, const float* weights, const int64_t* 
   std::vector<Network> networks;
   std::vector<Scorer> scorers;
   for (int thread = 0; thread < threads; thread++) {
-    networks.emplace_back(memory, *model, weights, transposed);
-    scorers.emplace_back(memory, *model, weights);
+    networks.emplace_back(memory, *model, weights, transposed, false);
+    scorers.emplace_back(memory, *model, weights, false);
   }
   run_team(threads, [&](Member& member) {
     member.share(model->layers + 1, [&](int layer) { transpose_layer(*model, layer, weights, transposed); });
