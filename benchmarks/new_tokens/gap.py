@@ -22,18 +22,15 @@ from dualprocess.language import starting
 from dualprocess.models.open_model import OpenModel
 
 PYTHIA = "EleutherAI/pythia-14m"
-LONG = {"steps": 2_000}
 PRETRAINED = {"model_config": PYTHIA, "steps": 400, "lr": 1e-3}
 SELECTIVE = {"every": 1, "reset_std": "init", "keep_mass": 0.9, "until": 400}
 TRIES = {
-    "alias, head as an aid": {"new_tokens": "copy"},
-    "copy, with forgetting": {"new_tokens": "copy", **SELECTIVE},
-    "alias, by recency": {"new_tokens": "alias", "alias_order": "recent"},
-    "alias, longer": {"new_tokens": "alias", **LONG},
-    "alias, pretrained": {"new_tokens": "alias", **PRETRAINED},
-    "unknown, pretrained": {"new_tokens": "unknown", **PRETRAINED},
-    "unknown, longer": {"new_tokens": "unknown", **LONG},
     "alias, by first use": {"new_tokens": "alias", "alias_order": "first"},
+    "alias, by recency": {"new_tokens": "alias", "alias_order": "recent"},
+    "alias, head as an aid": {"new_tokens": "copy"},
+    "alias, longer": {"new_tokens": "alias", "steps": 2_000},
+    "alias, pretrained": {"new_tokens": "alias", **PRETRAINED},
+    "copy, with forgetting": {"new_tokens": "copy", **SELECTIVE},
 }
 
 

@@ -22,8 +22,9 @@ WAYS = {
 }
 
 
-def measure(stream, text, out, way, seed):
-    model, tokenizer = scoring.trained(stream, text, out, new_tokens=way, seed=seed, **WAYS[way])
+def measure(stream, text, out, way, seed, steps):
+    changes = WAYS[way] | ({"steps": steps} if steps else {})
+    model, tokenizer = scoring.trained(stream, text, out, new_tokens=way, seed=seed, **changes)
     found = {way: scoring.scores(model.odds, text, tokenizer)}
     if way == "unknown":
         found |= scoring.with_pointers(model, text, tokenizer)
@@ -38,6 +39,7 @@ def main():
     parser.add_argument("--streams", nargs="+", choices=streams.SIZES)
     parser.add_argument("--ways", nargs="+", choices=WAYS, default=WAYS)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--steps", type=int, help="In place of each stream's own number.")
     parser.add_argument("--out", type=Path, default=Path("runs/new-tokens"))
     flags, rows = parser.parse_args(), []
     chosen = flags.streams or (streams.SIZES if flags.data else ["code"])
@@ -45,9 +47,9 @@ def main():
         parser.error("edits and novels need --data")
     for seed, stream, way in product(flags.seeds, chosen, flags.ways):
         text = streams.prepare(stream, flags.out, flags.data)
-        out = flags.out / stream / f"{way}-{seed}"
+        out = flags.out / stream / (f"{way}-{seed}" + (f"-{flags.steps}" if flags.steps else ""))
         found = scoring.kept(
-            out.with_suffix(".json"), partial(measure, stream, text, out, way, seed)
+            out.with_suffix(".json"), partial(measure, stream, text, out, way, seed, flags.steps)
         )
         rows += [{"stream": stream, "way": name, **scores} for name, scores in found.items()]
     scoring.show(rows)
