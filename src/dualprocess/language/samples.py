@@ -66,7 +66,7 @@ def open_samples(
         for kind, at in latest.items():
             found[kind].append((line, at))
     counts = {"repeat": COUNT // 2, "first": COUNT // 4, "known": COUNT // 4}
-    chosen = [(kind, *one) for kind in found for one in spread(found[kind], counts[kind])]
+    chosen = [(kind, line, at) for kind in found for line, at in spread(found[kind], counts[kind])]
     predictor = Predictor(model, data.tokenizer, length)
     answers = predictor([line[:at] for _, line, at in chosen], top=_GUESSES)
     rows = [

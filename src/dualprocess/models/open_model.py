@@ -53,11 +53,12 @@ class Reading:
 
     def aliasing(self, vocab: int, **hiding: Any) -> Aliasing:
         """`unknown` has one alias for everything, and `rows` a random one for each."""
+        orders: dict[str, Order] = {"unknown": "first", "rows": "random"}
         return Aliasing(
             vocab,
             spare=self.spare or [self.unknown],
             unknown=self.unknown,
-            order={"unknown": "first", "rows": "random"}.get(self.new_tokens, self.alias_order),
+            order=orders.get(self.new_tokens, self.alias_order),
             keep=self.special,
             **hiding,
         )
