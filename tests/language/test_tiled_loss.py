@@ -102,6 +102,18 @@ def test_torchs_usual_product_gives_the_same(monkeypatch):
     assert_like_the_obvious_loss(model_of("phi"))
 
 
+def test_a_table_that_stays_in_cache_gives_the_same(monkeypatch):
+    monkeypatch.setattr(tiled_loss, "_CPU_LOGITS", 16 * VOCAB)
+    assert_like_the_obvious_loss(model_of())
+
+
+def test_a_label_whose_share_rounds_to_zero_has_its_finite_loss():
+    model, batch = model_of("gpt_neox"), batch_of()
+    model.get_output_embeddings().weight.data *= 100
+    obvious = cross_entropy(model(batch["input_ids"]).logits.mT, batch["labels"]).item()
+    assert obvious > 200 and mean_loss(model, batch).item() == pytest.approx(obvious)
+
+
 def test_with_few_labels():
     assert_like_the_obvious_loss(model_of(), batch_of(ignored=0.7))
 

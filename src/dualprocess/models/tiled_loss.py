@@ -49,17 +49,24 @@ class _SummedLoss(torch.autograd.Function):
         ]
         size = -(-len(states) // _tiles(len(states), weight)) or 1
         losses = states.new_empty(len(states))
+        # oneDNN cannot add in place, which costs little only while the table stays in cache.
+        by_column = d_weight is not None and _has_onednn(weight) and weight.numel() <= _CPU_LOGITS
+        columns = weight.new_zeros(weight.T.shape) if by_column else None
         for start in range(0, len(states), size):
             tile = slice(start, start + size)
             logits = _linear(states[tile], weight, bias)
             losses[tile], d_logits = _loss_and_gradient(logits, labels[tile], steps)
             if d_states is not None:
                 d_states[tile] = _linear(d_logits, weight.T)
-            if d_weight is not None:
+            if columns is not None:
+                columns += _linear(states[tile].T, d_logits.T)
+            elif d_weight is not None:
                 d_weight.addmm_(d_logits.T, states[tile])
             if d_bias is not None:
                 d_bias += d_logits.sum(0)
             del logits, d_logits  # The next tile takes their memory.
+        if d_weight is not None and columns is not None:
+            d_weight.copy_(columns.T)
         ctx.save_for_backward(*gradients)
         return losses.sum()
 
@@ -73,10 +80,14 @@ class _SummedLoss(torch.autograd.Function):
         )
 
 
-def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+def _has_onednn(x: Tensor) -> bool:
     """torch multiplies float32 with MKL, and on AMD's AVX-512 its oneDNN is up to twice as fast."""
-    has_onednn = torch.backends.mkldnn.enabled and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-    if x.is_cpu and has_onednn and torch.backends.cpu.get_cpu_capability() == "AVX512":
+    is_built = torch.backends.mkldnn.enabled and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+    return x.is_cpu and is_built and torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    if _has_onednn(x):
         return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
     return torch.nn.functional.linear(x, weight, bias)
 
@@ -91,5 +102,7 @@ def _loss_and_gradient(
         losses, d_final = _loss_and_gradient(final.detach().clone(), labels, ())
         return losses, torch.autograd.grad(final, logits, d_final)[0]
     right = labels[:, None]
-    losses = -torch.log_softmax(logits, 1, out=logits).gather(1, right)
-    return losses[:, 0], logits.exp_().scatter_(1, right, torch.expm1(-losses))
+    behind = logits.amax(1, keepdim=True) - logits.gather(1, right)
+    shares = torch.softmax(logits, 1, out=logits)
+    losses = behind - shares.amax(1, keepdim=True).log()  # The label's own share may round to 0.
+    return losses[:, 0], shares.scatter_(1, right, torch.expm1(-losses))
