@@ -1,21 +1,25 @@
-"""Time `probe` against a sentence-at-a-time baseline on the same work, in one run.
+"""Time `probe` against the model's own forward pass on the same batches, in one run.
 
-    python benchmarks/probing.py [MODEL] [--train FILE --dev FILE] [any other flag of probe]
+    python benchmarks/probing.py [MODEL] [--baseline] [any flag of probe]
 
-The baseline runs each sentence alone, reads all layers from that one call, and fits scikit-learn's
-logistic regression layer by layer. Both sides start from a loaded model and the same examples.
+Each batch also goes through the plain model, and that time is taken off the probe's.
+
+`--baseline` adds a slow one, which runs each sentence alone, reads all layers from that call, and
+fits scikit-learn's logistic regression layer by layer. All sides start from a loaded model.
 """
 
 import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from torch.nn.utils.rnn import pad_sequence
 
 from dualprocess.cli.flags import parse
 from dualprocess.common.devices import resolve_device
@@ -31,7 +35,9 @@ from dualprocess.probing.tasks.base import Labelling
 from dualprocess.probing.tasks.strategy import Strategy
 
 MODEL = "google-bert/bert-base-uncased"
-WORK = "--tasks strategy cpos fpos dep --sentences 400 --dev-sentences 100 --examples 100 --quiet"
+WORK = (
+    "--tasks strategy cpos --sentences 600 --dev-sentences 100 --examples 70 --quiet"  # 5% of EWT
+)
 
 
 def baseline(network, tasks, settings):
@@ -64,30 +70,55 @@ def baseline(network, tasks, settings):
     return scores, seconds, time.perf_counter() - started
 
 
+def timed(network, tasks, settings):
+    """The scores; the seconds of `probe`, and of its pass alone; those of the plain model."""
+    streams, seconds = network.streams, {"plain": 0, "pass": 0}
+
+    def both(batch, unseen):
+        started = time.perf_counter()
+        ids = pad_sequence([torch.tensor(one.ids).long() for one in batch], True, -1)
+        ids = ids.to(network.device)
+        with torch.no_grad():
+            body = network.model.base_model(input_ids=ids.clamp(min=0), attention_mask=ids >= 0)
+        body[0].sum().item()  # Waits for a GPU.
+        seconds["plain"] += (between := time.perf_counter()) - started
+        states = streams(batch, unseen)
+        states[-1].sum().item()
+        seconds["pass"] += time.perf_counter() - between
+        return states
+
+    with tempfile.TemporaryDirectory() as scratch, patch.object(network, "streams", both):
+        started = time.perf_counter()
+        scores, _ = measure(network, tasks, settings, scratch=Path(scratch))
+        whole = time.perf_counter() - started - seconds["plain"]
+    return scores, whole, seconds["pass"], seconds["plain"]
+
+
 def main(arguments):
+    with_baseline = "--baseline" in arguments
+    arguments = [word for word in arguments if word != "--baseline"]
     named = arguments and not arguments[0].startswith("-")
     model, flags = (arguments[0], arguments[1:]) if named else (MODEL, arguments)
     call = parse(ProbeSettings, [model, *WORK.split(), *flags], command="probe")
     settings, tasks = call.settings, prepare(call.settings).tasks
-    if len(tasks) < len(settings.tasks) or not all(
-        isinstance(t, Strategy | Labelling) for t in tasks
-    ):
+    covered = [task for task in tasks if isinstance(task, Strategy | Labelling)]
+    if with_baseline and len(covered) < len(settings.tasks):
         sys.exit("the baseline covers strategy and the tasks that label a corpus's words")
     checkpoint = find_checkpoints(settings.models)[0]
     files = fetch(checkpoint, tokenizer=settings.tokenizer, allow_pickle=settings.allow_pickle)
     network = load(files, resolve_device(call.device))
     network.fingerprint()  # Brings every weight into memory before either clock starts.
 
-    with tempfile.TemporaryDirectory() as scratch:
-        started = time.perf_counter()
-        ours, _ = measure(network, tasks, settings, scratch=Path(scratch))
-        fast = time.perf_counter() - started
+    ours, fast, passing, plain = timed(network, tasks, settings)
+    print(f"{model} on {network.device}, {torch.get_num_threads()} threads")
+    print(f"probe: {fast:.1f} s, of which the pass through the model takes {passing:.1f} s")
+    print(f"the plain forward pass: {plain:.1f} s; probe takes {fast / plain:.2f} times as long")
+    if not with_baseline:
+        return
     theirs, seconds, fitting = baseline(network, tasks, settings)
     once = sum(seconds.values())
     each = sum(seconds[text] for task in tasks for text in {words.text for words in task.words()})
 
-    print(f"{model} on {network.device}, {torch.get_num_threads()} threads, {len(seconds):,} texts")
-    print(f"probe: {fast:.1f} s")
     for name, passes in (("once for all tasks", once), ("counted once per task", each)):
         ratio = (passes + fitting) / fast
         print(f"baseline, each text {name}: {passes:.1f} s + {fitting:.1f} s of fits: {ratio:.1f}x")

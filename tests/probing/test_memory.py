@@ -36,5 +36,5 @@ def test_ten_times_the_words_take_little_more_memory(tmp_path, pytestconfig):
         command, cwd=pytestconfig.rootpath, env=env, capture_output=True, check=True
     )
     few_bytes, small_peak, many_bytes, large_peak = map(int, done.stdout.split())
-    assert many_bytes == 10 * few_bytes > 300e6
-    assert large_peak - small_peak < many_bytes / 3
+    assert many_bytes == 10 * few_bytes > 150e6
+    assert large_peak - small_peak < 2 * many_bytes / 3  # A third of the vectors in float32.

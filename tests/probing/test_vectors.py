@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from dualprocess import Forgetting, InputError
+from dualprocess.models import products
 from dualprocess.models.encoding import MASK, Text, encode
 from dualprocess.models.network import Network, Unseen
 from dualprocess.probing.vectors import _BATCH_TOKENS, ABSENT, NotFinite, Words
@@ -33,6 +34,13 @@ FINAL_NORMS = {
 
 def whole(words, swaps=()):
     return Words(Text(words, swaps), range(len(words)))
+
+
+def assert_stored(found, wanted, vectors):
+    """float16 keeps 11 bits of the distance from the origin."""
+    torch.testing.assert_close(
+        found - vectors.origin, wanted - vectors.origin, atol=2e-5, rtol=2**-11 + 1e-4
+    )
 
 
 def slow_states(network, family, ids):
@@ -71,9 +79,7 @@ def test_word_vectors_are_means_of_the_residual_stream(run_pass, monkeypatch, fa
     assert vectors.layers == 3
     for words in SENTENCES:
         found = vectors.read(vectors.rows(whole(words)))
-        torch.testing.assert_close(
-            found, slow_vectors(network, family, words), atol=2e-5, rtol=1e-4
-        )
+        assert_stored(found, slow_vectors(network, family, words), vectors)
 
 
 def test_the_reported_last_state_is_not_the_residual_stream():
@@ -102,7 +108,7 @@ def test_an_unseen_vector_acts_as_a_row_of_the_table_and_nothing_is_edited(run_p
     rows = tokens.ids[tokens.spans[[1, 3], 0]].tolist()
     reference.embeddings.weight.data[rows] = Unseen(network, "init", 0)(torch.tensor([7, 8]))
     wanted = slow_vectors(reference, family, words)
-    torch.testing.assert_close(vectors.read(vectors.rows(text)), wanted, atol=2e-5, rtol=1e-4)
+    assert_stored(vectors.read(vectors.rows(text)), wanted, vectors)
     assert not torch.allclose(wanted, slow_vectors(network, family, words), atol=1e-3)
 
 
@@ -146,7 +152,7 @@ def test_a_word_without_tokens_is_counted_and_shifts_nothing(run_pass):
     vectors = run_pass(tiny.network(), [gappy, clean, whole(("\u200b",))])
     rows = vectors.rows(gappy)
     assert (rows == ABSENT).tolist() == [True, False, True, False, True]
-    torch.testing.assert_close(vectors.read(rows[[1, 3]]), vectors.read(vectors.rows(clean)))
+    assert_stored(vectors.read(rows[[1, 3]]), vectors.read(vectors.rows(clean)), vectors)
     assert vectors.skipped == {"words that the tokenizer drops": 4}
 
 
@@ -169,13 +175,40 @@ def test_a_text_is_run_once_and_only_wanted_words_are_stored(run_pass, scratch_f
 
 
 def test_reading_in_chunks_takes_bounded_memory(planted, monkeypatch):
-    monkeypatch.setattr("dualprocess.probing.vectors._CHUNK_BYTES", 200 * 4 * 2 * 64)
+    monkeypatch.setattr("dualprocess.probing.vectors._CHUNK_BYTES", 200 * 2 * 2 * 64)
     rows = torch.randn(3_000, 2, 64)
     vectors = planted({("w",) * len(rows): rows})
     order = np.random.default_rng(0).permutation(len(rows))
     chunks = [chunk for _, chunk in vectors.chunks(order)]
     assert {chunk.shape[1] for chunk in chunks} == {200}
-    assert torch.equal(torch.cat(chunks, 1), rows[order].transpose(0, 1))
+    assert_stored(torch.cat(chunks, 1), rows[order].transpose(0, 1), vectors)
+
+
+@pytest.mark.parametrize("scale", [1e-9, 1, 1e9])
+def test_two_bytes_keep_a_feature_whatever_its_mean_and_scale(planted, scale):
+    rows = torch.randn(100, 2, 3, generator=torch.Generator().manual_seed(0))
+    rows = scale * (rows + torch.tensor([0, 1_000, -30]))
+    vectors = planted({("a",) * 10: rows[:10], ("b",) * 90: rows[10:]})
+    assert vectors.row_bytes == 2 * 2 * 3
+    assert (vectors.read(np.arange(100)).transpose(0, 1) - rows).abs().max() < 3e-3 * scale
+
+
+def test_a_value_past_the_range_of_the_file_is_cut_and_counted(planted):
+    vectors = planted({("a",): torch.ones(1, 1, 2), ("b",): torch.tensor([[[3e3, 1e6]]])})
+    assert vectors.read(np.array([1])).flatten().tolist() == pytest.approx([3e3, 4_095], rel=1e-3)
+    assert list(vectors.skipped.values()) == [1]
+
+
+@pytest.mark.parametrize("family", ["bert", "llama", "t5"])
+def test_the_faster_linear_layers_give_the_same_states(monkeypatch, family):
+    network, calls, linear = tiny.network(family), [], products.linear
+    batch = list(encode(network.tokenizer, [*map(Text, SENTENCES)]))
+    unseen = Unseen(network, 1.0, 0)
+    plain = network.streams(batch, unseen)
+    monkeypatch.setattr(products, "_LEAST_WEIGHTS", 1)
+    monkeypatch.setattr(products, "linear", lambda *given: calls.append(1) or linear(*given))
+    torch.testing.assert_close(network.streams(batch, unseen), plain)
+    assert len(calls) >= 12
 
 
 def test_a_full_disk_is_foreseen_after_one_batch(run_pass, monkeypatch):

@@ -17,6 +17,7 @@ from ..forgetting.tables.lookup import name_of
 from ..forgetting.tables.scale import initial_std
 from .encoding import Encoded
 from .predictions import predict
+from .products import FastLinears
 
 
 class NotFinite(ArithmeticError):
@@ -71,7 +72,8 @@ class Network:
                 keep = self._last_block.register_forward_hook(lambda *call: outputs.append(call[2]))
                 hooks.enter_context(keep)
             inputs = self._inputs(batch, self._body, use_cache=False)
-            states = list(self._body(**inputs, output_hidden_states=True).hidden_states)
+            with FastLinears():
+                states = list(self._body(**inputs, output_hidden_states=True).hidden_states)
         if outputs:  # Many models report their last state only after a final norm.
             last = outputs[-1] if isinstance(outputs[-1], Tensor) else outputs[-1][0]
             states[-1] = last if last.shape == states[0].shape else states[-1]

@@ -18,7 +18,9 @@ from ..models.network import Network, NotFinite, Unseen
 ABSENT = -1
 _BATCH_TOKENS = {"cpu": 1_024}
 _ACCELERATOR_BATCH_TOKENS = 4_096
-_CHUNK_BYTES = 24 * 2**20
+_CHUNK_BYTES = 12 * 2**20
+_LARGEST = torch.finfo(torch.float16).max
+_FIRST_LARGEST = 16  # Leaves room for values 4,000 times as large, and 250,000 times as small.
 
 
 class Words(NamedTuple):
@@ -31,12 +33,15 @@ class Words(NamedTuple):
 class Vectors:
     """One `[layers, width]` row per word, in a scratch file, so that memory stays bounded.
 
-    The file is read rather than mapped: mapped pages would count as the process's memory.
+    The file is read rather than mapped: mapped pages would count as the process's memory. It
+    holds `(vector - origin) / unit` in float16, both taken from the first batch. So a feature that
+    varies little about a large mean keeps its digits, and a layer's scale does not matter.
     """
 
     def __init__(self, file: BinaryIO, device: torch.device) -> None:
         self.device = device
         self.layers = self.width = 0
+        self.origin = self.unit = torch.empty(0)  # `[layers, 1, width]` and `[layers, 1, 1]`.
         self.skipped: Counter[str] = Counter()
         self.on_read: Callable[[int], None] = lambda rows: None
         self._file, self._count = file, 0
@@ -49,9 +54,19 @@ class Vectors:
 
     def append(self, batch: Sequence[Words], vectors: Tensor) -> None:
         """Store `[words, layers, width]` vectors for the words of `batch`, in order."""
-        self.layers, self.width = vectors.shape[1:]
+        if not self._count:
+            self.layers, self.width = vectors.shape[1:]
+            self.origin = vectors.median(0).values[:, None]
+            largest = vectors.abs().amax((0, 2))[:, None, None]
+            self.unit = (largest / _FIRST_LARGEST).where(largest > 0, 1)
+        stored = (vectors - self.origin[:, 0]).div_(self.unit[:, 0])
+        if max(-stored.min(), stored.max()) > _LARGEST:
+            self.skipped["values that were too large to store"] += int(
+                (stored.abs() > _LARGEST).sum()
+            )
+            stored.clamp_(-_LARGEST, _LARGEST)
         self._file.seek(self._count * self.row_bytes)
-        self._file.write(vectors.cpu().contiguous().numpy().data)
+        self._file.write(stored.half().cpu().contiguous().numpy().data)
         for text, positions in batch:
             self._rows[text] = np.full(len(text.words), ABSENT)
             self._rows[text][[*positions]] = self._count + np.arange(len(positions))
@@ -59,11 +74,16 @@ class Vectors:
 
     @property
     def row_bytes(self) -> int:
-        return 4 * self.layers * self.width
+        return 2 * self.layers * self.width
 
     def read(self, rows: np.ndarray) -> Tensor:
-        """`[layers, len(rows), width]`. Rows that follow each other are read at once."""
-        found = torch.empty(len(rows), self.layers, self.width)
+        """`[layers, len(rows), width]`, in float32."""
+        found = self.stored(rows).float()
+        return torch.addcmul(self.origin, found, self.unit, out=found)
+
+    def stored(self, rows: np.ndarray) -> Tensor:
+        """As `read`, but as the file holds them. Rows that follow each other are read at once."""
+        found = torch.empty(len(rows), self.layers, self.width, dtype=torch.float16)
         buffer = found.numpy()
         edges = [0, *(np.flatnonzero(np.diff(rows) != 1) + 1).tolist(), len(rows)]
         for start, end in pairwise(edges):
@@ -72,12 +92,12 @@ class Vectors:
         self.on_read(len(rows))
         return found.to(self.device).transpose(0, 1)
 
-    def chunks(self, rows: np.ndarray) -> Iterator[tuple[slice, Tensor]]:
+    def chunks(self, rows: np.ndarray, *, stored: bool = False) -> Iterator[tuple[slice, Tensor]]:
         """Read `rows` a few megabytes at a time. Each part comes with its slice of `rows`."""
         size = max(_CHUNK_BYTES // self.row_bytes, 128)
         for start in range(0, len(rows), size):
             part = slice(start, start + size)
-            yield part, self.read(rows[part])
+            yield part, (self.stored if stored else self.read)(rows[part])
 
 
 def extract(

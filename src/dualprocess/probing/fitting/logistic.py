@@ -5,6 +5,7 @@ share each pass over the data, but every layer has its own L-BFGS history and st
 """
 
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,9 +29,9 @@ class LinearProbe:
     biases: Tensor
     converged: bool = True
 
-    def logits(self, vectors: Tensor, layers: slice = slice(None)) -> Tensor:
+    def logits(self, vectors: Tensor) -> Tensor:
         """`[layers, classes, rows]`."""
-        return torch.baddbmm(self.biases[layers], self.weights[layers], vectors[layers].mT)
+        return torch.baddbmm(self.biases, self.weights, vectors.mT)
 
     def predict(self, vectors: Vectors, rows: np.ndarray) -> np.ndarray:
         """The class of each row: `[layers, rows]`."""
@@ -77,27 +78,36 @@ class _Problem:
         start[..., -1] = (self.labels.bincount() / len(self.labels)).log()
         return start
 
-    def probe(self, parameters: Tensor, converged: bool = True) -> LinearProbe:
+    def probe(self, parameters: Tensor, converged: bool) -> LinearProbe:
         weights = parameters[..., :-1] * self.scale
         return LinearProbe(weights, parameters[..., -1:] - weights @ self.mean.mT, converged)
 
-    def evaluate(self, parameters: Tensor, layers: slice) -> tuple[Tensor, Tensor, Tensor]:
-        """In one pass: the objective, its gradient, and the curvature by class, of `layers`."""
-        probe = self.probe(parameters)
-        slopes = torch.zeros_like(probe.weights)
-        errors, curvature = torch.zeros_like(probe.biases), torch.zeros_like(probe.biases)
+    def evaluate(self, parameters: Tensor, layers: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
+        """In one pass: the objective, its gradient, and the curvature by class, of `layers`.
+
+        It works on the vectors as they are stored, a layer at a time, which then stays in cache.
+        """
+        mean = (self.mean - self.vectors.origin) / self.vectors.unit
+        scale, weights = self.scale * self.vectors.unit, parameters[..., :-1]
+        scaled = weights * scale
+        biases = parameters[..., -1:] - scaled @ mean.mT
+        slopes = torch.zeros_like(scaled)
+        errors, curvature = torch.zeros_like(biases), torch.zeros_like(biases)
         loss = torch.zeros(len(parameters), dtype=torch.float64)
-        for part, chunk in self.vectors.chunks(self.rows):
-            logs = probe.logits(chunk, layers).log_softmax(1)
-            right = self.labels[part].expand(len(logs), 1, -1)
-            loss[layers] -= logs.gather(1, right).sum((1, 2)).cpu()
-            shares = logs.clamp_(min=-30).exp_()  # Denormal numbers are slow to multiply.
-            curvature[layers] += (shares * (1 - shares)).sum(2, keepdim=True)
-            shares.scatter_add_(1, right, shares.new_full(right.shape, -1))
-            errors[layers] += shares.sum(2, keepdim=True)
-            slopes[layers].baddbmm_(shares, chunk[layers])
-        weights = parameters[..., :-1]
-        slopes = (slopes - errors * self.mean) * self.scale + self.penalty * weights
+        for part, chunk in self.vectors.chunks(self.rows, stored=True):
+            right = self.labels[part][None]
+            ones, losses = mean.new_ones(right.shape), mean.new_zeros(len(parameters))
+            for layer in layers:
+                vectors = chunk[layer].float()
+                logs = torch.addmm(biases[layer], scaled[layer], vectors.T).log_softmax(0)
+                losses[layer] = -logs.gather(0, right).sum()
+                shares = logs.clamp_(min=-30).exp_()  # Denormal numbers are slow to multiply.
+                curvature[layer] += (shares * (1 - shares)).sum(1, keepdim=True)
+                shares.scatter_add_(0, right, -ones)
+                errors[layer] += shares.sum(1, keepdim=True)
+                slopes[layer].addmm_(shares, vectors)
+            loss += losses.cpu()
+        slopes = (slopes - errors * mean) * scale + self.penalty * weights
         loss += self.penalty / 2 * weights.square().sum((1, 2)).cpu()
         return loss, torch.cat([slopes, errors], dim=2), curvature
 
@@ -113,7 +123,7 @@ def fit_logistic(
     """Fit to `labels`, which are 0, 1, ... without gaps."""
     problem = _Problem(vectors, rows, labels)
     point = problem.start()
-    loss, gradient, curvature = problem.evaluate(point, slice(None))
+    loss, gradient, curvature = problem.evaluate(point, range(len(point)))
     history: deque[tuple[Tensor, Tensor, Tensor]] = deque(maxlen=_HISTORY)
     length = torch.ones(len(point), dtype=torch.float64)
     done = torch.zeros(len(point), dtype=torch.bool)
@@ -125,7 +135,7 @@ def fit_logistic(
             break
         active = (~done).nonzero().flatten().tolist()
         step = direction * _by_layer((length * ~done).float(), point)
-        tried = problem.evaluate(point + step, slice(active[0], active[-1] + 1))
+        tried = problem.evaluate(point + step, active)
         better = ~done & (tried[0] <= loss + 1e-4 * length * slope)
         taken = _by_layer(better, point)
         step, change = step * taken, (tried[1] - gradient).where(taken, 0)

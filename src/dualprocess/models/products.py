@@ -1,0 +1,35 @@
+"""The faster of torch's two libraries for a linear layer in float32 on a CPU."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+_LEAST_WEIGHTS = 2**18  # oneDNN compiles for each shape, which a small layer does not repay.
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """torch multiplies float32 with MKL, and on AMD's AVX-512 its oneDNN is up to twice as fast."""
+    has_onednn = torch.backends.mkldnn.enabled and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+    if x.is_cpu and has_onednn and torch.backends.cpu.get_cpu_capability() == "AVX512":
+        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+    return nn.functional.linear(x, weight, bias)
+
+
+class FastLinears(TorchFunctionMode):
+    """Within it, a model's large float32 layers go through `linear`, unless gradients are on."""
+
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if function is nn.functional.linear and not kwargs and _suits(*args[:2]):
+            return linear(*args)
+        return function(*args, **kwargs or {})
+
+
+def _suits(x: Tensor, weight: Tensor) -> bool:
+    is_plain = type(weight) is nn.Parameter and x.dtype == weight.dtype == torch.float32
+    is_large = weight.ndim == 2 and weight.numel() >= _LEAST_WEIGHTS and x.numel() > 0
+    return is_plain and is_large and not torch.is_grad_enabled()
