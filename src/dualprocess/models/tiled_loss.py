@@ -82,8 +82,8 @@ class _SummedLoss(torch.autograd.Function):
 
 def _has_onednn(x: Tensor) -> bool:
     """torch multiplies float32 with MKL, and on AMD's AVX-512 its oneDNN is up to twice as fast."""
-    is_built = torch.backends.mkldnn.enabled and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-    return x.is_cpu and is_built and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    is_on = hasattr(torch.ops.mkldnn, "_linear_pointwise") and bool(torch.backends.mkldnn.enabled)
+    return x.is_cpu and is_on and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
