@@ -25,13 +25,19 @@ def test_renaming_keeps_which_tokens_are_the_same(sentences):
     assert seen[seen != true].unique().tolist() == [*range(task.tokens, task.tokens + 64)]
 
 
-@pytest.mark.parametrize("token", [0, 2, 51])
-def test_a_token_is_renamed_with_its_chance(sentences, token):
+def test_a_sentence_is_renamed_whole_or_not_at_all(sentences):
+    _, true, seen = sentences
+    assert (seen != true).sum(1).unique().tolist() == [0, 6]
+
+
+@pytest.mark.parametrize("rank", [1, 2, 4])
+def test_the_rarest_token_sets_the_chance(sentences, rank):
     task, true, seen = sentences
     weights = torch.arange(1, task.ranks + 1) ** -task.alpha
-    share = weights[token % task.ranks] / weights.sum() / 2
-    renamed = (seen != true)[:, :3][true[:, :3] == token].float().mean()
-    assert renamed.item() == pytest.approx(0.02 / (0.02 + share.item()), rel=0.1)
+    share = (weights[rank] / weights.sum() / 2).item()
+    rarest = (true % task.ranks).where(true != task.copula, 0).amax(1)
+    renamed = (seen != true).any(1)[rarest == rank].float().mean()
+    assert renamed.item() == pytest.approx(0.02 / (0.02 + share), rel=0.1)
 
 
 def test_only_the_spare_rows_are_redrawn_at_every_step():

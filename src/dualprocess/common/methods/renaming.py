@@ -1,4 +1,8 @@
-"""Aliasing: within one sentence, a rare token goes by a spare id whose row is random."""
+"""Aliasing: in a sentence that holds a rare token, the tokens go by spare ids with random rows.
+
+All of them are renamed, not the rare one alone: a known token beside an alias can give the answer
+away, and the model then learns to read new tokens later.
+"""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
@@ -16,13 +20,13 @@ _LEAST_ALIASES = 64
 class Alias(Way):
     commands = ("train",)
     labels: ClassVar = {
-        "aliasing": "In each sentence, rare tokens are renamed to spare ids with random rows."
+        "aliasing": "In some sentences with rare tokens, all go by spare ids with random rows."
     }
 
     alias: float = setting(
         above=0,
-        help="Rename a token, for one sentence, with chance H / (H + its share of the data). "
-        "Without it, or with None, nothing is renamed.",
+        help="Rename a sentence's tokens with chance ALIAS / (ALIAS + its rarest token's share of "
+        "the data). Without it, or with None, nothing is renamed.",
     )
 
     def spare_rows(self, length: int) -> int:
@@ -36,15 +40,13 @@ class Alias(Way):
         _, size, length = ids.shape
         step = torch.arange(steps.start, steps.stop, dtype=torch.int32, device=ids.device)
         sentences = torch.arange(size, device=ids.device)
-        drawn = uniform(stream_key(seed, "alias"), step[:, None], sentences, length + 1)
-        # A token's first place in its sentence picks its coin and its alias, so all its uses agree
-        # and no two tokens share an alias.
+        drawn = uniform(stream_key(seed, "alias"), step[:, None], sentences, 2)
+        own = shares.to(ids.device, torch.float32)[ids]
+        chosen = drawn[..., :1] < self.alias / (self.alias + own.amin(-1, keepdim=True))
+        # A token's first place picks its alias, so all its uses agree and no two tokens share one.
         first = torch.empty_like(ids)
         for place in reversed(range(length)):
             first.masked_fill_(ids == ids[..., place, None], place)
-        chosen = drawn.gather(-1, first) < self.alias / (
-            self.alias + shares.to(ids.device, torch.float32)[ids]
-        )
         count = self.spare_rows(length)
-        aliases = len(shares) + ((drawn[..., -1:] * count).long() + first) % count
-        return torch.where(chosen, aliases, ids)
+        aliases = len(shares) + ((drawn[..., 1:] * count).long() + first) % count
+        return torch.where(chosen & own.isfinite(), aliases, ids)

@@ -16,7 +16,7 @@ _FLAGS: dict[str, dict[str, float]] = {
     "active": {"every": 1},
     "temporary": {"every": 1, "until": 500},
     "selective": {"every": 1, "reset_std": MODEL_STD, "keep_top": 8},
-    "aliasing": {"alias": 1e-3, "every": 1, "reset_std": MODEL_STD, "keep_top": 150},
+    "aliasing": {"alias": 5e-4, "every": 1, "reset_std": MODEL_STD, "keep_top": 100},
 }
 
 
