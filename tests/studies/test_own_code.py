@@ -172,3 +172,12 @@ def test_a_module_without_a_table_trains_but_cannot_forget(tmp_path):
     assert final(train(replace(settings, steps=60), out=tmp_path / "a"), "vanilla")["val"] > 0.8
     with pytest.raises(InputError, match="cannot forget"):
         train(replace(settings, every=1), out=tmp_path / "b")
+
+
+def test_guessing_is_the_best_blind_rule_that_does_not_solve_the_task():
+    task = Stack(expand(replace(SMALL, task=LOOKUP)), CPU).tasks[0]
+    sentences = task.sets(2000)["val"]
+    assert task.guessing(sentences) == pytest.approx(0.5, abs=0.05)  # The second or third name.
+    for place in (1, 2):
+        sentences[:, -1] = sentences[:, place]
+        assert task.guessing(sentences) < 0.4

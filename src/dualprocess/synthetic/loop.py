@@ -22,7 +22,7 @@ from .config import Run
 from .describing import describe
 from .embeddings import embedding_maps
 from .engines import make_engine
-from .evaluation import Evaluation
+from .evaluation import DRAWN, Evaluation
 from .layout import Layout
 from .memory import ADVICE, stack_size
 from .stack import Stack
@@ -170,7 +170,8 @@ class _LabLoop:
         with self._pacer.timed("evaluation"):
             finite = stack.weights.isfinite().all(1).tolist()
             scores = self._evaluation.of_stack(stack, self._engine)
-        live = _LIVE_METRICS if stack.runs[0].task == Run.task else [*scores[0]][:4]
+        sets = [name for name in scores[0] if not name.startswith(("follows_", *DRAWN))]
+        live = _LIVE_METRICS if stack.runs[0].task == Run.task else sets[:4]
         for record, sound, metrics in zip(self._records, finite, scores, strict=True):
             if record.status == UNFINISHED and not sound:
                 self._diverge(record, stack.step)

@@ -23,7 +23,7 @@ _SENTENCES_PER_PASS, _TRIAL_SENTENCES = 256, 64
 _Logits = Callable[[Tensor], Tensor]
 
 
-class _Reading(NamedTuple):
+class _Convention(NamedTuple):
     """How a model was taught to answer."""
 
     sees_answer: bool
@@ -37,7 +37,7 @@ class _Reading(NamedTuple):
         return (scores[:, :-1] if self.is_early else scores)[:, -Grammar.answers :]
 
 
-_READINGS = [_Reading(*flags) for flags in product([False, True], repeat=2)]
+_CONVENTIONS = [_Convention(*flags) for flags in product([False, True], repeat=2)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,14 +92,14 @@ class Task(Settings):
 
         def answer(inputs: Tensor) -> Tensor:
             parts = inputs[0].split(_SENTENCES_PER_PASS)
-            return torch.cat([reading.logits(logits, ids).argmax(-1) for ids in parts])[None]
+            return torch.cat([convention.logits(logits, ids).argmax(-1) for ids in parts])[None]
 
         modes = {module: module.training for module in model.modules()}
         true_table, true_bias = table.clone(), bias.clone()
         try:
             model.eval()
-            reading = self._reading(logits)
-            evaluation = Evaluation([self._grammar], size, causal=reading.sees_answer)
+            convention = self._convention(logits)
+            evaluation = Evaluation([self._grammar], size, causal=convention.sees_answer)
             return evaluation.metrics(answer, table[None], bias[None], [std])[0]
         finally:
             table.copy_(true_table)
@@ -107,17 +107,17 @@ class Task(Settings):
             for module, training in modes.items():
                 module.training = training
 
-    def _reading(self, logits: _Logits) -> _Reading:
+    def _convention(self, logits: _Logits) -> _Convention:
         sentences = self._grammar.batches(range(1), _TRIAL_SENTENCES)[0]
         if logits(sentences).shape[1] < Grammar.length or not is_causal(logits, sentences):
-            return _READINGS[0]
+            return _CONVENTIONS[0]
 
-        def loss(reading: _Reading) -> float:
-            inputs = self._grammar.inputs(sentences, causal=reading.sees_answer)
-            scores = reading.logits(logits, inputs).float().cpu()
+        def loss(convention: _Convention) -> float:
+            inputs = self._grammar.inputs(sentences, causal=convention.sees_answer)
+            scores = convention.logits(logits, inputs).float().cpu()
             return float(F.cross_entropy(scores.mT, sentences[:, -Grammar.answers :]))
 
-        return min(_READINGS, key=loss)
+        return min(_CONVENTIONS, key=loss)
 
     @cached_property
     def _grammar(self) -> Grammar:

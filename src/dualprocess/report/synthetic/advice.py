@@ -16,7 +16,7 @@ _FORGETTING = {"run", "method", "seed", "init_std", *Method().row("train")}
 _FIRST = ("dual", "unseen", "in_context")
 
 
-class Arm:
+class Replicates:
     """Finished runs that differ only in their seeds."""
 
     def __init__(self, runs: Sequence[RunView]) -> None:
@@ -32,12 +32,12 @@ class Arm:
         return pd.concat([run.curves[metric] for run in self.runs]).groupby(level=0).mean()
 
 
-def arms_of(runs: Sequence[RunView]) -> list[Arm]:
+def arms_of(runs: Sequence[RunView]) -> list[Replicates]:
     alike = defaultdict(list)
     for run in runs:
         if run.settings["status"] == "finished":
             alike[_without(run, {"run", "seed"})].append(run)
-    return [Arm(own) for own in alike.values()]
+    return [Replicates(own) for own in alike.values()]
 
 
 def advice(runs: Sequence[RunView]) -> str:
@@ -70,7 +70,7 @@ def _judged(runs: Sequence[RunView]) -> tuple[str, str]:
     return _compared(learned)
 
 
-def _compared(pairs: Sequence[tuple[Arm, Arm]]) -> tuple[str, str]:
+def _compared(pairs: Sequence[tuple[Replicates, Replicates]]) -> tuple[str, str]:
     run = pairs[0][0].runs[0]
     metrics = ["dual", "unseen", "frequent_in_weights", "val"]
     if not notes.is_grammar(run):
@@ -94,7 +94,7 @@ def _compared(pairs: Sequence[tuple[Arm, Arm]]) -> tuple[str, str]:
     )
 
 
-def pairs_of(arms: Sequence[Arm]) -> Iterator[tuple[Arm, Arm]]:
+def pairs_of(arms: Sequence[Replicates]) -> Iterator[tuple[Replicates, Replicates]]:
     """Each arm that forgets, with vanilla at its settings, or else with a control."""
     plain = sorted((a for a in arms if not a.method.ways), key=lambda a: a.method.name != "vanilla")
     for arm in arms:
@@ -102,7 +102,7 @@ def pairs_of(arms: Sequence[Arm]) -> Iterator[tuple[Arm, Arm]]:
             yield arm, match
 
 
-def _against(arm: Arm, plain: Arm, metric: str) -> str:
+def _against(arm: Replicates, plain: Replicates, metric: str) -> str:
     seeds = f" over {len(arm.runs)} seeds" if arm.runs[1:] else ""
     return (
         f"{arm.label} has {metric} {arm[metric]:.2f}{seeds}, "

@@ -32,8 +32,8 @@ _KEY = (
 )
 _OTHER_KEY = (
     "Each column is the accuracy on one of the task's sets; val is like the training data. "
-    "Guessing is the better of always giving the commonest answer, and picking any possible answer "
-    "that the input holds."
+    "Guessing is the best of three blind rules: give the commonest answer, pick any possible "
+    "answer that the input holds, or always copy from the same place."
 )
 _METRICS = {
     "val": "Sentences from the training distribution.",
@@ -143,7 +143,8 @@ def _figures(runs: Sequence[RunView], suffix: str) -> Iterator[Section]:
         training.insert(0, f"Examples and figures are of the first {count} runs.")
     if any(notes.DRAWN[0] in run.curves for run in shown):
         caption = (
-            "New tokens: with their rows as training left them, and with rows drawn at evaluation."
+            "New tokens: with their rows as training left them (unseen), and with rows drawn at "
+            "evaluation: at the table's scale (fresh), from U(0, 1) (uniform) or N(5, 25) (wide)."
         )
         figure = plots.curves(shown, ["unseen", *notes.DRAWN])
         training.append(Plot(f"unseen{suffix}", figure, caption))

@@ -20,6 +20,7 @@ _SAMPLE_STEPS, _SAMPLE_SIZE = 128, 256
 _NEVER_TRAINED = 2**31 - 1
 _MOST_TOKENS, _MOST_LENGTH = 20_000_000, 4096
 _LEAST_PAIRS = 5
+_SOLVED = 0.9
 _RESERVED = r"follows_.*|unseen_(fresh|uniform|wide)"
 
 
@@ -95,12 +96,17 @@ class Adapted(TaskBase):
         return ends | {name: ids[0] for name, ids in self.sets(_SAMPLE_SIZE).items()}
 
     def guessing(self, sentences: Tensor) -> float:
-        """The better of the commonest answer, and of picking any answer token in the question."""
+        """The best of the commonest answer, any answer token in the question, and fixed places.
+
+        A rule that is nearly always right is the task's solution, and no guess.
+        """
         questions, answers = sentences[:, : -self.answers], sentences[:, -self.answers :]
         commonest = answers.unique(dim=0, return_counts=True)[1].max() / len(answers)
         options = torch.isin(questions, answers).sum(1, keepdim=True).clamp(min=1)
         picked = ((questions[:, None] == answers[..., None]).sum(2) / options).prod(1).mean()
-        return float(max(commonest, picked))
+        copied = (questions[:, self._sources] == answers).all(1).float().mean()
+        scores = map(float, (commonest, picked, copied))
+        return max((score for score in scores if score < _SOLVED), default=0.0)
 
     def word(self, token: int) -> str:
         return str(self._task.word(token)) if token < self.tokens else "[spare]"
@@ -139,6 +145,12 @@ class Adapted(TaskBase):
         ranks = self._ranks[self._sample[:, : -self.answers]]
         places = ((ranks != ranks[0]).any(0) & (ranks > 0).all(0)).nonzero()
         return int(places[-1]) if len(places) else None
+
+    @cached_property
+    def _sources(self) -> Tensor:
+        """For each token of the answer, the place in the question that most often holds it."""
+        questions, answers = self._sample[:, : -self.answers], self._sample[:, -self.answers :]
+        return torch.stack([(questions == own[:, None]).sum(0).argmax() for own in answers.T])
 
     def _number(self, name: str, least: int, most: int) -> int:
         if inspect.getattr_static(self._task, name, None) is None:
