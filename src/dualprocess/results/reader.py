@@ -34,7 +34,7 @@ class Results:
     """Long form: `run, step, layer, metric, value`."""
 
 
-class Tables(NamedTuple):
+class SavedRuns(NamedTuple):
     """The rows of `runs.csv` and `metrics.csv`, by run."""
 
     runs: dict[str, dict[str, str]]
@@ -77,7 +77,7 @@ def read_manifest(path: Path) -> dict[str, Any]:
     return manifest
 
 
-def read_tables(path: Path, *, may_be_lost: bool = False) -> Tables:
+def read_tables(path: Path, *, may_be_lost: bool = False) -> SavedRuns:
     """Both tables, checked against what the writer noted. It may be replacing them just now."""
     noted = _noted(path)
     lines = {}
@@ -110,7 +110,7 @@ def read_tables(path: Path, *, may_be_lost: bool = False) -> Tables:
             damage[run] = f"{path / RUNS} has a row {run!r} that no command wrote"
         elif found < saved:
             damage[run] = f"{path / METRICS} has {found} of the {saved} metrics of run {run!r}"
-    return Tables(runs, metrics, damage)
+    return SavedRuns(runs, metrics, damage)
 
 
 def read_runs(path: Path) -> dict[str, dict[str, str]]:
