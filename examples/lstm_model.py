@@ -1,7 +1,7 @@
 """A model of your own for the lab:
 
 dualprocess train --model examples/lstm_model.py:LSTM --causal --vocab 200 --layers 1 \
-    --batch 32 --lr 3e-3 --steps 1500 --every None 1 --reset-std init
+    --batch 32 --lr 3e-3 --steps 3000 --every None 1 --reset-std init
 """
 
 from torch import nn
