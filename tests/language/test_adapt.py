@@ -11,6 +11,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from dualprocess import InputError
 from dualprocess.cli import main
+from dualprocess.language.adapting.damping import damp
 from dualprocess.language.batches import Sequences
 from dualprocess.results import load, token_files
 from dualprocess.results.writer import ResultsWriter
@@ -56,7 +57,9 @@ def changed_rows(home, family, out):
 
 
 def test_only_the_tables_learn_until_everything_does(home, tmp_path):
-    results = adapt(settings(home, "gpt_neox", rows="random", steps=20), out=tmp_path / "a")
+    results = adapt(
+        settings(home, "gpt_neox", rows="random", steps=20, lr=3e-3), out=tmp_path / "a"
+    )
     assert len(changed_rows(home, "gpt_neox", tmp_path / "a")) == 2
     first, last = results.metrics.query("metric == 'bits_per_byte'")["value"]
     assert last < 0.9 * first
@@ -116,6 +119,36 @@ def test_undertrained_tokens_start_from_other_pieces(home, tmp_path):
     )
     start = rows[old.convert_tokens_to_ids(pieces)].mean(0)
     torch.testing.assert_close(rows[old.convert_tokens_to_ids("ĠTherefore")], start)
+
+
+def test_tokens_that_the_text_lacks_take_no_steps(home, tmp_path, capsys):
+    (tmp_path / "absent.txt").write_text("absent")
+    results = adapt(settings(home, add_tokens=tmp_path / "absent.txt"), out=tmp_path / "out")
+    assert results.runs[["status", "last_step"]].to_numpy().tolist() == [["finished", 1]]
+    assert "--steps is cut to 1" in capsys.readouterr().err
+
+
+def test_damped_steps_are_adams_on_a_table_behind_a_projection():
+    model, ids = model_of("gpt_neox")[0].double(), torch.arange(5, 65).view(3, -1)
+    model.base_model.final_layer_norm.bias.data += 5
+    states, table = (
+        model.base_model(ids)[0].flatten(0, 1).detach(),
+        model.get_output_embeddings().weight,
+    )
+    _, sizes, directions = torch.linalg.svd(states)
+    shares = (0.125 / (0.01 * sizes * (16 / 60) ** 0.5)).clamp(max=1)
+    shrink = directions.T @ shares.diag() @ directions
+    start, change = table.detach().clone(), torch.zeros_like(table, requires_grad=True)
+    damped, plain = (torch.optim.Adam([own], 0.01) for own in (table, change))
+    model.float()
+    damp(model, damped, {"input_ids": ids, "labels": ids})
+    for _ in range(3):
+        for optimizer, rows in ((damped, table.double()), (plain, start + change @ shrink)):
+            optimizer.zero_grad()
+            torch.nn.functional.cross_entropy(states @ rows.T, ids.flatten()).backward()
+            optimizer.step()
+    assert shares[0] < 0.2 and shares[8] == 1
+    torch.testing.assert_close(table.double(), start + change @ shrink, atol=2e-4, rtol=0)
 
 
 @pytest.mark.slow

@@ -10,7 +10,7 @@ import torch
 import transformers
 
 from dualprocess import InputError, replace_vocabulary
-from dualprocess.language.adapting import mixes
+from dualprocess.language.adapting import calibrating, mixes, replacing
 from dualprocess.language.adapting.spellings import Vocabulary
 from dualprocess.language.configs import auto_class
 from dualprocess.language.starting import untrained
@@ -158,7 +158,8 @@ def test_neighbours_are_the_sparsemax_of_cosines():
     assert not found[29].any() and not found[:20].any()
 
 
-def test_focus_makes_a_noun_of_nouns_and_blend_adds_its_pieces():
+def test_focus_makes_a_noun_of_nouns_and_blend_adds_its_pieces(monkeypatch):
+    monkeypatch.setattr(replacing, "calibrate", lambda *_: None)
     found = {}
     for rule in ("pieces", "focus", "blend"):
         model, old = model_of("gpt2")
@@ -170,6 +171,56 @@ def test_focus_makes_a_noun_of_nouns_and_blend_adds_its_pieces():
     noun = one_id(NEW, " zebra")
     assert found["focus"][noun, 0] > 0.9 and found["pieces"][noun, 0] == 0
     torch.testing.assert_close(found["blend"], (found["focus"] + found["pieces"]) / 2)
+
+
+def test_blend_reads_by_the_last_piece_and_predicts_by_the_first(monkeypatch):
+    monkeypatch.setattr(replacing, "calibrate", lambda *_: None)
+    model, old = model_of("gpt_neox")
+    before, pieces = tables(model), old(" zebra", add_special_tokens=False)["input_ids"]
+    replace_vocabulary(model, old, NEW, text=["a"])  # In which it has no neighbours.
+    for was, now, lean in zip(before, tables(model), (2.0, 0.3), strict=True):
+        weights = lean ** torch.arange(len(pieces))
+        torch.testing.assert_close(
+            now[one_id(NEW, " zebra")], weights @ was[pieces] / weights.sum()
+        )
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_blend_predicts_common_tokens_more_than_absent_ones(family):
+    model, old = model_of(family)
+    replace_vocabulary(model, old, NEW, text=TEXT)
+    logits = model(NEW(TEXT[0], return_tensors="pt")["input_ids"]).logits[0].mean(0)
+    assert logits[one_id(NEW, " is")] > logits[NEW.convert_tokens_to_ids("~")] + 1
+
+
+def calibrated(only=None):
+    """An output layer without a bias, whose states have a constant part."""
+    model, old = model_of("gpt_neox")
+    made = replace_vocabulary(model, old, NEW, rows="pieces")
+    model.base_model.final_layer_norm.bias.data += 5
+    ids, before = np.array([at for line in NEW(TEXT)["input_ids"] for at in line]), tables(model)[1]
+    calibrating.calibrate(model, made, NEW, ids, only)
+    return model, ids, before
+
+
+def test_calibrated_probabilities_are_the_texts_frequencies():
+    model, ids, _ = calibrated()
+    shares = model(torch.tensor(ids[:320]).view(10, -1)).logits.softmax(-1).mean((0, 1))
+    counts = np.bincount(ids, minlength=len(NEW)) + 0.5
+    np.testing.assert_allclose(shares.detach(), counts / counts.sum(), rtol=0.15)
+
+
+def test_among_trained_tokens_new_ones_can_only_fall():
+    common, absent = one_id(NEW, " is"), NEW.convert_tokens_to_ids("~")
+    model, _, before = calibrated([common, absent])
+    assert (tables(model)[1] != before).any(1).nonzero()[:, 0].tolist() == [absent]
+
+
+def test_a_calibration_that_harms_is_taken_back(monkeypatch):
+    true = calibrating.constant_direction
+    monkeypatch.setattr(calibrating, "constant_direction", lambda states: -true(states))
+    model, _, before = calibrated()
+    assert tables(model)[1].equal(before)
 
 
 @pytest.mark.parametrize("rule", ["random", "pieces", "blend"])

@@ -95,6 +95,7 @@ class LanguageLoop(TrainerCallback):
 
     def _train(self, stage: Stage) -> None:
         self._optimizer = new_optimizer(self._model, stage)
+        stage.hooking(self._model, self._optimizer)
         restore(self._arrays, self._model, self._optimizer)
         if self.record.step < stage.steps.stop:
             self._trainer = LanguageTrainer(

@@ -29,6 +29,8 @@ class Stage(NamedTuple):
     weight_decay: float
     choosing: Callable[[Any], AbstractContextManager[Any]] = nullcontext
     """Within it, the model's weights that are to be trained get gradients, and no others."""
+    hooking: Callable[[Any, Any], None] = lambda model, optimizer: None
+    """Gets the model, before a checkpoint is restored, and the stage's new optimizer."""
 
 
 @dataclass(frozen=True, kw_only=True)

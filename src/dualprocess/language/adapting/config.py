@@ -36,7 +36,8 @@ class AdaptSettings(LanguageSettings):
         (DEFAULT_RULE,),
         help="How new rows start. random draws them all; shared copies those of tokens that the "
         "model has. The others copy too, and average for a new token: pieces its old pieces, focus "
-        "the shared tokens that --text uses alike, and blend both.",
+        "the shared tokens that --text uses alike, and blend both; blend then fits how often "
+        "each token is predicted.",
     )
 
     tokenizer: str | None = setting(
@@ -53,7 +54,7 @@ class AdaptSettings(LanguageSettings):
     )
 
     steps: int = setting(300, least=1, most=10**9, help="Steps that train the tables alone.")
-    lr: float = lr_flag(3e-3)
+    lr: float = lr_flag(1e-3)
     full_steps: int = setting(0, least=0, most=10**9, help="Further steps that train everything.")
     full_lr: float = setting(1e-4, above=0, help="The highest learning rate of --full-steps.")
     weight_decay: float = setting(0.01, least=0, help="AdamW's weight decay, in --full-steps.")

@@ -1,7 +1,7 @@
 """The rules of `--rows`. Each makes a new token's row a weighted mean of old rows."""
 
 from collections.abc import Callable, Collection, Sequence
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 import torch
@@ -15,8 +15,13 @@ from .spellings import Vocabulary
 Mix: TypeAlias = sparse.csr_array
 """`[new ids, old ids]`. A row adds up to 1, or is empty for a token that starts at random."""
 
+Use: TypeAlias = Literal["input", "output", "tied"]
+
 MOST_TOKENS = 2_000_000
 """How much of the new text the word vectors are made from."""
+# Under `blend`, a piece's weight over that of the piece before it. What follows a token depends
+# most on its last piece, and where it can stand on its first.
+_LEANS: dict[Use, float] = {"input": 2.0, "output": 0.3, "tied": 1.0}
 _LEAST_COUNT = 3
 _WIDTH = 100
 _OFFSETS = (1, 2)
@@ -24,7 +29,7 @@ _MOST_NEIGHBOURS = 256
 _TOKENS_AT_A_TIME = 1_024
 
 
-def mix(
+def mixer(
     rule: Rule,
     old: Vocabulary,
     new: Vocabulary,
@@ -33,21 +38,31 @@ def mix(
     shape: tuple[int, int],
     sample: Callable[[], np.ndarray],
     avoid: Collection[int] = (),
-) -> Mix:
-    """`kept` maps new ids to the old rows that they copy. `sample` gives new text, as new ids."""
+) -> Callable[[Use], Mix]:
+    """From a table's use to its weights.
+
+    `kept` maps new ids to the old rows that they copy. `sample` gives new text, as new ids.
+    """
     copies = _means({at: [source] for at, source in kept.items()}, shape)
     if rule in ("random", "shared"):
-        return copies
+        return lambda _: copies
     fresh = [at for at in new.spellings if at not in kept]
     split = old.pieces([new.spellings[at] for at in fresh], {*avoid, *range(shape[1], old.size)})
-    pieces = _means(dict(zip(fresh, split, strict=True)), shape)
+    pieces = dict(zip(fresh, split, strict=True))
     if rule == "pieces":
-        return copies + pieces
+        return lambda _: copies + _means(pieces, shape)
     anchors = [at for at in kept if at in new.spellings]
     alike = neighbours(sample(), shape[0], fresh, anchors) @ copies
-    # A token that has only one of the two takes that one whole.
-    both = alike + pieces * (1.0 if rule == "blend" else alike.sum(1)[:, None] == 0)
-    return sparse.csr_array(copies + both / both.sum(1).clip(min=1e-9)[:, None])
+
+    def weights(use: Use) -> Mix:
+        """A token that has only neighbours, or only pieces, takes those whole."""
+        if rule == "blend":
+            both = alike + _means(pieces, shape, _LEANS[use])
+        else:
+            both = alike + _means(pieces, shape) * (alike.sum(1)[:, None] == 0)
+        return sparse.csr_array(copies + both / both.sum(1).clip(min=1e-9)[:, None])
+
+    return weights
 
 
 def neighbours(ids: np.ndarray, size: int, fresh: Sequence[int], anchors: Sequence[int]) -> Mix:
@@ -99,8 +114,12 @@ def sparsemax(descending: Tensor) -> Tensor:
     return (descending - threshold).clamp(min=0)
 
 
-def _means(sources: dict[int, list[int]], shape: tuple[int, int]) -> Mix:
+def _means(sources: dict[int, list[int]], shape: tuple[int, int], lean: float = 1.0) -> Mix:
+    """Each source weighs `lean` times as much as the one before it."""
     rows = np.array([at for at, own in sources.items() for _ in own], int)
     columns = np.array([source for own in sources.values() for source in own], int)
-    weights = 1 / np.bincount(rows)[rows].astype(np.float32)
+    # Counted from the heaviest, so that no power overflows.
+    places = [at - len(own) * (lean > 1) for own in sources.values() for at in range(len(own))]
+    weights = lean ** np.array(places, float)
+    weights = (weights / np.bincount(rows, weights)[rows]).astype(np.float32)
     return Mix((weights, (rows, columns)), shape=shape)

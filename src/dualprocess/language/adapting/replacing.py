@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable
+from functools import cache
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
@@ -17,8 +18,10 @@ from ...forgetting.tables.lookup import name_of
 from ...forgetting.tables.scale import initial_std
 from ...forgetting.tables.shards import is_sharded
 from ..configs import fitted_config, position_tables, resized_config
+from ..vocabulary import frame_of
+from .calibrating import calibrate
 from .config import DEFAULT_RULE, Rule
-from .mixes import MOST_TOKENS, Mix, mix
+from .mixes import MOST_TOKENS, Mix, Use, mixer
 from .spellings import Vocabulary
 
 _ROWS_AT_A_TIME = 4_096
@@ -90,7 +93,8 @@ def replace_vocabulary(
     change = Change(Vocabulary(old_tokenizer), Vocabulary(new_tokenizer), size)
 
     def sample() -> np.ndarray:
-        ids = chain.from_iterable(change.new.encode([one])[0] for one in text or ())
+        end = frame_of(new_tokenizer, causal=True).separator
+        ids = chain.from_iterable(change.new.encode([one])[0] + end for one in text or ())
         return np.fromiter(islice(ids, MOST_TOKENS), int)
 
     return apply(change, model, rule, sample, convert("seed", seed, int, least=0))
@@ -100,18 +104,31 @@ def apply(
     change: Change, model: Any, rule: Rule, sample: Callable[[], np.ndarray], seed: int
 ) -> list[nn.Parameter]:
     """`sample` gives some of the new text, as ids of the new vocabulary."""
+    sample = cache(sample)
+    tables = _replace(change, model, rule, sample, seed)
+    if rule == "blend":
+        only = change.fresh if change.is_partial else None
+        calibrate(model, tables, change.new.tokenizer, sample(), only)
+    return tables
+
+
+def _replace(
+    change: Change, model: Any, rule: Rule, sample: Callable[[], np.ndarray], seed: int
+) -> list[nn.Parameter]:
     config, kept = change.config(model.config), _kept(change, rule)
     shape = config.get_text_config().vocab_size, change.rows
-    weights = mix(
+    weights = mixer(
         rule, change.old, change.new, kept=kept, shape=shape, sample=sample, avoid=change.again
     )
     # Among trained rows, a random one must look like them: their logits may all be near -100.
     is_alone = rule == "random" and not change.is_partial
     std = drawn_std(model) if is_alone else None
     read = {module.weight for module in model.modules() if isinstance(module, nn.Embedding)}
+    is_tied = getattr(model.get_output_embeddings(), "weight", None) in read
     tables = {}
     for part, (table, axis) in enumerate(token_tables(model).items()):
-        own = weights if table in read or not is_alone else Mix(shape, dtype=np.float32)
+        use: Use = "tied" if is_tied else "input" if table in read else "output"
+        own = weights(use) if table in read or not is_alone else Mix(shape, dtype=np.float32)
         key = draws.stream_key(seed, f"adapt/{part}")
         values = _mixed(table.detach().movedim(axis, 0), own, std, key).movedim(0, axis)
         values = values.to(table).contiguous()

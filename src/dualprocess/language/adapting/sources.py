@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.optim import Optimizer
 
 from ...common.errors import InputError
 from ...common.methods import Method
@@ -26,12 +27,14 @@ from ..configs import auto_class, outline
 from ..running import Planned, describe, say
 from ..runs import LanguageRun, Stage, run_row
 from .config import AdaptSettings, Rule
+from .damping import damp
 from .evaluation import AdaptEvaluator, Splice, original_scores
 from .mixes import MOST_TOKENS
 from .replacing import Change, apply, drawn_std, token_tables
 
 FLOOR = "untrained"
 _PLACES_SAMPLED = 200
+_STATES_SAMPLED = 1_024
 
 
 def run_names(settings: AdaptSettings) -> dict[tuple[str, Rule], str]:
@@ -94,9 +97,10 @@ class Source:
         row = run_row("floor" if is_floor else "adapted", settings, self._outline, data)
         del row["models"]
         row |= {"model": self._name, "rows": rule, "folder": model_folder(settings, name)}
-        stages = [Stage(range(settings.steps), settings.lr, 0.0, self._tables_alone)]
+        first = range(1 if self._trained == [] else settings.steps)  # No step would change a row.
+        stages = [Stage(first, settings.lr, 0.0, self._tables_alone, self._damp)]
         if settings.full_steps:
-            steps = range(settings.steps, settings.steps + settings.full_steps)
+            steps = range(first.stop, first.stop + settings.full_steps)
             stages.append(Stage(steps, settings.full_lr, settings.weight_decay, _everything))
         known = getattr(self._files.config, "dualprocess", {})
         run = LanguageRun(
@@ -149,9 +153,14 @@ class Source:
         if len(found) < len(fresh):
             warn(
                 f"{len(fresh) - len(found):,} of the {len(fresh):,} tokens that get new rows are "
-                "not in --text. Their rows stay as --rows starts them."
+                "not in --text. Their rows stay as --rows starts them"
+                + ("." if found else ", so --steps is cut to 1.")
             )
         return found
+
+    def _damp(self, model: Any, optimizer: Optimizer) -> None:
+        rows = range(max(_STATES_SAMPLED // self._settings.length, 1))
+        damp(model, optimizer, self._data.batch(0, rows))
 
     @contextmanager
     def _tables_alone(self, model: Any) -> Iterator[None]:
