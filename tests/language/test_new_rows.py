@@ -127,6 +127,13 @@ def test_random_rows_are_chens_and_others_look_like_the_table():
     assert not found["random", 0][0].equal(found["random", 1][0])
 
 
+def test_a_drawn_token_is_predicted_as_the_mean_of_the_trained_ones():
+    model, old = model_of("gpt_neox")
+    mean = tables(model)[1].mean(0)
+    replace_vocabulary(model, old, NEW, rows="shared")
+    torch.testing.assert_close(tables(model)[1][one_id(NEW, " zebra")], mean)
+
+
 def reference_vectors(ids, size):
     counts = np.zeros((size, 4, size))
     for place, token in enumerate(ids):

@@ -130,7 +130,9 @@ def _replace(
         use: Use = "tied" if is_tied else "input" if table in read else "output"
         own = weights(use) if table in read or not is_alone else Mix(shape, dtype=np.float32)
         key = draws.stream_key(seed, f"adapt/{part}")
-        values = _mixed(table.detach().movedim(axis, 0), own, std, key).movedim(0, axis)
+        # A trained body's states are so large that the luckiest output row would take the softmax.
+        noise = None if table.ndim == 1 or use == "output" else key
+        values = _mixed(table.detach().movedim(axis, 0), own, std, noise).movedim(0, axis)
         values = values.to(table).contiguous()
         is_learned = isinstance(table, nn.Parameter)
         tables[table] = nn.Parameter(values, table.requires_grad) if is_learned else values
@@ -169,15 +171,18 @@ def _kept(change: Change, rule: Rule) -> dict[int, int]:
     return {at: shared[at] for at in shared if rule != "random" or at in change.new.special}
 
 
-def _mixed(table: Tensor, weights: Mix, std: float | None, key: Tensor) -> Tensor:
-    """Rows without weights are drawn around zero at `std`, or else as the old rows are spread."""
+def _mixed(table: Tensor, weights: Mix, std: float | None, key: Tensor | None) -> Tensor:
+    """Rows without weights are drawn around zero at `std`, or else as the old rows are spread.
+
+    Without a `key` they are the centre of that draw.
+    """
     old = table.reshape(len(table), -1).float().cpu()
     if missing := weights.shape[1] - len(old):  # A shorter table reads row 0 for the other ids.
         old = torch.cat([old, old[:1].expand(missing, -1)])
     new = torch.from_numpy(weights.astype(np.float32) @ old.numpy())
     spread, centre = (std, 0) if std else torch.std_mean(old, 0)
     for ids in torch.from_numpy(np.flatnonzero(weights.sum(1) == 0)).split(_ROWS_AT_A_TIME):
-        noise = draws.normal(key, 0, ids, old.shape[1]) if table.ndim > 1 else 0
+        noise = 0 if key is None else draws.normal(key, 0, ids, old.shape[1])
         new[ids] = centre + spread * noise
     return new.view(-1, *table.shape[1:])
 
