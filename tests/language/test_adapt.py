@@ -19,8 +19,8 @@ from dualprocess.studies import AdaptSettings
 from tests.bare import adapt
 from tests.forgetting import ranks
 from tests.language import toy
-from tests.language.test_new_rows import model_of
-from tests.language.test_resuming import contents, crash, interrupt, stopping
+from tests.language.families import model_of
+from tests.language.stops import contents, crash, interrupt, stopping
 from tests.probing import tiny
 
 SMALL = {"steps": 4, "batch": 4, "length": 12, "evals": 1, "eval_size": 8, "quiet": True}

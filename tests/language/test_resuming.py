@@ -2,7 +2,6 @@
 
 import errno
 import os
-import signal
 from dataclasses import replace
 
 import pytest
@@ -15,34 +14,10 @@ from dualprocess.studies import FinetuneSettings
 from tests.bare import finetune, pretrain
 from tests.forgetting import ranks
 from tests.language import toy
+from tests.language.stops import contents, crash, interrupt, stopping
 from tests.probing import tiny
 
 WAYS = {"active": {"every": 2}, "selective": {"every": 1, "keep_mass": 0.5, "reset_std": "init"}}
-
-
-def contents(out):
-    found = [*out.glob("*.csv"), *out.glob("**/model.safetensors")]
-    return {file.relative_to(out): file.read_bytes() for file in found}
-
-
-def stopping(patch, how, at, run=None):
-    """Call `how` in step `at`, before its end is recorded."""
-    end = LanguageLoop.on_step_end
-
-    def stop(self, args, state, control, **kwargs):
-        if state.global_step == at and run in (None, self._run.name):
-            how()
-        return end(self, args, state, control, **kwargs)
-
-    patch.setattr(LanguageLoop, "on_step_end", stop)
-
-
-def interrupt():
-    signal.raise_signal(signal.SIGINT)
-
-
-def crash():
-    raise KeyboardInterrupt
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from ..language import starting, vocabulary
 from ..language.adapting import inputs
 from ..language.adapting.config import AdaptSettings
 from ..language.adapting.replacing import Change
-from ..language.adapting.sources import FLOOR, Source, check_kinds, model_folder, run_names
+from ..language.adapting.sources import FLOOR, Adaptee, check_kinds, model_folder, run_names
 from ..language.adapting.spellings import Vocabulary
 from ..language.batches import Sequences
 from ..language.configs import outline
@@ -77,7 +77,7 @@ def adapt(settings: AdaptSettings, *, out: str | PathLike[str], device: str = "a
             change = Change(old, new, files.config.get_text_config().vocab_size, again[name])
             data = Sequences(tokens, settings, causal=causal)
             own: dict[str, Any] = {"tagging": tagging, "out": folder.path, "device": place}
-            source = Source(name, files, change, data, settings, **own)
+            source = Adaptee(name, files, change, data, settings, **own)
             planned += source.runs()
             if settings.floor and names[1:] and not floor and not change.is_partial:
                 floor = [source.floor()]

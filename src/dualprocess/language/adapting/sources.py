@@ -59,7 +59,7 @@ def model_folder(settings: AdaptSettings, name: str) -> str:
     return MODEL if name == next(iter(run_names(settings).values())) else f"{MODEL}-{name}"
 
 
-class Source:
+class Adaptee:
     """Checks at once that the model and the data fit. Weights are loaded when a run starts."""
 
     def __init__(
