@@ -24,6 +24,7 @@ from dualprocess.results.token_files import read_tokens
 from dualprocess.studies import AdaptSettings, adapt
 
 LINES = 2_000
+RUNS = ("pieces-absent", "pieces-present", "blend-absent", "blend-present")
 
 
 def with_tokens(lines, words):
@@ -62,7 +63,7 @@ def main(tokens, model, text, dev, steps, runs, out):
         before = last["loss"] * last["original_bits_per_byte"] / last["bits_per_byte"]
         print(
             f"{run}: {repeated(out / run / 'model', ids)} can be repeated; perplexity "
-            f"{math.exp(before):.3f} -> {math.exp(last['loss']):.3f}",
+            f"{math.exp(before):.4f} -> {math.exp(last['loss']):.4f}",
             flush=True,
         )
 
@@ -74,8 +75,6 @@ if __name__ == "__main__":
     parser.add_argument("--text", type=Path, required=True)
     parser.add_argument("--dev", type=Path, required=True)
     parser.add_argument("--steps", type=int, default=20)
-    parser.add_argument(
-        "--runs", nargs="+", default=["blend-absent", "blend-present", "pieces-absent"]
-    )
+    parser.add_argument("--runs", nargs="+", default=RUNS)
     parser.add_argument("--out", type=Path, default=Path("runs/undertrained"))
     main(**vars(parser.parse_args()))

@@ -121,6 +121,12 @@ def test_undertrained_tokens_start_from_other_pieces(home, tmp_path):
     torch.testing.assert_close(rows[old.convert_tokens_to_ids("ĠTherefore")], start)
 
 
+def test_the_same_vocabulary_is_scored_on_the_same_windows(home, tmp_path):
+    own = settings(home, tokenizer=home / "gpt2", rows="shared")
+    first = adapt(own, out=tmp_path).metrics.query("step == 0").set_index("metric")["value"]
+    assert first["bits_per_byte"] == first["original_bits_per_byte"]
+
+
 def test_tokens_that_the_text_lacks_take_no_steps(home, tmp_path, capsys):
     (tmp_path / "absent.txt").write_text("absent")
     results = adapt(settings(home, add_tokens=tmp_path / "absent.txt"), out=tmp_path / "out")

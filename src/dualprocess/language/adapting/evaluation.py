@@ -91,6 +91,8 @@ def losses(model: Any, batches: Iterable[Batch], vocabulary: Vocabulary) -> dict
 def original_scores(model: Any, data: Sequences, change: Change) -> Scores:
     """A decoder as it came, on the same held-out text in its own tokens: the score to beat."""
     old, new = change.old, change.new
+    if old.ids == new.ids:  # Tokenising anew would move the edges, and hide a small cost.
+        return _as_original(losses(model, data.held_out(), old))
     with undisturbed(model):
         network = Network(model, old.tokenizer, decoder=True)
     frame = frame_of(old.tokenizer, causal=True)
@@ -111,5 +113,9 @@ def original_scores(model: Any, data: Sequences, change: Change) -> Scores:
         labels = pad(inputs[:, 1:], (0, 1), value=IGNORED)
         labels[torch.from_numpy(np.isin(labels, list(old.special)))] = IGNORED
         batches.append({"input_ids": inputs, "labels": labels})
-    found = losses(model, batches, old).get("bits_per_byte")
+    return _as_original(losses(model, batches, old))
+
+
+def _as_original(scores: dict[str, float]) -> Scores:
+    found = scores.get("bits_per_byte")
     return {"original_bits_per_byte": found} if found else {}

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from ...results import Results
 from ...results.folder_format import DIVERGED, FINISHED
@@ -116,8 +116,9 @@ def _verdict(field: Sequence[Runner], last: Runner) -> str:
     if winner is last:
         return f"{text}."
     needed, theirs = (one.tokens_to(last.final()) for one in (winner, last))
+    when = f"after {needed:,.0f} tokens" if needed else "before any training"
     return (
-        f"{text}: it reaches {last.final():.3f} bits per byte after {needed:,.0f} tokens, and "
+        f"{text}: it reaches {last.final():.3f} bits per byte {when}, and "
         f"{last.label} after {theirs:,.0f}."
     )
 
@@ -148,6 +149,7 @@ def _curves(field: Sequence[Runner]) -> Figure:
         if metric == BITS and axis.get_ylim()[1] > 1.6 * max(ends):  # First losses can be huge.
             axis.set_ylim(0.95 * min(*ends, *levels, math.inf), 1.6 * max(ends))
         axis.set(xscale="log", xlabel="Tokens of the new text", ylabel=unit)
+        axis.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axis.xaxis.set_major_formatter(FuncFormatter(lambda tokens, _: short_number(tokens)))
         axis.xaxis.set_minor_formatter(NullFormatter())
     return with_legend(figure)
