@@ -109,7 +109,7 @@ def test_undertrained_tokens_start_from_other_pieces(home, tmp_path):
     table = table.assign(verified=None, undertrained=table["id"].isin(ids), keep=True)
     with ResultsWriter(tmp_path / "audit", kind="tokens", settings={}, device="cpu"):
         token_files.write_tokens(tmp_path / "audit", table)
-    adapt(settings(home, undertrained=tmp_path / "audit", rows="pieces"), out=tmp_path / "out")
+    adapt(settings(home, undertrained=tmp_path / "audit"), out=tmp_path / "out")
     assert changed_rows(home, "gpt2", tmp_path / "out") == {"transformer.wte.weight": ids}
     rows = toy.weights(tmp_path / "out")["transformer.wte.weight"]
     pieces = next(

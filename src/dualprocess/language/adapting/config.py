@@ -33,11 +33,11 @@ class AdaptSettings(LanguageSettings):
         (), positional=True, help="Hub names (NAME or NAME@REVISION) or folders."
     )
     rows: tuple[Rule, ...] = setting(
-        (DEFAULT_RULE,),
+        (),
         help="How new rows start. random draws them all; shared copies those of tokens that the "
         "model has. The others copy too, and average for a new token: pieces its old pieces, focus "
         "the shared tokens that --text uses alike, and blend both; blend then fits how often "
-        "each token is predicted.",
+        "each token is predicted. By default blend, or pieces with --undertrained.",
     )
 
     tokenizer: str | None = setting(
@@ -83,7 +83,7 @@ class AdaptSettings(LanguageSettings):
         if not self.models or not all(map(str.strip, self.models)):
             raise InputError("name a model to adapt, before any flag that takes several values")
         if not self.rows:
-            raise InputError("rows needs at least one value")
+            object.__setattr__(self, "rows", ("pieces" if self.undertrained else DEFAULT_RULE,))
         if (given := changed(self, ["tokenizer", "add_tokens", "undertrained"]))[1:]:
             raise InputError(f"give {given[0]} or {given[1]}, not both")
         if given and (flags := changed(self, ["vocab", "symbols"])):
