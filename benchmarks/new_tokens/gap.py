@@ -25,7 +25,6 @@ PYTHIA = "EleutherAI/pythia-14m"
 PRETRAINED = {"model_config": PYTHIA, "steps": 400, "lr": 1e-3}
 SELECTIVE = {"every": 1, "reset_std": "init", "keep_mass": 0.9, "until": 400}
 TRIES = {
-    "alias, by first use": {"new_tokens": "alias", "alias_order": "first"},
     "alias, by recency": {"new_tokens": "alias", "alias_order": "recent"},
     "alias, head as an aid": {"new_tokens": "copy"},
     "alias, longer": {"new_tokens": "alias", "steps": 2_000},
