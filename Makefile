@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
+WORKERS := --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+# Installing compiles nothing. Were Python not to keep its bytecode, each process would compile torch.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo names test quick pins lint benchmark wheel lowest
 
@@ -14,11 +17,11 @@ names: .venv/installed
 	echo "def load ( self , frobnitz ) : ; { self . frobnitz =" | $(BIN)/dualprocess predict runs/names --top 3
 
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest $(WORKERS)
 
 # Without the tests that launch processes, compile or draw.
 quick: .venv/installed-dev
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile -m "not slow"
+	$(BIN)/pytest $(WORKERS) -m "not slow"
 
 # Whether constraints.txt can be installed on other machines than this one. It reads metadata alone.
 pins: .venv/installed-dev
@@ -50,7 +53,7 @@ lowest:
 	$(PYTHON) -m venv .venv-lowest
 	sed -nE 's/.*"([A-Za-z0-9_-]+)>=([0-9.]+)".*/\1==\2/p' pyproject.toml > .venv-lowest/pins.txt
 	.venv-lowest/bin/python -m pip install --no-compile --constraint .venv-lowest/pins.txt '.[test]'
-	.venv-lowest/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	.venv-lowest/bin/pytest $(WORKERS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

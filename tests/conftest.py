@@ -12,6 +12,11 @@ if not shutil.which("nvidia-smi"):
     os.environ.setdefault("TRITON_INTERPRET", "1")
 
 
+def pytest_collection_modifyitems(items):
+    """The demo takes minutes. Started last, it would leave the other workers idle."""
+    items.sort(key=lambda item: item.path.name != "test_demo.py")
+
+
 def pytest_collection_finish():
     """Every `Trainer` collects garbage, and would walk through all that was imported each time."""
     gc.freeze()
