@@ -2,6 +2,7 @@
 
 from itertools import product
 from pathlib import Path
+from random import Random
 
 import pandas as pd
 import pytest
@@ -11,7 +12,7 @@ from dualprocess.results import Results
 from dualprocess.studies import claims
 from dualprocess.studies.replication import figures
 from dualprocess.studies.replication.criteria import CLAIMS
-from dualprocess.studies.replication.design import SCALES, Arm, searched
+from dualprocess.studies.replication.design import SCALES, SKEWS, Arm, searched
 from dualprocess.studies.replication.evidence import Evidence, NotRun
 from dualprocess.studies.sweeps.config import FIGURES
 
@@ -37,10 +38,15 @@ def as_told(arm, metric):
 
 
 class World(Evidence):
-    def __init__(self, change=None):
-        self.change, self.read = change or {}, set()
+    def __init__(self, change=None, missing=()):
+        self.change, self.missing, self.read = change or {}, missing, set()
+
+    def finished(self, arm):
+        return arm not in self.missing
 
     def curve(self, arm, metric):
+        if arm in self.missing:
+            raise NotRun
         self.read.add((arm, metric))
         return pd.Series(self.change.get((arm, metric), as_told(arm, metric)), STEPS, float)
 
@@ -62,6 +68,26 @@ def test_the_figures_train_all_that_a_claim_reads(claim):
     claim.judge(world := World())
     trained = {arm for number in FIGURES for arm in figures.arms(number, SCALES["full"])}
     assert {arm for arm, _ in world.read} <= trained
+
+
+@EVERY_CLAIM
+def test_a_verdict_from_some_runs_is_the_one_that_all_would_give(claim):
+    claim.judge(world := World())
+    keys, random = sorted(world.read, key=str), Random(0)
+    for _ in range(25):
+        change = {key: random.choice([0, 0.6, 1]) for key in keys if random.random() < 0.3}
+        missing = {arm for arm, _ in keys if random.random() < 0.15}
+        verdict = claim.judge(World(change, missing))["verdict"]
+        assert verdict in ("not run", claim.judge(World(change))["verdict"])
+
+
+def test_one_searched_pair_can_prove_a_claim_but_cannot_refute_it():
+    (claim,) = (one for one in CLAIMS if one.statement.endswith("from 1 up (resets at 1)"))
+    missing = {arm for alpha in SKEWS for arm in searched(alpha, 1.0)[1:]}
+    row = claim.judge(World(missing=missing))
+    assert row["verdict"] == "holds" and "from 3 of the 12 settings" in row["measured"]
+    failing = {(searched(1.2, 1.0)[0], "dual"): 0}
+    assert claim.judge(World(failing, missing))["verdict"] == "not run"
 
 
 def folder(values, statuses=("finished", "finished"), kind="paper"):

@@ -65,6 +65,24 @@ def test_figures_are_added_to_a_folder(tiny, tmp_path, capsys):
     assert "seed was 0 1, now 2" in capsys.readouterr().err
 
 
+def test_the_core_is_thirteen_runs_and_the_figures_share_ten():
+    core = runs_of(scale="full", core=True, seed=0)
+    assert len({run.name for run in core}) == 13
+    own = set(core) - set(runs_of(scale="full", seed=0))
+    assert {(run.alpha, run.method.reset.reset_std) for run in own} == {
+        (alpha, 0.02) for alpha in (1.0001, 1.2, 1.5)
+    }
+
+
+@pytest.mark.slow
+def test_the_core_has_its_own_figures_and_decides_some_claims(tiny, tmp_path):
+    assert main(["paper", "--core", "--quiet", "--out", str(tmp_path)]) == 0
+    assert {file.stem for file in tmp_path.glob("figures/*.pdf")} == {"core", "core-vanilla"}
+    table = claims(load(tmp_path)).set_index("claim")["verdict"]
+    assert table["Structural in-context learning is transient"] != "not run"
+    assert table["More weight decay does not help"] == "not run"
+
+
 @pytest.mark.slow
 def test_every_figure_and_claim(tiny, tmp_path, monkeypatch):
     monkeypatch.setattr(loop, "embedding_maps", lambda grammar, table: {})
@@ -92,7 +110,10 @@ def test_bands_are_standard_errors_of_the_seeds(tiny, tmp_path):
     assert (min(edge), max(edge)) == pytest.approx((low, high))
 
 
-@pytest.mark.parametrize("flags", ["--figures 2", "--figures", "--scale huge", "--seed -1"])
+@pytest.mark.parametrize(
+    "flags",
+    ["--figures 2", "--figures 0", "--figures", "--scale huge", "--seed -1", "--core --figures 3"],
+)
 def test_bad_flags(tmp_path, flags):
     try:
         status = main(["paper", *flags.split(), "--out", str(tmp_path / "out")])

@@ -4,6 +4,7 @@ The criteria were written before the experiments were run. Do not adjust one to 
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
@@ -75,15 +76,48 @@ def _all(evidence: Evidence, arms: Iterable[Arm], metric: str, least: float) -> 
     return _show(values), min(values) >= least
 
 
+def _some(evidence: Evidence, arms: Iterable[Arm], metric: str) -> list[float]:
+    """The final values of those `arms` that were run. `_so_far` says what they can decide."""
+    if not (run := [arm for arm in arms if evidence.finished(arm)]):
+        raise NotRun
+    return _finals(evidence, run, metric)
+
+
+def _so_far(evidence: Evidence, arms: Iterable[Arm], outcome: Outcome) -> Outcome:
+    """One arm can show that some of `arms` does a thing; only all can show that none does."""
+    arms, (measured, holds) = list(arms), outcome
+    if (run := sum(map(evidence.finished, arms))) == len(arms):
+        return outcome
+    if not holds:
+        raise NotRun
+    return f"{measured}, from {run} of the {len(arms)} settings", True
+
+
 def _beats_control(
-    evidence: Evidence, arms: Callable[[float], Iterable[Arm]], metric: str
+    evidence: Evidence, arms: Callable[[float], Sequence[Arm]], metric: str
 ) -> Outcome:
     """Whether, at some skew, the best of that skew's `arms` is 0.1 above the control."""
-    gains = [
-        max(_finals(evidence, arms(alpha), metric)) - evidence.final(control(alpha), metric)
-        for alpha in SKEWS
-    ]
-    return _show(gains), max(gains) >= 0.1
+    gains = {}
+    for alpha in SKEWS:
+        with suppress(NotRun):
+            best = max(_some(evidence, arms(alpha), metric))
+            gains[alpha] = best - evidence.final(control(alpha), metric)
+    shown = " / ".join(_show([gains[alpha]]) if alpha in gains else "not run" for alpha in SKEWS)
+    needed = [arm for alpha in SKEWS for arm in (*arms(alpha), control(alpha))]
+    return _so_far(evidence, needed, (shown, any(gain >= 0.1 for gain in gains.values())))
+
+
+def _best_searched(
+    evidence: Evidence,
+    skews: Sequence[float],
+    std: float,
+    metric: str,
+    meets: Callable[[float], bool],
+) -> Outcome:
+    """Whether, at each of `skews`, some searched k and N give a `metric` that `meets` the bar."""
+    values = [max(_some(evidence, searched(alpha, std), metric)) for alpha in skews]
+    needed = [arm for alpha in skews for arm in searched(alpha, std)]
+    return _so_far(evidence, needed, (_show(values), all(map(meets, values))))
 
 
 def _preference(evidence: Evidence, arm: Arm, tokens: str) -> float:
@@ -248,8 +282,7 @@ def _(evidence: Evidence) -> Outcome:
     "At every skew some searched k and N give unseen ≥ 0.9",
 )
 def _(evidence: Evidence, std: float) -> Outcome:
-    values = [max(_finals(evidence, searched(alpha, std), "unseen")) for alpha in SKEWS]
-    return _show(values), min(values) >= 0.9
+    return _best_searched(evidence, SKEWS, std, "unseen", lambda best: best >= 0.9)
 
 
 @_at_each_scale(
@@ -258,8 +291,7 @@ def _(evidence: Evidence, std: float) -> Outcome:
     "At alpha 1.0001, 1.2 and 1.5 some searched k and N give dual > 0.5",
 )
 def _(evidence: Evidence, std: float) -> Outcome:
-    values = [max(_finals(evidence, searched(alpha, std), "dual")) for alpha in SKEWS[1:]]
-    return _show(values), min(values) > 0.5
+    return _best_searched(evidence, SKEWS[1:], std, "dual", lambda best: best > 0.5)
 
 
 @_at_each_scale(
@@ -285,11 +317,12 @@ def _(evidence: Evidence, std: float) -> Outcome:
 )
 def _(evidence: Evidence, std: float) -> Outcome:
     vanilla = evidence.final(Arm(1.5), _MEMORY)
-    arms = [arm for arm in (*dial(std), *searched(1.5, std)) if evidence.final(arm, _TAIL) >= 0.9]
-    if not arms:
-        return f"none has {_TAIL} ≥ 0.9", False
-    best = max(_finals(evidence, arms, _MEMORY))
-    return f"{best:.2f} against {vanilla:.2f}", best >= 0.85 * vanilla
+    tried = list(dict.fromkeys([*dial(std), *searched(1.5, std)]))
+    pairs = zip(_some(evidence, tried, _MEMORY), _some(evidence, tried, _TAIL), strict=True)
+    best = max((memory for memory, tail in pairs if tail >= 0.9), default=None)
+    if best is None:
+        return _so_far(evidence, tried, (f"none has {_TAIL} ≥ 0.9", False))
+    return _so_far(evidence, tried, (f"{best:.2f} against {vanilla:.2f}", best >= 0.85 * vanilla))
 
 
 @_claim(

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from ...common.methods import Method
 from ...common.methods.resetting import Reset
 from ...synthetic.config import MODEL_STD, Run, Shape
+from ...synthetic.tasks.grammar import Grammar
 
 SKEWS = (0.0, 1.0001, 1.2, 1.5)
 STDS = (1.0, MODEL_STD)
@@ -27,6 +28,8 @@ class Arm:
     vocab_factor: float = 1.0
     weight_decay: float = Run.weight_decay
     method: Method = field(default_factory=Method)
+    spared_mass: float = 0.0
+    """If set, resets spare the ranks that hold this share of the data, and the rest are aliased."""
 
 
 def control(alpha: float) -> Arm:
@@ -39,6 +42,11 @@ def active(alpha: float, std: float, every: int = 1000) -> Arm:
 
 def temporary(alpha: float, std: float, every: int = DIAL_PERIOD, until: int = 10_000) -> Arm:
     return Arm(alpha, method=Method((Reset(every=every, until=until, reset_std=std),)))
+
+
+def own_scale(alpha: float) -> Arm:
+    """Our best way to a dual process with no row drawn above the model's own scale."""
+    return replace(active(alpha, MODEL_STD, every=1), spared_mass=0.87)
 
 
 def dial(std: float) -> list[Arm]:
@@ -77,6 +85,11 @@ class Scale:
         if reset := arm.method.reset:
             until = reset.until and self.steps(reset.until)
             run = run.using(every=self.steps(reset.every), until=until)
+        if arm.spared_mass:
+            grammar = Grammar(vocab=run.shape.vocab, alpha=arm.alpha, seed=0, ambiguity=0)
+            top = grammar.ranks_holding(arm.spared_mass)
+            # About four in five sentences whose rarest token is the last one spared are renamed.
+            run = run.using(keep_top=top, alias=float(f"{2 * grammar.probabilities[top - 1]:.0e}"))
         row, usual = run.row(), self.base.row()
         names = ("ambiguity", "vocab", "weight_decay", "every", "until", "reset_std")
         return run.named(["alpha", *(name for name in names if row[name] != usual[name]), "seed"])

@@ -28,13 +28,15 @@ class Evidence:
     def listed(self, arm: Arm) -> bool:
         return all(name in self._status for name in self.names(arm))
 
+    def finished(self, arm: Arm) -> bool:
+        return all(self._status.get(name) == FINISHED for name in self.names(arm))
+
     def curve(self, arm: Arm, metric: str) -> pd.Series:
         """The mean over seeds, by step."""
-        names = self.names(arm)
-        if any(self._status.get(name) != FINISHED for name in names):
+        if not self.finished(arm):
             raise NotRun
         try:
-            rows = pd.concat(self._curves.get_group((name, metric)) for name in names)
+            rows = pd.concat(self._curves.get_group((name, metric)) for name in self.names(arm))
         except KeyError:
             raise NotRun from None
         return rows.groupby("step")["value"].mean()

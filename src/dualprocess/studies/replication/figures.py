@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from ...synthetic.tasks.grammar import DUAL
 from .design import (
     AMBIGUITIES,
     DIAL,
@@ -18,9 +19,13 @@ from .design import (
     active,
     control,
     dial,
+    own_scale,
     searched,
     temporary,
 )
+
+CORE = 0
+"""Stands where a figure's number does, for a comparison that the paper does not have."""
 
 _FORGETTING = ("unseen", "unseen_fresh", "frequent_in_weights", "tail_in_context")
 _STRATEGIES = ("unseen", "frequent_in_weights", "frequent_in_context", "tail_in_context")
@@ -68,11 +73,29 @@ def arms(number: int, scale: Scale) -> list[Arm]:
 
 
 def title(number: int) -> str:
-    return f"Figure {number}: {_FIGURES[number][0]}"
+    subject = _FIGURES[number][0]
+    return subject if number == CORE else f"Figure {number}: {subject}"
 
 
 def charts(number: int, scale: Scale, choose: Choose) -> list[Chart]:
     return list(_FIGURES[number][1](scale, choose))
+
+
+def _core(scale: Scale, _: Choose) -> Iterator[Chart]:
+    caption = "Vanilla training at four skews."
+    rows = {"vanilla": _UNRESET["vanilla"]}
+    yield Chart("core-vanilla", "curves", caption, _by_skew(rows, _FORGETTING), 4)
+    panels, table = [], {}
+    for alpha in SKEWS[1:]:
+        stopped = temporary(alpha, STDS[0], *SEARCH[0])
+        own = {_label(a, scale): a for a in (Arm(alpha), control(alpha), stopped, own_scale(alpha))}
+        table |= {f"alpha {alpha:g}, {label}": arm for label, arm in own.items()}
+        panels += [
+            Panel(f"alpha {alpha:g}\n{metric}", [Series(*line, metric) for line in own.items()])
+            for metric in (*DUAL, "dual")
+        ]
+    caption = "Four ways to train, at three skews. dual is the least of the other three."
+    yield Chart("core", "curves", caption, panels, 4, table)
 
 
 def _tsne(scale: Scale, _: Choose) -> Iterator[Chart]:
@@ -178,6 +201,7 @@ def _draws(scale: Scale, _: Choose) -> Iterator[Chart]:
 
 _UNRESET = {"vanilla": [Arm(alpha) for alpha in SKEWS], "control": [*map(control, SKEWS)]}
 _FIGURES: dict[int, tuple[str, Callable[[Scale, Choose], Iterator[Chart]]]] = {
+    CORE: ("The core runs", _core),
     1: ("where new tokens lie", _tsne),
     3: ("vanilla training and active forgetting", _skews),
     4: ("N as a dial", _dial),

@@ -43,7 +43,8 @@ def claims(results: Results) -> pd.DataFrame:
 
 def paper_study(settings: PaperSettings, device: str) -> Study:
     scale = SCALES[settings.scale]
-    arms = dict.fromkeys(arm for number in settings.figures for arm in figures.arms(number, scale))
+    numbers = [figures.CORE] if settings.core else settings.figures
+    arms = dict.fromkeys(arm for number in numbers for arm in figures.arms(number, scale))
     runs = [scale.run(arm, seed) for seed in settings.seed for arm in arms]
     plan = make_plan(settings, device, evals=scale.evals, eval_size=_EVAL_SIZE)
     return Study(runs, plan, recorded(settings), defaults(settings), _KIND, _conclude)
@@ -61,7 +62,7 @@ def _conclude(folder: ResultsWriter) -> None:
                 for chart in figures.charts(number, evidence.scale, evidence.best)
             ],
         }
-        for number in FIGURES
+        for number in (figures.CORE, *FIGURES)
         if all(map(evidence.listed, figures.arms(number, evidence.scale)))
     ]
     note = {"speed": evidence.scale.speed, "claims": claims(results).to_dict("records")}

@@ -198,6 +198,12 @@ class PaperSettings(SweepSettings):
     figures: tuple[int, ...] = setting(
         FIGURES, recorded=False, help="The paper's figures to make. They share their runs."
     )
+    core: bool = setting(
+        False,
+        recorded=False,
+        help="In place of the figures, compare vanilla, the control, temporary forgetting and "
+        "our best method at the model's own scale: 13 runs a seed.",
+    )
     seed: tuple[int, ...] = setting(
         (), least=0, help="By default 0 1 2 at full scale, and 0 at small scale."
     )
@@ -208,6 +214,8 @@ class PaperSettings(SweepSettings):
             raise InputError(
                 f"figures takes the numbers of the synthetic ones: {' '.join(map(str, FIGURES))}"
             )
+        if self.core and self.figures != FIGURES:
+            raise InputError("give --core or --figures; one after the other can share a folder")
         if len(self.seed) > _MOST_SEEDS:
             raise InputError(f"{len(self.seed):,} seeds were given; the limit is {_MOST_SEEDS}")
         usual = (0, 1, 2) if self.scale == "full" else (0,)

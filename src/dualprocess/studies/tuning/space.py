@@ -54,8 +54,7 @@ def candidates(settings: TuneSettings, vanilla: Run) -> list[Run]:
     grammar = Grammar(
         vocab=shape.vocab, alpha=vanilla.alpha, seed=0, ambiguity=0, counts=vanilla.counts
     )
-    mass = grammar.probabilities.cumsum(0)
-    tops = settings.keep_top or (0, int((mass < _SPARED_MASS).sum()) + 1)
+    tops = settings.keep_top or (0, grammar.ranks_holding(_SPARED_MASS))
     lab_flags.check_keep_top(max(tops), shape.vocab)
     untils = settings.until or (None, *(round(shape.steps * share) for share in _UNTIL_SHARES))
     stds = [MODEL_STD if std == "init" else std for std in settings.reset_std]

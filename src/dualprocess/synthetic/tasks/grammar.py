@@ -79,6 +79,10 @@ class Grammar(TaskBase):
         special = torch.full((2,), torch.inf)
         return torch.cat([self.probabilities.repeat(2) / 2, special, torch.zeros(self.vocab // 10)])
 
+    def ranks_holding(self, mass: float) -> int:
+        """How many of the commonest ranks it takes to make up that share of the data."""
+        return int((self.probabilities.cumsum(0) < mass).sum()) + 1
+
     def keep(self, top: int, *, special: bool = True) -> list[int]:
         """The `top` commonest ranks of both classes, and the copula and mask."""
         ids = [*range(top), *range(self.ranks, self.ranks + top)]
