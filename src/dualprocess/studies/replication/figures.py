@@ -85,7 +85,8 @@ def _core(scale: Scale, _: Choose) -> Iterator[Chart]:
     caption = "Vanilla training at four skews."
     rows = {"vanilla": _UNRESET["vanilla"]}
     yield Chart("core-vanilla", "curves", caption, _by_skew(rows, _FORGETTING), 4)
-    panels, table = [], {}
+    panels: list[Panel] = []
+    table: dict[str, Arm] = {}
     for alpha in SKEWS[1:]:
         stopped = temporary(alpha, STDS[0], *SEARCH[0])
         own = {_label(a, scale): a for a in (Arm(alpha), control(alpha), stopped, own_scale(alpha))}
