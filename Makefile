@@ -19,7 +19,7 @@ names: .venv/installed
 test: .venv/installed-dev
 	$(BIN)/pytest $(WORKERS)
 
-# Without the tests that launch processes, compile or draw.
+# Without the tests that take over a second or two.
 quick: .venv/installed-dev
 	$(BIN)/pytest $(WORKERS) -m "not slow"
 

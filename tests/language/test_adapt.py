@@ -56,6 +56,7 @@ def changed_rows(home, family, out):
     }
 
 
+@pytest.mark.slow
 def test_only_the_tables_learn_until_everything_does(home, tmp_path):
     results = adapt(
         settings(home, "gpt_neox", rows="random", steps=20, lr=3e-3), out=tmp_path / "a"
@@ -67,6 +68,7 @@ def test_only_the_tables_learn_until_everything_does(home, tmp_path):
     assert len(changed_rows(home, "gpt_neox", tmp_path / "b")) == len(toy.weights(home, "gpt_neox"))
 
 
+@pytest.mark.slow
 def test_bits_per_byte_are_those_of_the_saved_model(home, tmp_path, monkeypatch):
     batches, plain = [], Sequences.held_out
     monkeypatch.setattr(
@@ -89,6 +91,7 @@ def test_bits_per_byte_are_those_of_the_saved_model(home, tmp_path, monkeypatch)
     assert found["original_bits_per_byte"] == pytest.approx(bits / len(text.encode()), 1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["gpt_neox", "roberta"])
 def test_added_tokens_alone_are_trained(home, tmp_path, capsys, family):
     adapt(settings(home, family, add_tokens=home / "tokens.txt", rows="pieces"), out=tmp_path)
@@ -102,6 +105,7 @@ def test_added_tokens_alone_are_trained(home, tmp_path, capsys, family):
         assert table[new.convert_tokens_to_ids(word)].allclose(start, atol=1e-6) == stays
 
 
+@pytest.mark.slow
 def test_undertrained_tokens_start_from_other_pieces(home, tmp_path):
     old = tiny.tokenizer("bytes")
     ids = sorted(old.convert_tokens_to_ids(["Ġbog", "ĠTherefore"]))
@@ -121,12 +125,14 @@ def test_undertrained_tokens_start_from_other_pieces(home, tmp_path):
     torch.testing.assert_close(rows[old.convert_tokens_to_ids("ĠTherefore")], start)
 
 
+@pytest.mark.slow
 def test_the_same_vocabulary_is_scored_on_the_same_windows(home, tmp_path):
     own = settings(home, tokenizer=home / "gpt2", rows="shared")
     first = adapt(own, out=tmp_path).metrics.query("step == 0").set_index("metric")["value"]
     assert first["bits_per_byte"] == first["original_bits_per_byte"]
 
 
+@pytest.mark.slow
 def test_tokens_that_the_text_lacks_take_no_steps(home, tmp_path, capsys):
     (tmp_path / "absent.txt").write_text("absent")
     results = adapt(settings(home, add_tokens=tmp_path / "absent.txt"), out=tmp_path / "out")

@@ -34,6 +34,7 @@ def test_from_text_to_a_comparison(files, tmp_path, capsys):
     assert "=<b>$_x$/temporary" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_the_checkpoints_are_a_series_to_probe(files, tmp_path):
     pretrain(toy.settings(files, "llama"), out=tmp_path / "out")
     corpus = tiny.write_corpora(tmp_path / "corpus")[0]
@@ -41,6 +42,7 @@ def test_the_checkpoints_are_a_series_to_probe(files, tmp_path):
     assert probe(settings, out=tmp_path / "probe").runs["step"].tolist() == [0, 5, 8]
 
 
+@pytest.mark.slow
 def test_the_comparison_follows_the_metrics(files, tmp_path):
     pretrain(toy.settings(files, "llama"), out=tmp_path / "a")
     pretrain(toy.settings(files, "llama", every=2, reset_std="init"), out=tmp_path / "b")

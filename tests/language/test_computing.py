@@ -38,6 +38,7 @@ def test_under_autocast_the_loss_comes_from_float32_logits(tmp_path):
     assert abs(torch.nn.functional.cross_entropy(stock, ids.flatten() + 1) - right) > 0.01
 
 
+@pytest.mark.slow
 def test_in_bfloat16_a_step_that_changes_nothing_changes_no_metric(files, tmp_path, monkeypatch):
     monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", "bf16")
     with_large_logits(tmp_path / "start")
@@ -48,6 +49,7 @@ def test_in_bfloat16_a_step_that_changes_nothing_changes_no_metric(files, tmp_pa
     assert after == pytest.approx(before, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_the_first_model_is_gone_when_its_control_loads(files, tmp_path, monkeypatch):
     loaded, alive, load = [], [], starting.pretrained_model
 

@@ -79,6 +79,7 @@ def test_tokens_are_written_once_and_again_if_damaged(files, tmp_path, monkeypat
     assert tokens_of(toy.settings(files), tmp_path).parts["train"].file.read_bytes() == content
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_corpus(files, tmp_path, monkeypatch):
     monkeypatch.setattr(token_store, "_CHARACTERS_AT_A_TIME", 2_000)
     peaks = []

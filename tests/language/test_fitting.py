@@ -31,6 +31,7 @@ def tuning(files, model, **changes):
     return FinetuneSettings(**toy.SMALL | own | changes)
 
 
+@pytest.mark.slow
 def test_the_separator_is_no_padding_row(files, tmp_path):
     config = {"model_type": "llama", "tie_word_embeddings": False}
     words = pretrained(files, tmp_path, config, pad="</s>")
@@ -44,6 +45,7 @@ def test_positions_that_count_from_the_pad_need_one(files, tmp_path, pad):
         pretrained(files, tmp_path, {"model_type": "roberta"}, pad=pad)
 
 
+@pytest.mark.slow
 def test_every_table_is_sized_for_the_tokenizer(files, tmp_path):
     config = {"model_type": "gemma4_text", "vocab_size_per_layer_input": 9, **_GEMMA}
     words = pretrained(files, tmp_path, config)
@@ -75,6 +77,7 @@ def test_a_token_past_the_table_matters_only_if_it_is_used(files, tmp_path):
         finetune(tuning(files, model), out=tmp_path / "used")
 
 
+@pytest.mark.slow
 def test_the_ids_of_a_file_are_spared(files, tmp_path):
     (tmp_path / "keep.txt").write_text("7\n9\n")
     own = {"every": 1, "lr": 1e-9, "steps": 2, "keep_file": tmp_path / "keep.txt"}
@@ -91,6 +94,7 @@ def test_the_ids_of_a_file_are_spared(files, tmp_path):
         pretrain(settings, out=tmp_path / "other")
 
 
+@pytest.mark.slow
 def test_the_tables_rate_starts_again_in_each_period(files, tmp_path, monkeypatch):
     rates, plain = [], sys.modules["torch.optim.adam"].adam
 

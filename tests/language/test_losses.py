@@ -37,6 +37,7 @@ def kept(out):
     return {file.relative_to(out): file.read_bytes() for file in found}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("damage", "patterns"),
     [
@@ -60,6 +61,7 @@ def test_what_was_lost_is_made_again(files, finished, tmp_path, damage, patterns
     assert kept(out) == kept(finished)
 
 
+@pytest.mark.slow
 def test_an_edited_model_config_is_refused(tmp_path):
     settings = toy.settings(toy.write(tmp_path), **SHORT)
     pretrain(settings, out=tmp_path / "out")
@@ -68,6 +70,7 @@ def test_an_edited_model_config_is_refused(tmp_path):
         pretrain(settings, out=tmp_path / "out")
 
 
+@pytest.mark.slow
 def test_an_edited_tokenizer_is_refused(files, tmp_path):
     (words := tiny.tokenizer("wordpiece")).save_pretrained(tmp_path / "words")
     settings = toy.settings(files, symbols=False, tokenizer=tmp_path / "words", **SHORT)

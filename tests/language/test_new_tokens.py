@@ -48,6 +48,7 @@ def trained(text):
     return {way: pretrain(settings(text, way), out=text / way) for way in WAYS}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", WAYS)
 def test_probabilities_add_up_to_one(trained, way):
     asked = [
@@ -90,11 +91,13 @@ def test_a_name_that_training_never_saw_is_completed(trained):
     assert toy.last(trained["unknown"])["repeat_loss"] > math.log(2)
 
 
+@pytest.mark.slow
 def test_the_unknown_row_is_trained_where_the_vocabulary_holds_everything(text, tmp_path):
     found = toy.last(pretrain(settings(text, "unknown", vocab=1_000), out=tmp_path))
     assert found["first_loss"] < 2 and 0.5 < found["new_mean"] / found["first_share"] < 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["rows", "copy"])
 def test_resuming_and_accumulating_change_nothing(text, tmp_path, monkeypatch, way):
     short = settings(text, way, steps=6, checkpoint_seconds=1e-6)
@@ -121,6 +124,7 @@ def test_the_body_loads_without_this_package(trained):
     assert not any(loaded.values()) and body(torch.tensor([[3, 5]])).logits.isfinite().all()
 
 
+@pytest.mark.slow
 def test_many_new_symbols_without_the_flag_are_named(text, tmp_path, capsys):
     pretrain(settings(text, None, steps=2, quiet=False), out=tmp_path)
     assert "--new-tokens" in capsys.readouterr().err

@@ -49,6 +49,7 @@ def assert_same(model, out, name="model"):
     torch.testing.assert_close(saved.state_dict(), model.state_dict(), rtol=1e-3, atol=2e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("causal", [False, True])
 def test_pretraining_follows_a_plain_loop(files, tmp_path, causal):
     own = {"model_config": None, "causal": causal, "warmup": 0.25, "accumulate": 2}
@@ -77,6 +78,7 @@ def test_pretraining_follows_a_plain_loop(files, tmp_path, causal):
     assert ("copy_unseen" in toy.last(results)) == causal
 
 
+@pytest.mark.slow
 def test_fine_tuning_and_its_control_follow_a_plain_loop(files, tmp_path):
     start = tiny.save(tmp_path / "start", "llama", tie_word_embeddings=True)
     own = {"text": files / "text.txt", "warmup": 0.25, "lr": 1e-3, "p": 0.5, "quiet": True}
@@ -145,6 +147,7 @@ def test_copying_is_scored_on_the_token_that_followed(files, tmp_path, monkeypat
     assert "syllogism" not in metrics and "No syllogism test" in said[0]
 
 
+@pytest.mark.slow
 def test_the_control_starts_at_its_own_scale_and_is_otherwise_vanilla(files, tmp_path):
     for name, std in {"vanilla": None, "control": 1.0}.items():
         runs = pretrain(toy.settings(files, init_std=std, steps=1), out=tmp_path / name).runs

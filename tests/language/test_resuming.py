@@ -20,6 +20,7 @@ from tests.probing import tiny
 WAYS = {"active": {"every": 2}, "selective": {"every": 1, "keep_mass": 0.5, "reset_std": "init"}}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("way", "how", "at", "seconds", "saved"),
     [
@@ -45,6 +46,7 @@ def test_a_stopped_run_resumes_exactly(files, tmp_path, capsys, way, how, at, se
     assert [file.name for file in (tmp_path / "out").rglob("*.bin")] == ["train.bin"]
 
 
+@pytest.mark.slow
 def test_fine_tuning_resumes_in_its_control(files, tmp_path):
     start = tiny.save(tmp_path / "start", "gpt2")
     settings = FinetuneSettings(model=start, text=files / "text.txt", **toy.SMALL, quiet=True)

@@ -39,6 +39,7 @@ def test_the_labs_checkpoints_resume():
     assert sizes == pytest.approx([42.95648, 168.03078], rel=1e-5)
 
 
+@pytest.mark.slow
 def test_a_language_checkpoint_resumes():
     ended = last(folders.language("language"))
     assert '"first_step": 3' in Path("language/data/timings.json").read_text()
@@ -52,6 +53,7 @@ def test_an_ended_folder_is_left_as_it_is(kind):
     assert Path(kind, "metrics.csv").read_bytes() == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["synthetic", "paper", "language", "finetune"])
 def test_a_stopped_folder_ends_as_the_releases_unbroken_run_did(kind):
     assert "unfinished" in Path(kind, "runs.csv").read_text()

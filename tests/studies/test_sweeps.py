@@ -28,6 +28,7 @@ from tests.studies.tiny import TINY, train_by_flags
 GRID = replace(TINY, seed=[0, 1], vocab=[40, 60], steps=30)
 
 
+@pytest.mark.slow
 def test_a_failing_run_leaves_the_rest_alone_and_is_retried(tmp_path, monkeypatch):
     unbroken, work = train(GRID, out=tmp_path / "unbroken"), Stack.work
 

@@ -67,6 +67,7 @@ ENGINES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ENGINES)
 def test_follows_stock_training_step_for_step_across_resets(stock, engine):
     runs, references = stock
