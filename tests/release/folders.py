@@ -58,3 +58,23 @@ def paper(out):
     with mock.patch.dict(design.SCALES, small=tiny):
         settings = studies.PaperSettings(figures=1, engine="plain", quiet=True)
         return bare.paper(settings, out=out)
+
+
+def copy(out):
+    """With a copy head, stopped at step 3 of 6."""
+    sizes = {"steps": 6, "batch": 2, "length": 8, "evals": 1, "eval_size": 4, "examples": 10}
+    settings = studies.PretrainSettings(**_TEXT, **sizes, causal=True, new_tokens="copy", vocab=20)
+    return bare.pretrain(settings, out=out)
+
+
+def adapt(out):
+    """To a new vocabulary, which was the default. Stopped at step 3 of 6, in the first stage."""
+    sizes = {"steps": 4, "full_steps": 2, "batch": 2, "length": 8, "evals": 1, "eval_size": 4}
+    source = {"models": "language/checkpoints/step-0", "text": "text.txt"}
+    return bare.adapt(studies.AdaptSettings(**source, **sizes, quiet=True), out=out)
+
+
+def tokens(out):
+    source = {"model": "language/checkpoints/step-0", "text": "text.txt"}
+    settings = studies.TokensSettings(**source, verify=3, measure=3, length=8, quiet=True)
+    return bare.tokens(settings, out=out)

@@ -1,4 +1,4 @@
-"""Folders and checkpoints that the first release wrote open, whole, and resume."""
+"""Folders and checkpoints that releases wrote open, whole, and resume."""
 
 from pathlib import Path
 
@@ -17,6 +17,9 @@ HEADINGS = {
     "tune": "The winner",
     "language": "The benefit and the price",
     "probe": "Tasks by layer",
+    "copy": "New symbols",
+    "adapt": "Learning the new text",
+    "tokens": "The worst tokens",
 }
 
 
@@ -46,7 +49,7 @@ def test_a_language_checkpoint_resumes():
     assert [ended["loss"], ended["train_loss"]] == pytest.approx([6.532237, 5.930325], rel=1e-4)
 
 
-@pytest.mark.parametrize("kind", ["tune", "probe"])
+@pytest.mark.parametrize("kind", ["tune", "probe", "tokens"])
 def test_an_ended_folder_is_left_as_it_is(kind):
     before = Path(kind, "metrics.csv").read_bytes()
     getattr(folders, kind)(kind)
@@ -54,7 +57,7 @@ def test_an_ended_folder_is_left_as_it_is(kind):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["synthetic", "paper", "language", "finetune"])
+@pytest.mark.parametrize("kind", ["synthetic", "paper", "language", "finetune", "copy", "adapt"])
 def test_a_stopped_folder_ends_as_the_releases_unbroken_run_did(kind):
     assert "unfinished" in Path(kind, "runs.csv").read_text()
     getattr(folders, kind)(kind)
