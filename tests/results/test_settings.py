@@ -1,8 +1,11 @@
 """Which settings a used folder takes."""
 
+from dataclasses import dataclass
+
 import pytest
 
 from dualprocess import InputError
+from dualprocess.common.settings import Settings, absent_values, recorded, setting
 from dualprocess.results import load
 from dualprocess.results.folder_format import Metric
 from dualprocess.results.writer import ResultsWriter
@@ -32,14 +35,14 @@ def contents(path):
 
 def test_a_setting_newer_than_the_folder_resumes_at_its_default(tmp_path):
     finished(tmp_path, {"steps": 5})
-    with writer(tmp_path, {"steps": 5, "new": (1, 2)}, defaults={"new": (1, 2)}) as folder:
+    with writer(tmp_path, {"steps": 5, "new": (1, 2)}, absent={"new": (1, 2)}) as folder:
         assert folder.metrics("a") == AT_START
 
 
 def test_a_setting_newer_than_the_folder_is_refused_at_another_value(tmp_path):
     finished(tmp_path, {"steps": 5})
     with pytest.raises(InputError, match="new was 1, now 2"):
-        writer(tmp_path, {"steps": 5, "new": 2}, defaults={"new": 1}).__enter__()
+        writer(tmp_path, {"steps": 5, "new": 2}, absent={"new": 1}).__enter__()
 
 
 def test_a_setting_that_this_version_lacks_is_refused(tmp_path):
@@ -92,3 +95,17 @@ def test_a_setting_that_may_grow_may_not_shrink(tmp_path):
     finished(tmp_path, {"steps": 5})
     with pytest.raises(InputError, match="steps was 5, now 4"):
         writer(tmp_path, {"steps": 4}, may_grow=["steps"]).__enter__()
+
+
+def test_a_folder_that_lacks_a_setting_keeps_its_value_when_the_default_changes(tmp_path):
+    @dataclass(frozen=True, kw_only=True)
+    class Later(Settings):
+        steps: int = setting(5, help="")
+        scale: float = setting(0.02, absent=1.0, help="")
+
+    with writer(tmp_path, {"steps": 5}) as folder:
+        folder.write_checkpoint("run", {}, {})
+    absent = absent_values(Later())
+    assert writer(tmp_path, recorded(Later(scale=1.0)), absent=absent).check()
+    with pytest.raises(InputError, match=r"scale was 1\.0, now 0\.02"):
+        writer(tmp_path, recorded(Later()), absent=absent).check()

@@ -32,14 +32,17 @@ def setting(
     below: float | None = None,
     positional: bool = False,
     recorded: bool = True,
+    absent: Any = None,
 ) -> Any:
     """Declare a field of `Settings`. It becomes a flag and a config key of the same name.
 
     `recorded=False` marks a setting that does not decide the results, so it may change when a
-    folder is resumed.
+    folder is resumed. `absent` is the value that a folder had if it was written before the setting
+    existed. It never changes, whatever becomes of the default.
     """
     limits = {"least": least, "above": above, "most": most, "below": below}
     metadata = {"help": help, "limits": limits, "positional": positional, "recorded": recorded}
+    metadata["absent"] = absent
     return field(default=default, metadata=metadata)
 
 
@@ -67,9 +70,9 @@ def recorded(settings: Settings) -> dict[str, Any]:
     }
 
 
-def defaults(settings: Settings) -> dict[str, Any]:
+def absent_values(settings: Settings) -> dict[str, Any]:
     """What a folder had for each setting that was added after it was written."""
-    return {spec.name: spec.default for spec in fields(settings) if spec.default is not MISSING}
+    return {spec.name: spec.metadata.get("absent") for spec in fields(settings)}
 
 
 def changed(settings: Settings, names: Container[str]) -> list[str]:

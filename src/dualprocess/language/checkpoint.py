@@ -58,7 +58,7 @@ class LanguageRecord:
             return cls(status=row["status"], step=step, metrics=metrics), {}
         arrays, state = saved
         # Settings that are newer than the checkpoint have been checked against the manifest.
-        if differences(state.pop("row", None), run.row, defaults=run.row):
+        if differences(state.pop("row", None), run.row, absent=run.row):
             raise InputError(
                 f"{checkpoint_file(folder.path, run.name)} is of another run, model or tokenizer; "
                 "choose another folder with --out"

@@ -118,6 +118,7 @@ class PretrainSettings(ForgettingSettings):
     )
     alias_order: Literal["context", "recent", "first", "random"] = setting(
         "context",
+        absent="context",
         help="Aliases go by what followed the latest symbols before, by how recent a symbol is, by "
         "its first use, or at random.",
     )

@@ -90,7 +90,7 @@ class ResultsWriter(Store):
 
     Entering creates the folder, or resumes it if it holds the same `kind` and `settings`. `also`
     names what will be written beyond the usual files, so that nothing of the user's is replaced.
-    `defaults` has the value of each setting that an older folder may lack. Those in `may_grow`
+    `absent` has the value of each setting that an older folder may lack. Those in `may_grow`
     may be larger than the folder's, which then takes them. `facts` go into the manifest of a new
     folder, and are never compared.
     """
@@ -102,7 +102,7 @@ class ResultsWriter(Store):
         kind: str,
         settings: Mapping[str, Any],
         device: str,
-        defaults: Mapping[str, Any] | None = None,
+        absent: Mapping[str, Any] | None = None,
         also: Sequence[str] = (),
         may_grow: Sequence[str] = (),
         facts: Mapping[str, Any] | None = None,
@@ -112,7 +112,7 @@ class ResultsWriter(Store):
         """The row of each run, by name. Cells read from an earlier process are text."""
         self._kind, self._device, self._also, self._may_grow = kind, device, also, may_grow
         self._settings = json.loads(folder_format.encode_json(dict(settings)))
-        self._defaults = json.loads(folder_format.encode_json(dict(defaults or {})))
+        self._absent = json.loads(folder_format.encode_json(dict(absent or {})))
         self._facts = facts or {}
         self._metrics: dict[str, list[Metric]] = {}
         self._encoded: dict[str, bytes] = {}  # So a flush formats only the runs that changed.
@@ -285,7 +285,7 @@ class ResultsWriter(Store):
         if manifest["kind"] != self._kind:
             raise InputError(f"{self.path} holds {manifest['kind']} results; {advice}")
         saved = manifest["settings"]
-        found = differences(saved | self._grown(saved), self._settings, self._defaults)
+        found = differences(saved | self._grown(saved), self._settings, self._absent)
         if found and self._has_progress():
             shown = "; ".join(found[:5]) + ("; and more" if found[5:] else "")
             raise InputError(f"{self.path} was made with other settings ({shown}); {advice}")
@@ -312,13 +312,13 @@ class ResultsWriter(Store):
         return any(metric.step for own in metrics.values() for metric in own)
 
 
-def differences(old: Any, new: Any, defaults: Any, name: str = "") -> list[str]:
-    """How two sets of settings differ, in words. A key that `old` lacks had its default."""
+def differences(old: Any, new: Any, absent: Any, name: str = "") -> list[str]:
+    """How two sets of settings differ, in words. `absent` has the values that `old` lacks."""
     if not (isinstance(old, dict) and isinstance(new, dict)):
         return [] if old == new else [f"{name} was {_brief(old)}, now {_brief(new)}"]
     found = []
     for key in old | new:
-        usual = (defaults or {}).get(key)
+        usual = (absent or {}).get(key)
         found += differences(old.get(key, usual), new.get(key), usual, f"{name} {key}".strip())
     return found
 

@@ -6,7 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from ..common.settings import changed, defaults, recorded
+from ..common.settings import absent_values, changed, recorded
 from ..language import starting, vocabulary
 from ..language.adapting import inputs
 from ..language.adapting.config import AdaptSettings
@@ -60,7 +60,7 @@ def adapt(settings: AdaptSettings, *, out: str | PathLike[str], device: str = "a
         out,
         kind="adapt",
         settings=manifest,
-        defaults=defaults(settings),
+        absent=absent_values(settings),
         device=str(place),
         also=[model_folder(settings, name) for name in (*names, FLOOR)],
     )

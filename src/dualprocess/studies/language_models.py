@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from ..common.errors import InputError
-from ..common.settings import defaults, recorded
+from ..common.settings import absent_values, recorded
 from ..language import open_runs, starting, vocabulary
 from ..language.batches import Sequences
 from ..language.config import (
@@ -145,7 +145,7 @@ def _carry_out(
         out,
         kind=_KIND,
         settings=manifest,
-        defaults=defaults(settings) | job.inputs,
+        absent=absent_values(settings) | job.inputs,
         device=str(device),
         also=(MODEL, CONTROL_MODEL),
     )

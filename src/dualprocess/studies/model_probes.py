@@ -11,7 +11,7 @@ import torch
 from ..common.devices import resolve_device
 from ..common.errors import InputError
 from ..common.progress import Progress
-from ..common.settings import defaults, recorded
+from ..common.settings import absent_values, recorded
 from ..models.loading import Unusable, fetch, is_decoder, load, outline
 from ..models.series import Checkpoint, find_checkpoints, passed_over
 from ..models.syllogism import letter_tokens
@@ -52,7 +52,7 @@ def probe(settings: ProbeSettings, *, out: str | PathLike[str], device: str = "a
         out,
         kind="probe",
         settings=manifest,
-        defaults=defaults(settings),
+        absent=absent_values(settings),
         device=str(place),
         also=(LISTS, WORDS),
     ) as writer:

@@ -20,7 +20,7 @@ from ..auditing.row_scores import row_scores
 from ..common.devices import resolve_device
 from ..common.errors import InputError
 from ..common.progress import Progress
-from ..common.settings import defaults, recorded
+from ..common.settings import absent_values, recorded
 from ..corpora.config import TextSettings
 from ..corpora.corpus import Corpus
 from ..models.encoding import framing
@@ -62,7 +62,7 @@ def tokens(
         out,
         kind=_KIND,
         settings=manifest,
-        defaults=defaults(settings),
+        absent=absent_values(settings),
         device=str(place),
         also=(TABLE, KEEP),
     ) as writer:

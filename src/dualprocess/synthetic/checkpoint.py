@@ -45,7 +45,7 @@ class Record:
             state["settings"]["steps"] = steps
             state["status"] = UNFINISHED if state["status"] == FINISHED else state["status"]
         # Settings that are newer than the checkpoint have been checked against the manifest.
-        if differences(state["settings"], run.row(), defaults=run.row()):
+        if differences(state["settings"], run.row(), absent=run.row()):
             raise InputError(f"the checkpoint of {run.name} in {store.path} is another run's")
         return cls(run, state["status"], state["step"], [Metric(*m) for m in state["metrics"]])
 

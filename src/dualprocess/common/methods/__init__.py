@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import dataclass, fields
+from types import MappingProxyType
 from typing import Any, Self, TypeVar
 
 from ..errors import InputError
@@ -10,7 +11,12 @@ from ..settings import Settings, changed
 from . import renaming, resetting, swapping
 from .base import Way
 
-WAYS: list[type[Way]] = [resetting.Reset, swapping.Swap, renaming.Alias]
+WAYS: list[type[Way]] = [
+    resetting.Reset,
+    swapping.Swap,
+    renaming.AliasByRarity,
+    renaming.AliasAtRate,
+]
 LABELS = {
     "vanilla": "Ordinary training.",
     "control": "Never reset, but the token table starts at another scale than the model's.",
@@ -91,6 +97,7 @@ def takes_ways(command: str, *, grid: bool = False) -> Callable[[type[S]], type[
                         optional = hint | None
                         hint = tuple[optional, ...] if grid else optional  # type: ignore[valid-type]
                         spec.default = (None,) if grid else None
+                        spec.metadata = MappingProxyType({**spec.metadata, "absent": spec.default})
                     kind.__annotations__[spec.name] = hint
                     setattr(kind, spec.name, spec)
         return kind
@@ -108,4 +115,4 @@ def refuse_idle_flags(settings: Settings, command: str) -> None:
             idle := changed(settings, others)
         ):
             flag = switch.replace("_", "-")
-            raise InputError(f"{idle[0]} needs --{flag}: without it nothing is ever reset")
+            raise InputError(f"{idle[0]} needs --{flag}: without it, it does nothing")

@@ -1,9 +1,10 @@
-"""Aliasing: in a sentence that holds a rare token, the tokens go by spare ids with random rows.
+"""Aliasing: in some sentences, the tokens go by spare ids whose rows are random.
 
-All of them are renamed, not the rare one alone: a known token beside an alias can give the answer
-away, and the model then learns to read new tokens later.
+All of a sentence's tokens are renamed, not one alone: a known token beside an alias can give the
+answer away, and the model then learns to read new tokens later.
 """
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
@@ -17,17 +18,12 @@ _LEAST_ALIASES = 64
 
 
 @dataclass(frozen=True, kw_only=True)
-class Alias(Way):
+class _Renaming(Way, ABC):
     commands = ("train",)
-    labels: ClassVar = {
-        "aliasing": "In some sentences with rare tokens, all go by spare ids with random rows."
-    }
 
-    alias: float = setting(
-        above=0,
-        help="Rename a sentence's tokens with chance ALIAS / (ALIAS + its rarest token's share of "
-        "the data). Without it, or with None, nothing is renamed.",
-    )
+    @abstractmethod
+    def chances(self, step: "Tensor", rarest: "Tensor") -> "Tensor":
+        """The chance that a sentence is renamed, from its step and its rarest token's share."""
 
     def spare_rows(self, length: int) -> int:
         return max(_LEAST_ALIASES, length)
@@ -41,12 +37,49 @@ class Alias(Way):
         step = torch.arange(steps.start, steps.stop, dtype=torch.int32, device=ids.device)
         sentences = torch.arange(size, device=ids.device)
         drawn = uniform(stream_key(seed, "alias"), step[:, None], sentences, 2)
-        own = shares.to(ids.device, torch.float32)[ids]
-        chosen = drawn[..., :1] < self.alias / (self.alias + own.amin(-1, keepdim=True))
+        token_shares = shares.to(ids.device, torch.float32)[ids]
+        rarest = token_shares.amin(-1, keepdim=True)
+        chosen = drawn[..., :1] < self.chances(step[:, None, None], rarest)
         # A token's first place picks its alias, so all its uses agree and no two tokens share one.
         first = torch.empty_like(ids)
         for place in reversed(range(length)):
             first.masked_fill_(ids == ids[..., place, None], place)
         count = self.spare_rows(length)
         aliases = len(shares) + ((drawn[..., 1:] * count).long() + first) % count
-        return torch.where(chosen & own.isfinite(), aliases, ids)
+        return torch.where(chosen & token_shares.isfinite(), aliases, ids)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AliasByRarity(_Renaming):
+    labels: ClassVar = {
+        "aliasing": "In some sentences with rare tokens, all go by spare ids with random rows."
+    }
+
+    alias: float = setting(
+        above=0,
+        help="Rename a sentence's tokens with chance ALIAS / (ALIAS + its rarest token's share of "
+        "the data). Without it, or with None, nothing is renamed.",
+    )
+
+    def chances(self, step: "Tensor", rarest: "Tensor") -> "Tensor":
+        return self.alias / (self.alias + rarest)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AliasAtRate(_Renaming):
+    """Every token keeps most of its practice under its own id, so a spared one is remembered."""
+
+    labels: ClassVar = {
+        "renaming": "In a fixed share of all sentences, tokens go by spare ids with random rows."
+    }
+
+    alias_rate: float = setting(
+        above=0,
+        most=1,
+        help="Rename the tokens of this share of all sentences, whatever the tokens are. Without "
+        "it, or with None, nothing is renamed.",
+    )
+    alias_start: int = setting(0, least=0, absent=0, help="The step at which --alias-rate begins.")
+
+    def chances(self, step: "Tensor", rarest: "Tensor") -> "Tensor":
+        return self.alias_rate * (step >= self.alias_start)

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from ...common.errors import InputError
-from ...common.settings import defaults, recorded
+from ...common.settings import absent_values, recorded
 from ...results import Results, load
 from ...results.writer import ResultsWriter
 from ..reporting import reported
@@ -47,7 +47,7 @@ def paper_study(settings: PaperSettings, device: str) -> Study:
     arms = dict.fromkeys(arm for number in numbers for arm in figures.arms(number, scale))
     runs = [scale.run(arm, seed) for seed in settings.seed for arm in arms]
     plan = make_plan(settings, device, evals=scale.evals, eval_size=_EVAL_SIZE)
-    return Study(runs, plan, recorded(settings), defaults(settings), _KIND, _conclude)
+    return Study(runs, plan, recorded(settings), absent_values(settings), _KIND, _conclude)
 
 
 def _conclude(folder: ResultsWriter) -> None:

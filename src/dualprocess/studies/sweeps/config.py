@@ -95,6 +95,7 @@ class TrainSettings(SweepSettings):
 
     task: Code = setting(
         Run.task,
+        absent="grammar",
         help="grammar, labels, or FILE.py:NAME of a LabTask. A task may have its own defaults "
         "for --alpha, --vocab and --ambiguity.",
     )

@@ -33,7 +33,7 @@ class Study:
     plan: Plan
     manifest: Mapping[str, Any]
     """The settings that a used folder must match."""
-    defaults: Mapping[str, Any]
+    absent: Mapping[str, Any]
     kind: str = "synthetic"
     conclude: Callable[[ResultsWriter], None] = lambda folder: None
     """Adds what the report needs beyond the metrics, once they are all in."""
@@ -44,7 +44,7 @@ class Study:
             out,
             kind=self.kind,
             settings=self.manifest,
-            defaults=self.defaults,
+            absent=self.absent,
             device=device,
             may_grow=self.may_grow,
             facts=precision(self.plan),

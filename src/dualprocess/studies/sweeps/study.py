@@ -7,7 +7,7 @@ from os import PathLike
 from typing import Any, get_type_hints
 
 from ...common.errors import InputError
-from ...common.settings import changed, convert, defaults, recorded
+from ...common.settings import absent_values, changed, convert, recorded
 from ...results import Results
 from ...synthetic.checks import checked_digests, model_std
 from ...synthetic.config import MODEL_FLAGS, TASK_FLAGS, Run, Shape
@@ -35,7 +35,7 @@ def grid_study(settings: TrainSettings, device: str) -> Study:
     manifest |= {"task": label(settings.task), "model": settings.model and label(settings.model)}
     del manifest["option"]
     grows = ["steps"] if isinstance(settings.steps, int) else []
-    return Study(runs, plan, manifest, defaults(settings) | _options(settings), may_grow=grows)
+    return Study(runs, plan, manifest, absent_values(settings) | _options(settings), may_grow=grows)
 
 
 def expand(settings: TrainSettings) -> list[Run]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ...common.methods.resetting import Reset
-from ...common.settings import defaults, recorded
+from ...common.settings import absent_values, recorded
 from ...results import Results, load
 from ...results.writer import ResultsWriter
 from ...synthetic.checkpoint import Record
@@ -69,7 +69,7 @@ def tune(
         out,
         kind=_KIND,
         settings=manifest,
-        defaults=defaults(settings),
+        absent=absent_values(settings),
         device=place,
         facts=precision(plan),
     ) as folder:

@@ -16,6 +16,7 @@ from ..embeddings import probe_accuracy
 from .base import TaskBase, bands
 
 DUAL = ("unseen", "frequent_in_weights", "tail_in_context")
+HEAD_DUAL = ("head_in_weights", "tail_in_context", "unseen", "unseen_fresh")
 _BINS = 10
 _ENDS = {"head": 0, "tail": 9}  # Their tenths of the ranks.
 _CPU = torch.device("cpu")
@@ -175,8 +176,9 @@ class Grammar(TaskBase):
             for name, tenth in _ENDS.items()
             if len(ranks := self._tenth(tenth)) > 1
         }
-        if all(name in accuracies for name in DUAL):
-            metrics["dual"] = min(accuracies[name] for name in DUAL)
+        for name, parts in (("dual", DUAL), ("head_dual", HEAD_DUAL)):
+            if all(part in accuracies for part in parts):
+                metrics[name] = min(accuracies[part] for part in parts)
         return metrics
 
     def groups(self) -> dict[str, Tensor]:
