@@ -21,10 +21,10 @@ from typing import get_args
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from dualprocess import replace_vocabulary
+from dualprocess.adapting.settings import Rule
 from dualprocess.common.text import text_lines
-from dualprocess.language.adapting.config import Rule
-from dualprocess.language.vocabulary import subword_tokenizer
 from dualprocess.studies import AdaptSettings, PretrainSettings, adapt, pretrain
+from dualprocess.training.data.vocabulary import subword_tokenizer
 
 
 def seconds(study, settings, out):

@@ -17,10 +17,10 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from dualprocess import replace_vocabulary
+from dualprocess.adapting.spellings import Vocabulary
 from dualprocess.cli import main as command
-from dualprocess.language.adapting.spellings import Vocabulary
-from dualprocess.language.token_store import Texts
 from dualprocess.studies import AdaptSettings, adapt
+from dualprocess.training.data.token_store import Texts
 
 RULES = ("blend", "pieces", "focus", "shared", "random")
 

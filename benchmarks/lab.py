@@ -19,8 +19,8 @@ from itertools import product
 import torch
 
 from dualprocess.common.devices import resolve_device
-from dualprocess.synthetic.config import Run, Shape
 from dualprocess.synthetic.engines import has_bfloat16, make_engine
+from dualprocess.synthetic.run import Run, Shape
 from dualprocess.synthetic.stack import Stack
 
 

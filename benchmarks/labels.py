@@ -11,10 +11,10 @@ import time
 import torch
 
 from dualprocess.studies import TrainSettings
-from dualprocess.studies.sweeps.study import expand
 from dualprocess.synthetic.engines import make_engine
 from dualprocess.synthetic.exporting import to_transformers
 from dualprocess.synthetic.stack import Stack
+from dualprocess.synthetic.study import expand
 
 CASES = {
     "train's default": {},

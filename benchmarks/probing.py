@@ -27,10 +27,10 @@ from dualprocess.models.encoding import encode
 from dualprocess.models.loading import fetch, load
 from dualprocess.models.network import Unseen
 from dualprocess.models.series import find_checkpoints
-from dualprocess.probing.config import ProbeSettings
 from dualprocess.probing.fitting.logistic import C
 from dualprocess.probing.measuring import measure
 from dualprocess.probing.preparing import prepare
+from dualprocess.probing.settings import ProbeSettings
 from dualprocess.probing.tasks.base import Labelling
 from dualprocess.probing.tasks.strategy import Strategy
 

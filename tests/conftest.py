@@ -23,6 +23,21 @@ def pytest_collection_finish():
 
 
 @pytest.fixture(scope="session")
+def files(tmp_path_factory):
+    """Toy text and model configs, for the commands that train."""
+    from tests.training import toy
+
+    return toy.write(tmp_path_factory.mktemp("language"))
+
+
+@pytest.fixture(scope="session")
+def bert(tmp_path_factory):
+    from tests.probing import tiny
+
+    return tiny.save(tmp_path_factory.mktemp("bert"))
+
+
+@pytest.fixture(scope="session")
 def shared_data():
     """A folder of real corpora, which the repository does not carry."""
     default = Path(__file__).parents[2] / "shared" / "data"

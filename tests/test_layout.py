@@ -1,17 +1,41 @@
 """What keeps the package easy to find one's way in, and to extend."""
 
 import ast
+import shutil
+import subprocess
 import sys
 from collections import defaultdict
 from pathlib import Path
-from types import SimpleNamespace
 
 import dualprocess
-from dualprocess.cli import main
-from dualprocess.cli.commands import COMMANDS, StudyCommand
-from dualprocess.common.settings import Settings
 
 SOURCE, TESTS = Path(dualprocess.__file__).parent, Path(__file__).parent
+NEW_JOB = {
+    "settings.py": """
+from dataclasses import dataclass
+from ..common.settings import Settings, setting
+
+@dataclass(frozen=True, kw_only=True)
+class CountSettings(Settings):
+    to: int = setting(3, help="How far.")
+""",
+    "study.py": """
+from ..results.writer import ResultsWriter
+
+def count(settings, *, out, device):
+    with ResultsWriter(out, kind="counts", settings=vars(settings), device=device):
+        pass
+""",
+    "page/sections.py": """
+from ...pages.page import Section, Table
+
+def sections(results):
+    return [Section("A count", [])]
+
+def summary(results):
+    return Table(["Result"], [[f"Counted to {results.manifest['settings']['to']}"]])
+""",
+}
 
 
 def nodes(file, kind):
@@ -41,12 +65,14 @@ def test_no_test_file_imports_another():
     assert found == []
 
 
-def test_a_command_is_one_module_and_one_line(monkeypatch, tmp_path):
-    printed = []
-    monkeypatch.setattr("dualprocess.results.load", lambda folder: folder)
-    module = SimpleNamespace(Settings=Settings, count=lambda settings, out, device: out)
-    monkeypatch.setitem(sys.modules, "dualprocess.studies.counting", module)
-    line = StudyCommand("count", ".counting:count", ".counting:Settings")
-    monkeypatch.setitem(COMMANDS, "count", line)
-    monkeypatch.setattr("dualprocess.cli.output.print_results", printed.append)
-    assert main(["count", "--out", str(tmp_path)]) == 0 and printed == [tmp_path]
+def test_a_job_is_one_folder_and_one_line(tmp_path):
+    package = shutil.copytree(SOURCE, tmp_path / "dualprocess")
+    for name, code in NEW_JOB.items():
+        (package / "counting" / name).parent.mkdir(parents=True, exist_ok=True)
+        (package / "counting" / name).write_text(code)
+    table, line = package / "jobs.py", 'Job("count", "counting", "counts", "count"),'
+    table.write_text(table.read_text().replace("JOBS = [", f"JOBS = [{line}"))
+    command = [sys.executable, "-m", "dualprocess", "count", "--to", "7"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert "Counted to 7" in done.stdout, done.stderr
+    assert "A count" in (tmp_path / "runs/count/report.html").read_text("utf-8")

@@ -9,7 +9,7 @@ import torch
 from scipy import sparse
 from torch.nn.functional import pad
 
-from dualprocess.forgetting.outputs import IGNORED
+from dualprocess.common.labels import IGNORED
 from dualprocess.models.odds import NEVER, Odds
 from dualprocess.models.open_model import NEW
 

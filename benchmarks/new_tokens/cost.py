@@ -13,10 +13,11 @@ from pathlib import Path
 import streams
 import torch
 
-from dualprocess.language import open_runs, starting
-from dualprocess.language.line_batches import LineSequences
-from dualprocess.language.token_store import Texts, tokenise
 from dualprocess.results.writer import Store
+from dualprocess.training import starting
+from dualprocess.training.data.line_batches import LineSequences
+from dualprocess.training.data.token_store import Texts, tokenise
+from dualprocess.training.new_tokens import open_runs
 
 ROUNDS = 40
 

@@ -17,9 +17,9 @@ import streams
 from torch.nn.functional import cross_entropy
 from transformers import AutoModel
 
-from dualprocess.forgetting.outputs import IGNORED
-from dualprocess.language import starting
+from dualprocess.common.labels import IGNORED
 from dualprocess.models.open_model import OpenModel
+from dualprocess.training import starting
 
 PYTHIA = "EleutherAI/pythia-14m"
 PRETRAINED = {"model_config": PYTHIA, "steps": 400, "lr": 1e-3}

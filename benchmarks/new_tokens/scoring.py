@@ -10,10 +10,10 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from dualprocess import Predictor, studies
-from dualprocess.forgetting.outputs import IGNORED
-from dualprocess.language.open_scores import open_scores
-from dualprocess.language.samples import spread
+from dualprocess.common.labels import IGNORED
 from dualprocess.models.open_model import ordinary, true_ids
+from dualprocess.training.new_tokens.open_scores import open_scores
+from dualprocess.training.samples import spread
 
 LENGTH, HELD_OUT, FITTED_ON = 128, 40_000, 20_000
 COLUMNS = ["open_loss", "known_loss", "first_loss", "repeat_loss", "repeat_top1", "top1", "top10"]

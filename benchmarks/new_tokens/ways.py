@@ -45,7 +45,7 @@ def main():
     chosen = flags.streams or (streams.SIZES if flags.data else ["code"])
     if not flags.data and set(chosen) != {"code"}:
         parser.error("edits and novels need --data")
-    for seed, stream, way in product(flags.seeds, chosen, flags.ways):
+    for seed, stream, way in product(flags.seeds, chosen, flags.techniques):
         text = streams.prepare(stream, flags.out, flags.data)
         out = flags.out / stream / (f"{way}-{seed}" + (f"-{flags.steps}" if flags.steps else ""))
         found = scoring.kept(

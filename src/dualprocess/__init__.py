@@ -6,15 +6,15 @@ from .common.errors import InputError
 from .common.lazy import exports
 
 if TYPE_CHECKING:
+    from .adapting.replacing import replace_vocabulary
     from .forgetting.aliasing import Aliasing
     from .forgetting.counting import frequent_tokens
     from .forgetting.growing import add_tokens
     from .forgetting.monitor import Monitor
     from .forgetting.probabilistic import ProbabilisticForgetting
     from .forgetting.reset import Forgetting
-    from .language.adapting.replacing import replace_vocabulary
-    from .language.predicting import Predictor
     from .models.copy_head import CopyHead
+    from .training.predicting import Predictor
 
 __all__ = [
     "Aliasing",
@@ -35,10 +35,10 @@ __getattr__ = exports(
         "CopyHead": ".models.copy_head",
         "Forgetting": ".forgetting.reset",
         "Monitor": ".forgetting.monitor",
-        "Predictor": ".language.predicting",
+        "Predictor": ".training.predicting",
         "ProbabilisticForgetting": ".forgetting.probabilistic",
         "add_tokens": ".forgetting.growing",
         "frequent_tokens": ".forgetting.counting",
-        "replace_vocabulary": ".language.adapting.replacing",
+        "replace_vocabulary": ".adapting.replacing",
     },
 )

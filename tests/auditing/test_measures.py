@@ -10,11 +10,11 @@ import torch
 from torch.nn.functional import cross_entropy
 
 from dualprocess.auditing import passages as passages_module
-from dualprocess.auditing.config import TokensSettings
 from dualprocess.auditing.kinds import token_kinds
 from dualprocess.auditing.passages import PER_TOKEN, Passages
 from dualprocess.auditing.reliance import chosen_tokens, reliance
 from dualprocess.auditing.row_scores import row_scores
+from dualprocess.auditing.settings import TokensSettings
 from dualprocess.auditing.verdicts import verify
 from dualprocess.corpora.documents import Document
 from dualprocess.models import repeating

@@ -9,16 +9,17 @@ import pytest
 import torch
 
 from dualprocess import Forgetting, InputError
+from dualprocess.auditing import study as token_audit
+from dualprocess.auditing.page.sections import findings, visible
 from dualprocess.cli import main
-from dualprocess.report.tokens.sections import findings, visible
 from dualprocess.results import load
 from dualprocess.results.token_files import read_ids
-from dualprocess.studies import TokensSettings, token_audit
+from dualprocess.studies import TokensSettings
 from tests import bare
 from tests.auditing import symbols
 from tests.auditing.symbols import HOSTILE, KEPT_OUT
-from tests.language import toy
 from tests.probing import tiny
+from tests.training import toy
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,7 @@ import pytest
 
 from dualprocess.cli import main
 from dualprocess.corpora.treebanks import ewt
-from dualprocess.probing.config import TaskName
+from dualprocess.probing.settings import TaskName
 from dualprocess.results import load
 from tests.corpora.loopback import serving
 from tests.corpora.samples import MESSY

@@ -10,9 +10,9 @@ from transformers import TrainingArguments
 
 from dualprocess import Forgetting, frequent_tokens
 from dualprocess.cli.commands import COMMANDS
-from dualprocess.synthetic.config import Run
+from dualprocess.synthetic.run import Run
 from tests.forgetting.models import tiny
-from tests.report.fakes import folder_of
+from tests.pages.fakes import folder_of
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -9,7 +9,7 @@ from dualprocess.cli import main
 from dualprocess.results import load
 from dualprocess.results.reader import read_note
 from dualprocess.studies import PaperSettings, claims, estimate
-from dualprocess.studies.replication.study import paper_study
+from dualprocess.synthetic.paper.study import paper_study
 
 ROOT = Path(__file__).parents[2]
 EVIDENCE = ROOT / "evidence" / "paper-full"

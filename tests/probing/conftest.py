@@ -37,8 +37,3 @@ def planted(scratch_file):
 def corpora(tmp_path_factory):
     """CoNLL-U, trees and entity columns."""
     return tiny.write_corpora(tmp_path_factory.mktemp("corpora"))
-
-
-@pytest.fixture(scope="session")
-def bert(tmp_path_factory):
-    return tiny.save(tmp_path_factory.mktemp("bert"))

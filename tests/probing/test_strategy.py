@@ -10,9 +10,9 @@ from scipy.stats import ttest_1samp
 from dualprocess import InputError
 from dualprocess.corpora.treebanks.formats import read
 from dualprocess.corpora.treebanks.sentence import Sentence
-from dualprocess.probing.config import ProbeSettings
 from dualprocess.probing.fitting.intervals import half_width
 from dualprocess.probing.preparing import prepare
+from dualprocess.probing.settings import ProbeSettings
 from dualprocess.probing.tasks.strategy import word_lists
 from tests.probing import tiny
 

@@ -8,8 +8,8 @@ from scipy.stats import spearmanr
 
 from dualprocess import InputError
 from dualprocess.corpora.treebanks.sentence import Sentence
-from dualprocess.probing.config import ProbeSettings
 from dualprocess.probing.fitting import tree_scores as trees
+from dualprocess.probing.settings import ProbeSettings
 from dualprocess.probing.tasks.base import Split
 from dualprocess.probing.tasks.structural import Structural, structural_task
 from tests.probing import tiny

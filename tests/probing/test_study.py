@@ -8,9 +8,9 @@ import pytest
 import torch
 
 from dualprocess import InputError
-from dualprocess.probing.config import ProbeSettings
+from dualprocess.probing import study as model_probes
+from dualprocess.probing.settings import ProbeSettings
 from dualprocess.results import load
-from dualprocess.studies import model_probes
 from tests import bare
 from tests.probing import tiny
 from tests.probing.hub import local_hub

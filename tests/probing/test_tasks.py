@@ -12,9 +12,9 @@ from dualprocess.corpora.treebanks.sentence import Sentence
 from dualprocess.models.encoding import MASK, encode
 from dualprocess.models.network import Unseen
 from dualprocess.models.syllogism import syllogism_scores
-from dualprocess.probing.config import ProbeSettings
 from dualprocess.probing.measuring import pushdown
 from dualprocess.probing.preparing import prepare
+from dualprocess.probing.settings import ProbeSettings
 from dualprocess.probing.tasks.base import Split
 from dualprocess.probing.tasks.generated import generated_task, single_token_words
 from dualprocess.probing.tasks.tagging import entity_spans, tagging_task

@@ -8,4 +8,4 @@ import pytest
 def released(tmp_path, monkeypatch):
     """A copy of the released folders, as the current folder. Figures are laid out, not drawn."""
     monkeypatch.chdir(shutil.copytree(Path(__file__).parent / "format-1", tmp_path / "copy"))
-    monkeypatch.setattr("dualprocess.report.page._save", lambda folder, plot: "")
+    monkeypatch.setattr("dualprocess.pages.page._save", lambda folder, plot: "")

@@ -8,7 +8,7 @@ from dataclasses import replace
 from unittest import mock
 
 from dualprocess import studies
-from dualprocess.studies.replication import design
+from dualprocess.synthetic.paper import design
 from tests import bare
 
 _LAB = {"vocab": 20, "layers": 1, "batch": 4, "quiet": True}

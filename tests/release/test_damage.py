@@ -69,7 +69,7 @@ def test_a_damaged_row_is_named_by_the_report(kind, how, message):
 
 @pytest.mark.parametrize("bug", [TypeError, AttributeError, KeyError, ValueError])
 def test_a_bug_in_the_report_is_not_blamed_on_the_files(monkeypatch, bug):
-    monkeypatch.setattr("dualprocess.report.synthetic.sections.sections", Mock(side_effect=bug))
+    monkeypatch.setattr("dualprocess.synthetic.page.sections.sections", Mock(side_effect=bug))
     with pytest.raises(bug) as caught:
         build("synthetic")
     assert caught.type is bug

@@ -8,8 +8,8 @@ import pytest
 from dualprocess.report import build
 from dualprocess.results import load
 from dualprocess.synthetic import export
-from tests.language.toy import last
 from tests.release import folders
+from tests.training.toy import last
 
 pytestmark = pytest.mark.usefixtures("released")
 HEADINGS = {

@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 import torch
 
-from dualprocess.synthetic.config import Run, Shape
 from dualprocess.synthetic.engines.base import Unavailable
 from dualprocess.synthetic.engines.native import NativeEngine
+from dualprocess.synthetic.run import Run, Shape
 from dualprocess.synthetic.tasks import Grammar, LabTask
 
 CPU = torch.device("cpu")

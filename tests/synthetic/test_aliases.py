@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 import torch
 
-from dualprocess.synthetic.config import Run
 from dualprocess.synthetic.engines.plain import PlainEngine
+from dualprocess.synthetic.run import Run
 from dualprocess.synthetic.stack import Stack
 from tests.synthetic.runs import CPU, SHAPE
 

@@ -13,12 +13,12 @@ from unittest import mock
 import pytest
 import torch
 
-from dualprocess.synthetic.config import Run
 from dualprocess.synthetic.engines import kernel_cache, make_engine
 from dualprocess.synthetic.engines.base import Unavailable
 from dualprocess.synthetic.engines.compiled import CompiledEngine
 from dualprocess.synthetic.engines.native import NativeEngine
 from dualprocess.synthetic.engines.plain import PlainEngine
+from dualprocess.synthetic.run import Run
 from dualprocess.synthetic.stack import Stack
 from tests.synthetic.runs import ALIASING, CPU, SHAPE, Echo, native, runs_of
 

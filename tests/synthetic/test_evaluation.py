@@ -10,11 +10,11 @@ from transformers import GPT2Config, GPT2LMHeadModel
 
 from dualprocess import InputError
 from dualprocess.synthetic import Task
-from dualprocess.synthetic.config import Run, Shape
 from dualprocess.synthetic.embeddings import embedding_maps, probe_accuracy
 from dualprocess.synthetic.engines.plain import PlainEngine
 from dualprocess.synthetic.evaluation import DRAWN, Evaluation, drawn_rows
 from dualprocess.synthetic.exporting import to_transformers
+from dualprocess.synthetic.run import Run, Shape
 from dualprocess.synthetic.stack import Stack
 from tests.synthetic.runs import by_rule, grammar_of, parse
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from dualprocess.synthetic.evaluation import Evaluation
-from dualprocess.synthetic.tasks import Adapted, Labels
+from dualprocess.synthetic.tasks import Labels, UserTask
 
 
 def parts(sentence):
@@ -32,7 +32,7 @@ def test_neither_place_nor_rank_gives_the_query_away():
 
 
 def test_the_metrics_and_patches_tell_the_strategies_apart():
-    task = Adapted(Labels(vocab=100, alpha=1))
+    task = UserTask(Labels(vocab=100, alpha=1))
 
     def score(strategy):
         def answer(inputs):
@@ -51,12 +51,12 @@ def test_the_metrics_and_patches_tell_the_strategies_apart():
 
 
 def test_guessing():
-    task = Adapted(Labels())
+    task = UserTask(Labels())
     guesses = {name: task.guessing(ids) for name, ids in task.sets(2000).items()}
     wanted = {"val": 0.52, "in_context": 0.5, "unseen": 0.5, "in_weights": 0.04}
     assert guesses == pytest.approx(wanted, abs=0.02)
 
 
 def test_the_commonest_classes_and_the_labels_are_spared():
-    task = Adapted(Labels(vocab=100, alpha=1.5))
+    task = UserTask(Labels(vocab=100, alpha=1.5))
     assert task.keep(3) == [0, 1, 2, *range(100, 132), task.mask]

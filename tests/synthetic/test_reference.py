@@ -8,10 +8,10 @@ import torch.nn.functional as F
 
 from dualprocess import Forgetting
 from dualprocess.synthetic import Task
-from dualprocess.synthetic.config import Run
 from dualprocess.synthetic.engines.plain import PlainEngine
 from dualprocess.synthetic.exporting import to_transformers
 from dualprocess.synthetic.model import Dropout, hidden_states, output_loss
+from dualprocess.synthetic.run import Run
 from dualprocess.synthetic.stack import Stack
 from tests.synthetic.runs import CPU, SHAPE, native, runs_of
 

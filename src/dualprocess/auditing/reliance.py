@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from ..forgetting.outputs import IGNORED
+from ..common.labels import IGNORED
 from ..models.encoding import framing
 from ..models.network import Network, Unseen
 from .passages import PER_TOKEN, Passages

@@ -11,7 +11,7 @@ from ..forgetting.counting import commonest
 from ..models.network import Network
 from ..models.repeating import can_repeat
 from ..results.token_files import LOOKS_UNUSED
-from .config import TokensSettings
+from .settings import TokensSettings
 
 _SUSPECT_SHARE, _FEWEST_SUSPECTS, _MOST_SUSPECTS = 0.02, 50, 5_000
 _CONTROLS, _CONTROLS_NEEDED = 100, 0.95

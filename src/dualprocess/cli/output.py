@@ -9,10 +9,8 @@ from typing import Any
 from rich.console import Console
 
 from ..common.progress import LOG_WIDTH, text_table
-from ..report.adapt import sections as adapt
-from ..report.assembly import findings, summary
-from ..report.language import sections as language
-from ..report.page import Code, Table
+from ..pages.page import Code, Table
+from ..report.assembly import comparison, findings, summary
 from ..results import Results
 from ..results.folder_format import MODEL, REPORT
 
@@ -33,11 +31,7 @@ def print_estimate(size: Any) -> None:
 
 
 def print_comparison(results: Sequence[Results], page: Path) -> None:
-    """Language runs come one to a folder, so their comparison is printed as well."""
-    kinds = [folder.manifest["kind"] for folder in results]
-    kind, drawer = ("language", language) if "language" in kinds else ("adapt", adapt)
-    own = [folder for folder in results if folder.manifest["kind"] == kind]
-    _print(drawer.findings(*own), drawer.summary(*own) if own else None, page)
+    _print(*comparison(results), page)
 
 
 def _print(paragraphs: Iterable[str | Code], table: Table | None, page: Path) -> None:

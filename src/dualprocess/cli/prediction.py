@@ -43,7 +43,7 @@ class PredictCommand:
         if flags.text and not flags.text.expanduser().exists():
             raise InputError(f"the text {flags.text} does not exist")
         with _without_collecting():
-            from ..language.predicting import Predictor
+            from ..training.predicting import Predictor
 
             predictor = Predictor.load(flags.folder, device=flags.device)
         together = 1 if not flags.text and sys.stdin.isatty() else _LINES_AT_A_TIME

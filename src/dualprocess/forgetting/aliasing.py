@@ -9,10 +9,10 @@ from torch.nn.functional import pad
 
 from ..common import draws
 from ..common.errors import InputError
+from ..common.labels import IGNORED
 from ..common.settings import convert
 from . import checks
 from .checks import Ids
-from .outputs import IGNORED
 
 Order = Literal["context", "recent", "first", "random"]
 NOBODY = -1

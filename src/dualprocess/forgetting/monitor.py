@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from ..common.errors import InputError
+from ..common.labels import IGNORED
 from . import checks, outputs
 from .checks import Ids, Std, TableRefs
 from .generators import generators_restored
-from .outputs import IGNORED
 from .tables.rows import swapped
 from .tables.shards import reshard
 from .tables.targets import Tables, Target, check_range

@@ -8,9 +8,8 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from ..common.errors import InputError
+from ..common.labels import IGNORED
 from .tables import lookup
-
-IGNORED = -100  # The label of a position that is not scored.
 
 
 def language_model(model: nn.Module) -> Any:

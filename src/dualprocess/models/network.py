@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from ..common import draws
 from ..common.errors import InputError
-from ..forgetting.outputs import IGNORED
+from ..common.labels import IGNORED
 from ..forgetting.tables.lookup import name_of
 from ..forgetting.tables.scale import initial_std
 from .encoding import Encoded

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..forgetting.outputs import IGNORED
+from ..common.labels import IGNORED
 
 NEVER = -1e30
 """The score of what cannot be. With infinity, a row of nothing else would give NaN gradients."""

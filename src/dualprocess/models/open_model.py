@@ -11,8 +11,8 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from ..common.errors import InputError
+from ..common.labels import IGNORED
 from ..forgetting.aliasing import NOBODY, Aliasing, Order
-from ..forgetting.outputs import IGNORED
 from .copy_head import CopyHead
 from .odds import NEVER, Odds
 from .predictions import Batch, mean_loss, output_layer_in_float32
@@ -39,7 +39,7 @@ def true_ids(symbols: Iterable[str], known: Mapping[str, int]) -> tuple[list[int
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reading:
+class OpenVocabulary:
     """How a model treats new tokens. `config.json` records it."""
 
     new_tokens: Treatment = "unknown"
@@ -67,7 +67,7 @@ class Reading:
 class OpenModel(nn.Module):
     """It is saved as its body alone, for plain `from_pretrained`, with any copy head beside it."""
 
-    def __init__(self, body: Any, reading: Reading) -> None:
+    def __init__(self, body: Any, reading: OpenVocabulary) -> None:
         super().__init__()
         self.body, self.config, self.reading = body, body.config, reading
         self._aliasing = reading.aliasing(NEW)
@@ -82,7 +82,8 @@ class OpenModel(nn.Module):
         plain = {"unknown": tokenizer.unk_token_id, "special": tokenizer.all_special_ids}
         with torch.random.fork_rng([]):
             model = cls(
-                body, Reading(**getattr(body.config, "dualprocess", {}).get("reading", plain))
+                body,
+                OpenVocabulary(**getattr(body.config, "dualprocess", {}).get("reading", plain)),
             )
         if model.head is not None:
             try:

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from ..forgetting.outputs import IGNORED
+from ..common.labels import IGNORED
 from .network import Network
 from .open_model import OpenModel
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from ..forgetting.outputs import IGNORED
+from ..common.labels import IGNORED
 from ..forgetting.tables.lookup import unwrapped
 from .deferred import Deferred, deferring
 from .tiled_loss import tiled_loss

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..forgetting.outputs import IGNORED
+from ..common.labels import IGNORED
 from .encoding import framing
 from .network import Network
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from ..forgetting.outputs import IGNORED
+from ..common.labels import IGNORED
 from .deferred import Deferred, Step, after
 
 _CPU_LOGITS, _OTHER_LOGITS = 2**21, 2**27  # In a tile. A GPU needs large ones to be busy.

@@ -11,7 +11,7 @@ import numpy as np
 from ..common.progress import Progress
 from ..models.network import Network, Unseen
 from ..models.syllogism import syllogism_scores
-from .config import ProbeSettings
+from .settings import ProbeSettings
 from .tasks import GENERATED, TASKS
 from .tasks.base import ProbeTask, Scores
 from .vectors import Vectors, extract

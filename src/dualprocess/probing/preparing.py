@@ -12,7 +12,7 @@ from ..corpora.overlap import repeated
 from ..corpora.treebanks.ewt import fetch_ewt
 from ..corpora.treebanks.formats import read
 from ..corpora.treebanks.sentence import Sentence
-from .config import ProbeSettings
+from .settings import ProbeSettings
 from .tasks import TASKS
 from .tasks.base import ProbeTask, Split
 

@@ -1,23 +1,25 @@
 """From results folders to a report.
 
-Folders of kind NAME are drawn by `NAME/sections.py`. It has two functions, or three:
+A job's folders are drawn by its `page/sections.py`. That has two functions, or three:
 
     sections(results: Sequence[Results]) -> list[Section]   one folder, or several to compare
     summary(results: Results) -> Table                      short enough for a terminal
     findings(results: Results) -> Iterable[str | Code]      printed above it
+
+With `COMPARED = True`, the last two take any number of folders, and a comparison prints them too.
 """
 
 from collections.abc import Iterable, Sequence
-from importlib import import_module
 from os import PathLike
 from pathlib import Path
 from types import ModuleType
 
 from ..common.errors import InputError
+from ..jobs import JOBS
+from ..pages.page import Code, Section, Table, write_page
+from ..pages.style import style
 from ..results import Results, load
 from ..results.folder_format import MANIFEST
-from .page import Code, Section, Table, write_page
-from .style import style
 
 
 def build(*folders: str | PathLike[str], out: str | PathLike[str] | None = None) -> Path:
@@ -58,11 +60,21 @@ def findings(results: Results) -> Iterable[str | Code]:
     return getattr(_drawer(results), "findings", lambda results: ())(results)
 
 
+def comparison(results: Sequence[Results]) -> tuple[Iterable[str | Code], Table | None]:
+    """The findings and the summary of folders that hold one run each, side by side."""
+    for first in results:
+        if getattr(page := _drawer(first), "COMPARED", False):
+            alike = [one for one in results if one.manifest["kind"] == first.manifest["kind"]]
+            return page.findings(*alike), page.summary(*alike)
+    return (), None
+
+
 def _drawer(results: Results) -> ModuleType:
     kind = results.manifest["kind"]
-    if not (kind.isidentifier() and (Path(__file__).parent / kind / "sections.py").exists()):
-        raise InputError(f"{results.path} holds {kind!r} results; this version cannot draw them")
-    return import_module(f".{kind}.sections", __package__)
+    for job in JOBS:
+        if job.kind == kind:
+            return job.page()
+    raise InputError(f"{results.path} holds {kind!r} results; this version cannot draw them")
 
 
 def _provenance(results: Sequence[Results]) -> Section:

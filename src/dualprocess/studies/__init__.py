@@ -1,70 +1,39 @@
 """Whole experiments: settings in, a results folder with its report out."""
 
-from typing import TYPE_CHECKING
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
 from ..common.lazy import exports
+from ..jobs import JOBS
 
-if TYPE_CHECKING:
-    from ..auditing.config import TokensSettings
-    from ..language.adapting.config import AdaptSettings
-    from ..language.config import FinetuneSettings, PretrainSettings
-    from ..probing.config import ProbeSettings
-    from .adaptation import adapt
-    from .estimating import estimate
-    from .language_models import finetune, pretrain
-    from .model_probes import probe
-    from .replication.study import claims, paper
-    from .sweeps.config import DemoSettings, PaperSettings, TrainSettings
-    from .sweeps.showcase import demo
-    from .sweeps.study import train
-    from .token_audit import tokens
-    from .tuning.config import TuneSettings
-    from .tuning.study import tune
+if TYPE_CHECKING:  # For editors and type checkers alone.
+    from ..adapting.settings import AdaptSettings
+    from ..adapting.study import adapt
+    from ..auditing.settings import TokensSettings
+    from ..auditing.study import tokens
+    from ..probing.settings import ProbeSettings
+    from ..probing.study import probe
+    from ..synthetic.paper.settings import PaperSettings
+    from ..synthetic.paper.study import claims, paper
+    from ..synthetic.settings import DemoSettings, TrainSettings
+    from ..synthetic.study import demo, train
+    from ..synthetic.sweeps.estimating import estimate
+    from ..synthetic.tuning.settings import TuneSettings
+    from ..synthetic.tuning.study import tune
+    from ..training.settings import FinetuneSettings, PretrainSettings
+    from ..training.study import finetune, pretrain
 
-__all__ = [
-    "AdaptSettings",
-    "DemoSettings",
-    "FinetuneSettings",
-    "PaperSettings",
-    "PretrainSettings",
-    "ProbeSettings",
-    "TokensSettings",
-    "TrainSettings",
-    "TuneSettings",
-    "adapt",
-    "claims",
-    "demo",
-    "estimate",
-    "finetune",
-    "paper",
-    "pretrain",
-    "probe",
-    "tokens",
-    "train",
-    "tune",
-]
-__getattr__ = exports(
-    __name__,
-    {
-        "AdaptSettings": "..language.adapting.config",
-        "DemoSettings": ".sweeps.config",
-        "FinetuneSettings": "..language.config",
-        "PaperSettings": ".sweeps.config",
-        "PretrainSettings": "..language.config",
-        "ProbeSettings": "..probing.config",
-        "TokensSettings": "..auditing.config",
-        "TrainSettings": ".sweeps.config",
-        "TuneSettings": ".tuning.config",
-        "adapt": ".adaptation",
-        "claims": ".replication.study",
-        "demo": ".sweeps.showcase",
-        "estimate": ".estimating",
-        "finetune": ".language_models",
-        "paper": ".replication.study",
-        "pretrain": ".language_models",
-        "probe": ".model_probes",
-        "tokens": ".token_audit",
-        "train": ".sweeps.study",
-        "tune": ".tuning.study",
-    },
-)
+_OTHERS = {"claims": "..synthetic.paper.study", "estimate": "..synthetic.sweeps.estimating"}
+__all__ = [*_OTHERS, *(job.command for job in JOBS), *(job.settings_name for job in JOBS)]
+
+
+@cache
+def __getattr__(name: str) -> Any:
+    for job in JOBS:
+        if name == job.settings_name:
+            return job.settings()
+        if name == job.command:
+            from .reporting import reported
+
+            return reported(job)
+    return exports(__name__, _OTHERS)(name)

@@ -2,30 +2,28 @@
 
 from collections.abc import Callable
 from functools import wraps
-from pathlib import Path
-from typing import Any, TypeVar, cast
+from os import PathLike
+from typing import Any
 
 from ..common.errors import RunsFailed
 from ..common.processes import is_main_process
+from ..jobs import Job
 from ..report import build
-from ..results.reader import read_manifest
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
-def reported(study: F) -> F:
+def reported(job: Job) -> Callable[..., Any]:
     """The study alone is `inspect.unwrap` of what this returns."""
+    study = job.study()
 
     @wraps(study)
-    def with_report(*arguments: Any, out: Any, **options: Any) -> Any:
+    def with_report(*arguments: Any, out: str | PathLike[str], **options: Any) -> Any:
         try:
             found = study(*arguments, out=out, **options)
         except RunsFailed:
             build(out)  # Of the runs that did not fail.
             raise
-        # Every process of a launcher trains one language model; other studies are each one's own.
-        if is_main_process() or read_manifest(Path(out))["kind"] not in ("language", "adapt"):
+        if is_main_process() or not job.distributed:
             build(out)
         return found
 
-    return cast(F, with_report)
+    return with_report

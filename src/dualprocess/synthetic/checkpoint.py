@@ -10,8 +10,8 @@ from ..common.errors import InputError
 from ..results.folder_format import DIVERGED, FINISHED, UNFINISHED, Arrays, Metric
 from ..results.reader import read_checkpoint
 from ..results.writer import ResultsWriter, Store, differences
-from .config import Run
 from .layout import Layout
+from .run import Run
 from .stack import STATE
 from .tasks import task_of
 

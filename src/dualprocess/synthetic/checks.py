@@ -9,11 +9,11 @@ import torch
 
 from ..common.errors import InputError
 from ..common.methods import Method
-from .config import Run
 from .layout import Layout
 from .own_code import blaming, label
 from .own_model import is_causal, logits_of
-from .tasks import Adapted, task_of
+from .run import Run
+from .tasks import UserTask, task_of
 
 _SENTENCES = 8
 
@@ -30,7 +30,7 @@ def checked_digests(runs: Sequence[Run]) -> dict[str, str]:
     digests: dict[str, str] = {}
     # A seed changes no size.
     for run in {replace(run, name="", seed=runs[0].seed): None for run in runs}:
-        if isinstance(task := task_of(run), Adapted):
+        if isinstance(task := task_of(run), UserTask):
             with blaming(run.task):
                 digests.setdefault("task_digest", task.digest(_SENTENCES))
                 task.keep(run.method.reset.keep_top if run.method.reset else 0)

@@ -12,10 +12,10 @@ from torch import Tensor
 from ..common.errors import InputError
 from ..results.reader import read_checkpoint, read_manifest, read_runs
 from .checkpoint import FINISHED
-from .config import MODEL_STD, Code, Shape
 from .model import NORM_EPS
-from .own_code import blaming, label
+from .own_code import Code, blaming, label
 from .own_model import build, named_weights
+from .run import MODEL_STD, Shape
 
 _NAMES = {
     "table": "bert.embeddings.word_embeddings.weight",

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from ..common.draws import normal, stream_key, stream_seed
 from ..common.errors import InputError
-from .config import MODEL_STD, Code, Run, Shape
-from .own_code import label, load
+from .own_code import Code, label, load
 from .own_model import build, named_weights
+from .run import MODEL_STD, Run, Shape
 from .tasks import task_of
 
 _ALIGNMENT = 16  # Floats in a cache line.
@@ -26,7 +26,9 @@ class Layout:
     def __init__(self, run: Run) -> None:
         shape, task = run.shape, task_of(run)
         self.shape, self.length, self.answers = shape, task.length, task.answers
-        self.spare = max((way.spare_rows(task.length) for way in run.method.ways), default=0)
+        self.spare = max(
+            (technique.spare_rows(task.length) for technique in run.method.techniques), default=0
+        )
         self.first_spare, self.rows = task.rows, task.rows + self.spare
         self.key = (shape, run.model, run.task, self.rows, self.spare, self.length, self.answers)
         """What runs must have in common to share a stack."""

@@ -18,13 +18,13 @@ from ..results.folder_format import Metric
 from ..results.reader import read_timings
 from ..results.writer import Store
 from .checkpoint import DIVERGED, FAILED, FINISHED, UNFINISHED, Record
-from .config import Run
 from .describing import describe
 from .embeddings import embedding_maps
 from .engines import make_engine
 from .evaluation import DRAWN, Evaluation
 from .layout import Layout
 from .memory import ADVICE, stack_size
+from .run import Run
 from .stack import Stack
 from .tasks.grammar import DUAL
 

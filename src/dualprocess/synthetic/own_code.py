@@ -3,7 +3,7 @@
 import sys
 import traceback
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -13,10 +13,13 @@ from typing import TYPE_CHECKING, Any
 from ..common.errors import InputError
 
 if TYPE_CHECKING:
-    from .config import Code
+    Code = str | Callable[..., Any]
+    """`FILE.py:NAME`, or from Python the class or function itself."""
+else:
+    Code = str  # As a flag.
 
 
-def load(code: "Code") -> Any:
+def load(code: Code) -> Any:
     """What `FILE.py:NAME` names. A class or function is itself."""
     if not isinstance(code, str):
         return code
@@ -41,7 +44,7 @@ def anchored(code: Any) -> Any:
     return code
 
 
-def label(code: "Code") -> str:
+def label(code: Code) -> str:
     """Its name in a results folder. It has no path, so the file may move."""
     if isinstance(code, str):
         return code.rpartition(":")[2]
@@ -49,7 +52,7 @@ def label(code: "Code") -> str:
 
 
 @contextmanager
-def blaming(code: "Code") -> Iterator[None]:
+def blaming(code: Code) -> Iterator[None]:
     """What the user's code raises becomes bad input, with its file and line."""
     try:
         yield

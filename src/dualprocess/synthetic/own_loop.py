@@ -13,9 +13,9 @@ from torch import Tensor
 from ..common.errors import InputError
 from ..common.settings import Settings
 from . import lab_flags
-from .config import MODEL_STD, Run, Shape
 from .evaluation import Evaluation
 from .own_model import is_causal, logits_of, table_and_bias
+from .run import MODEL_STD, Run, Shape
 from .tasks import Grammar
 
 _IGNORED = -100

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from ..common.errors import InputError
 from ..forgetting.tables.lookup import input_weight, output_biases, output_weight
-from .config import MODEL_FLAGS, Code
-from .own_code import blaming, label, load
+from .own_code import Code, blaming, label, load
+from .run import MODEL_FLAGS
 
 
 def model_flags(model: Code) -> list[str]:

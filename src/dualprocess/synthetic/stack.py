@@ -8,8 +8,8 @@ from torch import Tensor
 
 from ..common.draws import stream_key
 from ..common.methods.resetting import Reset
-from .config import Run
 from .layout import Layout
+from .run import Run
 from .tasks import task_of
 
 BETA1, BETA2, EPS = 0.9, 0.999, 1e-8
@@ -74,8 +74,8 @@ class Stack:
         inputs, targets = [], []
         for run, task in zip(self.runs, self.tasks, strict=True):
             sentences = task.batches(steps, self.shape.batch, self.device)
-            for way in run.method.ways:
-                sentences = way.renamed_batches(sentences, run.seed, steps, task.shares)
+            for technique in run.method.techniques:
+                sentences = technique.renamed_batches(sentences, run.seed, steps, task.shares)
             inputs.append(task.inputs(sentences, causal=self.shape.causal))
             targets.append(sentences[..., -task.answers :].flatten(1))
         rates = torch.stack([_rates(run, steps) for run in self.runs]).to(self.device)

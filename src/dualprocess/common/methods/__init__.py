@@ -9,9 +9,9 @@ from typing import Any, Self, TypeVar
 from ..errors import InputError
 from ..settings import Settings, changed
 from . import renaming, resetting, swapping
-from .base import Way
+from .base import Technique
 
-WAYS: list[type[Way]] = [
+TECHNIQUES: list[type[Technique]] = [
     resetting.Reset,
     swapping.Swap,
     renaming.AliasByRarity,
@@ -20,33 +20,35 @@ WAYS: list[type[Way]] = [
 LABELS = {
     "vanilla": "Ordinary training.",
     "control": "Never reset, but the token table starts at another scale than the model's.",
-    **{name: label for way in WAYS for name, label in way.labels.items()},
+    **{name: label for technique in TECHNIQUES for name, label in technique.labels.items()},
 }
 S = TypeVar("S", bound=Settings)
 
 
 @dataclass(frozen=True)
 class Method:
-    """The ways in which a run forgets: none, one, or several at once."""
+    """The techniques by which a run forgets: none, one, or several at once."""
 
-    ways: tuple[Way, ...] = ()
+    techniques: tuple[Technique, ...] = ()
     init_std: float | None = None
     """The scale at which the token table starts, if it is not the model's own."""
 
     @classmethod
     def of(cls, values: Mapping[str, Any], init_std: float | None = None) -> Self:
         """From a command's settings, or a row of `runs.csv`. Other keys are passed over."""
-        ways = (
-            way(**{name: values[name] for name in way.names() if values.get(name) is not None})
-            for way in WAYS
-            if values.get(way.names()[0])
+        techniques = (
+            technique(
+                **{name: values[name] for name in technique.names() if values.get(name) is not None}
+            )
+            for technique in TECHNIQUES
+            if values.get(technique.names()[0])
         )
-        return cls(tuple(ways), init_std)
+        return cls(tuple(techniques), init_std)
 
     @property
     def name(self) -> str:
         plain = "vanilla" if self.init_std is None else "control"
-        return "+".join(way.name for way in self.ways) or plain
+        return "+".join(technique.name for technique in self.techniques) or plain
 
     @property
     def label(self) -> str:
@@ -54,8 +56,11 @@ class Method:
 
     @property
     def reset(self) -> resetting.Reset | None:
-        """The way that the lab's engines carry out themselves."""
-        return next((way for way in self.ways if isinstance(way, resetting.Reset)), None)
+        """The technique that the lab's engines carry out themselves."""
+        return next(
+            (technique for technique in self.techniques if isinstance(technique, resetting.Reset)),
+            None,
+        )
 
     def resets(self, before: int) -> range:
         """The steps below `before` on which the table is reset."""
@@ -73,24 +78,28 @@ class Method:
         return Method((), None if std == model_std else std)
 
     def row(self, command: str) -> dict[str, Any]:
-        """The settings of every way that `command` takes; those of unused ways are empty."""
-        unused = {name: None for way in ways_of(command) for name in way.names()}
-        return unused | {name: getattr(way, name) for way in self.ways for name in way.names()}
+        """The settings of every technique that `command` takes; unused ones' are empty."""
+        unused = {name: None for technique in techniques_of(command) for name in technique.names()}
+        return unused | {
+            name: getattr(technique, name)
+            for technique in self.techniques
+            for name in technique.names()
+        }
 
 
-def ways_of(command: str) -> list[type[Way]]:
-    return [way for way in WAYS if command in way.commands]
+def techniques_of(command: str) -> list[type[Technique]]:
+    return [technique for technique in TECHNIQUES if command in technique.commands]
 
 
-def takes_ways(command: str, *, grid: bool = False) -> Callable[[type[S]], type[S]]:
-    """Goes under `@dataclass`: adds the flags of the command's ways that the class lacks.
+def takes_techniques(command: str, *, grid: bool = False) -> Callable[[type[S]], type[S]]:
+    """Goes under `@dataclass`: adds the flags of the command's techniques that the class lacks.
 
-    In a `grid`, a way's switch takes several values.
+    In a `grid`, a technique's switch takes several values.
     """
 
     def add(kind: type[S]) -> type[S]:
-        for way in ways_of(command):
-            for place, spec in enumerate(map(copy, fields(way))):
+        for technique in techniques_of(command):
+            for place, spec in enumerate(map(copy, fields(technique))):
                 if not hasattr(kind, spec.name):
                     hint: Any = spec.type
                     if place == 0:
@@ -106,11 +115,13 @@ def takes_ways(command: str, *, grid: bool = False) -> Callable[[type[S]], type[
 
 
 def refuse_idle_flags(settings: Settings, command: str) -> None:
-    """A way's flags mean nothing without its switch."""
-    for way in ways_of(command):
-        switch, *others = way.names()
+    """A technique's flags mean nothing without its switch."""
+    for technique in techniques_of(command):
+        switch, *others = technique.names()
         given = getattr(settings, switch)
-        others += ["keep_mass"] if "keep_top" in others else []  # Another way to say `keep_top`.
+        others += (
+            ["keep_mass"] if "keep_top" in others else []
+        )  # Another technique to say `keep_top`.
         if not (any(given) if isinstance(given, tuple) else given) and (
             idle := changed(settings, others)
         ):

@@ -1,4 +1,4 @@
-"""What the lab, the language loop and the reports ask of a way to forget."""
+"""What the lab, the language loop and the reports ask of a technique of forgetting."""
 
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Way(Settings):
+class Technique(Settings):
     """Its fields are its flags. The first is the switch: without it the others mean nothing."""
 
     commands: ClassVar[tuple[str, ...]]
@@ -46,5 +46,5 @@ class Way(Settings):
         return renamed
 
     def callback(self) -> tuple[str, dict[str, Any]] | None:
-        """For a way that edits weights: its class in `integrations`, and that one's own options."""
+        """If it edits weights: its class in `integrations`, and the options of that class."""
         return None

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 from ..settings import setting
-from .base import Way
+from .base import Technique
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -18,7 +18,7 @@ _LEAST_ALIASES = 64
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Renaming(Way, ABC):
+class _Renaming(Technique, ABC):
     commands = ("train",)
 
     @abstractmethod

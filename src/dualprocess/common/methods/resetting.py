@@ -7,11 +7,11 @@ from typing import Any, ClassVar
 from .. import shared_flags
 from ..schedule import Schedule
 from ..settings import setting
-from .base import Way
+from .base import Technique
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reset(Way):
+class Reset(Technique):
     commands = ("train", "pretrain")
     labels: ClassVar = {
         "active": "The token table is redrawn at regular steps, to the end.",

@@ -5,11 +5,11 @@ from typing import Any, ClassVar
 
 from .. import shared_flags
 from ..settings import setting
-from .base import Way
+from .base import Technique
 
 
 @dataclass(frozen=True, kw_only=True)
-class Swap(Way):
+class Swap(Technique):
     commands = ("finetune",)
     labels: ClassVar = {"probabilistic": "At each step, some tokens are given a random row."}
 

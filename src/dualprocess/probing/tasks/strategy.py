@@ -15,8 +15,8 @@ import pandas as pd
 from ...common.errors import InputError
 from ...corpora.treebanks.sentence import Sentence
 from ...models.encoding import Text
-from ..config import SLOTS, TEMPLATES, ProbeSettings
 from ..fitting.intervals import half_width
+from ..settings import SLOTS, TEMPLATES, ProbeSettings
 from ..vectors import ABSENT, Vectors, Words
 from .base import BY_WORD, Classifier, Example, Scores, Split, labelled
 

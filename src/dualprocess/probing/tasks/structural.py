@@ -18,9 +18,9 @@ from ...common import draws
 from ...common.errors import InputError
 from ...corpora.treebanks.sentence import Sentence
 from ...models.encoding import Text
-from ..config import ProbeSettings
 from ..fitting import tree_scores as trees
 from ..fitting.logistic import moments
+from ..settings import ProbeSettings
 from ..vectors import ABSENT, Vectors, Words
 from .base import Scores, Split
 

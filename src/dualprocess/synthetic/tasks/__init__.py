@@ -4,13 +4,13 @@ from dataclasses import MISSING, fields
 from typing import Any
 
 from ...common.errors import InputError
-from ..config import TASK_FLAGS, Code, Run
-from ..own_code import blaming, label, load
-from .adapted import Adapted
+from ..own_code import Code, blaming, label, load
+from ..run import TASK_FLAGS, Run
 from .base import TaskBase
 from .grammar import Grammar
 from .labels import Labels
 from .protocol import LabTask
+from .user_task import UserTask
 
 TASKS: dict[str, type] = {"grammar": Grammar, "labels": Labels}
 
@@ -42,4 +42,4 @@ def task_of(run: Run) -> TaskBase:
     if kind is Grammar:
         return Grammar(**given, counts=run.counts)
     with blaming(run.task):
-        return Adapted(kind(**given, **dict(run.options)))
+        return UserTask(kind(**given, **dict(run.options)))

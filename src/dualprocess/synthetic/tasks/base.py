@@ -1,4 +1,4 @@
-"""What the lab asks of a task. `Grammar` gives it all; `Adapted` derives it from a `LabTask`."""
+"""What the lab asks of a task. `Grammar` gives it all; `UserTask` derives it from a `LabTask`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping

@@ -1,0 +1,84 @@
+"""Which run learns the new language from fewer tokens, apart from any drawing."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from ...common.errors import InputError
+from ...common.settings import convert
+from ...pages.views import RunView, run_views
+from ...results import Results
+from ...results.folder_format import FINISHED, RUNS
+
+BITS = "bits_per_byte"
+
+
+@dataclass(frozen=True)
+class Runner:
+    run: RunView
+    curves: pd.DataFrame
+    """By tokens of the new language. A metric with layers has that of the last one."""
+    text: object
+    """Equal for runs that were scored on the same text, in the same way."""
+
+    @property
+    def label(self) -> str:
+        return self.run.label
+
+    @property
+    def is_floor(self) -> bool:
+        return self.run.settings["method"] == "floor"
+
+    @property
+    def has_finished(self) -> bool:
+        return self.run.settings["status"] == FINISHED and len(self.curve(BITS)) > 1
+
+    def curve(self, metric: str) -> pd.Series:
+        return self.curves[metric].dropna() if metric in self.curves else pd.Series(dtype=float)
+
+    def final(self, metric: str = BITS) -> float:
+        return float(curve.iloc[-1]) if len(curve := self.curve(metric)) else math.nan
+
+    def at(self, tokens: float) -> float:
+        """Bits per byte, on a straight line between evaluations."""
+        return float(np.interp(tokens, self.curve(BITS).index, self.curve(BITS)))
+
+    def tokens_to(self, bits: float) -> float:
+        """When it first reaches `bits`, on the same lines. NaN if it never does."""
+        curve = self.curve(BITS)
+        if not (reached := np.flatnonzero(curve <= bits)).size:
+            return math.nan
+        around = curve.iloc[max(reached[0] - 1, 0) : reached[0] + 1].iloc[::-1]
+        return float(np.interp(bits, around, around.index))
+
+
+def runners(results: Sequence[Results]) -> list[Runner]:
+    folders, found = {folder.path: folder for folder in results}, []
+    for run in run_views(results):
+        folder, settings = folders[run.folder], run.settings
+        try:
+            size = math.prod(convert(key, settings.get(key), float) for key in ("batch", "length"))
+        except InputError as error:
+            raise InputError(f"{folder.path / RUNS}, run {settings['run']!r}: {error}") from None
+        own = folder.metrics[folder.metrics["run"] == settings["run"]].sort_values("layer")
+        curves = own.pivot_table(index="step", columns="metric", values="value", aggfunc="last")
+        masked = None if settings.get("causal") else settings.get("mask_rate")
+        text = folder.manifest["settings"].get("text_digest"), masked
+        found.append(Runner(run, curves.set_axis(curves.index * size), text))
+    return found
+
+
+def goal(field: Sequence[Runner]) -> Runner | None:
+    """The trained body that ends highest, so that all of them reach its last loss."""
+    ended = [one for one in field if one.has_finished and not one.is_floor]
+    return max(ended, key=Runner.final) if ended[1:] else None
+
+
+def leaders(field: Sequence[Runner]) -> list[tuple[float, Runner]]:
+    """Who is ahead at each evaluation after step 0, as far as all have come."""
+    end = min(one.curve(BITS).index[-1] for one in field)
+    places = sorted({at for one in field for at in one.curve(BITS).index if 0 < at <= end})
+    return [(at, field[int(np.argmin([one.at(at) for one in field]))]) for at in places]

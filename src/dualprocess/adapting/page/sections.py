@@ -1,0 +1,156 @@
+"""The report of `adapt`: loss against tokens of the new language."""
+
+import math
+import textwrap
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+
+from ...pages.page import Plot, Section, Table
+from ...pages.style import line_style, panels, short_number, with_legend
+from ...pages.views import settings_section
+from ...results import Results
+from ...results.folder_format import DIVERGED, FINISHED
+from ...training.page.samples import samples_section
+from .race import BITS, Runner, goal, leaders, runners
+
+COMPARED = True
+_ORIGINAL = f"original_{BITS}"
+_MOST_LINES = 14
+_METRICS = {
+    BITS: "Cross-entropy on held-out text, over the bytes of the scored tokens, so that tokenizers "
+    "can be compared. Lower is better. A masked model is scored on its masked tokens alone.",
+    _ORIGINAL: "The same for a causal model as it came, with its own tokenizer.",
+    "loss": "The same in nats per token, which depends on the tokenizer.",
+    "cpos": "The accuracy in the new language of a part-of-speech probe that was fitted in the old "
+    "one, before adapting. Shown for the last layer; metrics.csv has all.",
+    "cpos_baseline": "That of always answering the old language's commonest tag.",
+    "untrained": "Not a metric but the floor: the same training on a body with random weights.",
+}
+
+
+def sections(results: Sequence[Results]) -> list[Section]:
+    field = runners(results)
+    blocks: list[str | Table | Plot] = [*findings(*results)]
+    if shown := [one for one in field if len(one.curve(BITS)) > 1][:_MOST_LINES]:
+        caption = "Held-out scores against the tokens trained on. Step 0 is in the table."
+        more = f" These are {len(shown)} of {len(field)} runs." if len(shown) < len(field) else ""
+        blocks.append(Plot("adapt-curves", _curves(shown), caption + more))
+    return [
+        Section("Learning the new text", [*blocks, summary(*results)]),
+        *samples_section([one.run for one in field]),
+        Section("Metrics", [Table(["Metric", "Meaning"], list(_METRICS.items()))]),
+        settings_section([one.run for one in field]),
+    ]
+
+
+def summary(*results: Results) -> Table:
+    field = runners(results)
+    columns = {
+        "bits/byte at start": [_cell(next(iter(one.curve(BITS)), math.nan)) for one in field],
+        "at end": [_cell(one.final()) for one in field],
+    }
+    if (last := goal(field)) and _are_alike(field):
+        needed = (one.tokens_to(last.final()) for one in field)
+        title = f"tokens to {last.final():.3f}"
+        columns[title] = ["never" if math.isnan(n) else f"{n:,.0f}" for n in needed]
+    for title, metric in (("as it came", _ORIGINAL), ("cpos", "cpos")):
+        if any(cells := [_cell(one.final(metric)) for one in field]):
+            columns[title] = cells
+    columns["saved in"] = [
+        str(one.run.settings.get("folder")) if one.has_finished else "" for one in field
+    ]
+    rows = zip((one.label for one in field), *columns.values(), strict=True)
+    return Table(["run", *columns], list(rows))
+
+
+def findings(*results: Results) -> Iterator[str]:
+    field = runners(results)
+    for one in field:
+        if (status := one.run.settings["status"]) != FINISHED:
+            verb = "diverged" if status == DIVERGED else "is"
+            yield f"{one.label} {verb} at step {one.run.settings['last_step']:,}."
+    ended = [one for one in field if one.has_finished]
+    if not (trained := [one for one in ended if not one.is_floor]):
+        return
+    if not _are_alike(ended):
+        yield "These runs cannot be compared: their text differs, or what is predicted of it."
+        return
+    best, last = min(trained, key=Runner.final), goal(trained)
+    if last:
+        yield _verdict(trained, last)
+    else:
+        start = best.curve(BITS).iloc[0]
+        yield f"{best.label} went from {start:.3f} to {best.final():.3f} bits per byte."
+    if not math.isnan(original := best.final(_ORIGINAL)):
+        side = "better" if best.final() < original else "no better"
+        yield (
+            f"At {best.final():.3f}, {best.label} is {side} on this text than the model as it "
+            f"came, which has {original:.3f}."
+        )
+    if floors := [one.final() for one in ended if one.is_floor]:
+        behind = [one.label for one in trained if one.final() >= min(floors)]
+        warning = f" That is no worse than {', '.join(behind)}." if behind else ""
+        yield f"An untrained body ends at {min(floors):.3f}.{warning}"
+
+
+def _verdict(field: Sequence[Runner], last: Runner) -> str:
+    """Who adapts faster, and until when."""
+    ahead = leaders(field)
+    (end, winner), turns = ahead[-1], Counter(one.label for _, one in ahead)
+    if len({round(one.at(end), 3) for one in field}) == 1 and len(turns) == 1:
+        return f"No run adapts faster: all are at {winner.at(end):.3f} bits per byte."
+    faster = turns.most_common(1)[0][0]
+    own = [at for at, one in ahead if one.label == faster]
+    span = "from the first evaluation" if own[0] == ahead[0][0] else f"from {own[0]:,.0f} tokens"
+    span += "" if ahead[-1][1].label != faster else " to the end"
+    if faster != winner.label:
+        early = next(one for one in field if one.label == faster)
+        return (
+            f"{faster} adapts faster {span} until {own[-1]:,.0f} tokens, but at {end:,.0f} "
+            f"{winner.label} is ahead, with {winner.at(end):.3f} bits per byte against "
+            f"{early.at(end):.3f}."
+        )
+    text = f"{faster} adapts faster, {span} at {end:,.0f} tokens"
+    if winner is last:
+        return f"{text}."
+    needed, theirs = (one.tokens_to(last.final()) for one in (winner, last))
+    when = f"after {needed:,.0f} tokens" if needed else "before any training"
+    return (
+        f"{text}: it reaches {last.final():.3f} bits per byte {when}, and "
+        f"{last.label} after {theirs:,.0f}."
+    )
+
+
+def _are_alike(field: Sequence[Runner]) -> bool:
+    return len({one.text for one in field}) == 1
+
+
+def _cell(value: float) -> str:
+    return "" if math.isnan(value) else f"{value:.3f}"
+
+
+def _curves(field: Sequence[Runner]) -> Figure:
+    drawn = {BITS: ("Bits per byte", _ORIGINAL, "as it came")}
+    if any(len(one.curve("cpos")) for one in field):
+        drawn["cpos"] = ("Part-of-speech accuracy", "cpos_baseline", "commonest tag")
+    figure, axes = panels(len(drawn), height=3.4, width=4.2)
+    for (metric, (unit, reference, meaning)), axis in zip(drawn.items(), axes, strict=True):
+        for index, one in enumerate(field):
+            look = {"color": "0.5", "linestyle": ":"} if one.is_floor else line_style(index)
+            label = " " + textwrap.fill(one.label, 40, max_lines=2)  # A leading "_" would hide it.
+            axis.plot(one.curve(metric).iloc[1:], label=label, marker=".", **look)
+        ends = [one.final(metric) for one in field if math.isfinite(one.final(metric))]
+        levels = {one.final(reference) for one in field if len(one.curve(reference))}
+        for level in levels:
+            if metric != BITS or level < 1.5 * max(ends):
+                axis.axhline(level, color="0.2", linewidth=0.7, label=meaning)
+        if metric == BITS and axis.get_ylim()[1] > 1.6 * max(ends):  # First losses can be huge.
+            axis.set_ylim(0.95 * min(*ends, *levels, math.inf), 1.6 * max(ends))
+        axis.set(xscale="log", xlabel="Tokens of the new text", ylabel=unit)
+        axis.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axis.xaxis.set_major_formatter(FuncFormatter(lambda tokens, _: short_number(tokens)))
+        axis.xaxis.set_minor_formatter(NullFormatter())
+    return with_legend(figure)

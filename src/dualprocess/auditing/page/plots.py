@@ -1,0 +1,75 @@
+"""The figures of a `tokens` report. They name no token, as no font has every token's letters."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter
+
+from ...pages.series import step_axis
+from ...pages.style import COLOURS, MARKERS, line_style, panels, short_number, with_legend
+from ...results.token_files import LOOKS_UNUSED
+from .saved import Band
+
+_KINDS = ("ordinary", "byte", "unreachable", "special", "padding")
+
+
+def scores_by_id(table: pd.DataFrame) -> Figure:
+    figure, (panel,) = panels(1, height=3.2)
+    for index, kind in enumerate(_KINDS):
+        _points(panel, table[table["kind"] == kind], "id", "score", kind, index)
+    _points(panel, table[table["verified"].eq(1).fillna(False)], "id", "score", "verified", 6)
+    _score_axis(panel)
+    panel.set_xlabel("Id")
+    panel.xaxis.set_major_formatter(FuncFormatter(lambda value, _: short_number(value)))
+    return with_legend(figure)
+
+
+def against_count(table: pd.DataFrame) -> Figure:
+    """The score, and the reliance if any was measured."""
+    table = table[table["kind"].isin(["ordinary", "byte"])]
+    columns = ["score", "reliance"] if table["reliance"].count() else ["score"]
+    figure, axes = panels(len(columns), height=3.2, width=4.4)
+    for panel, column in zip(axes, columns, strict=True):
+        _points(panel, table[~table["undertrained"]], "count", column, "trained", 0)
+        _points(panel, table[table["undertrained"]], "count", column, "undertrained", 1)
+        panel.set_xscale("symlog", linthresh=1, linscale=0.4)
+        panel.xaxis.set_major_formatter(FuncFormatter(lambda value, _: short_number(value)))
+        panel.set(xlabel="Count in the text", ylabel="Reliance (nats per use)")
+        panel.set_xlim(-0.3, 1.5 * max(table["count"].max(), 1))
+    _score_axis(axes[0])
+    return with_legend(figure)
+
+
+def bands_by_step(bands: Sequence[Band]) -> Figure:
+    figure, (leaning, scores) = panels(2, height=3.2, width=4.4)
+    for index, band in enumerate(bands):
+        look = {**line_style(index), "marker": MARKERS[index % len(MARKERS)], "markersize": 3}
+        scores.plot(band.score.index, band.score, label=f"count {band.label}", **look)
+        leaning.plot(band.reliance.index, band.reliance, **look)
+        low, high = band.reliance - band.error, band.reliance + band.error
+        leaning.fill_between(low.index, low, high, color=look["color"], alpha=0.2, linewidth=0)
+    leaning.set_ylabel("Mean reliance (nats per use)")
+    scores.set_ylabel("Median score")
+    for panel in (leaning, scores):
+        step_axis(panel, bands[0].score.index.tolist())
+    return with_legend(figure)
+
+
+def _points(panel: Axes, rows: pd.DataFrame, x: str, y: str, label: str, index: int) -> None:
+    if count := rows[y].count():
+        size, alpha = (1.5, 0.4) if count > 2_000 else (3.5, 0.8)
+        look: dict[str, Any] = {
+            "markersize": size,
+            "alpha": alpha,
+            "markeredgewidth": 0,
+            "color": COLOURS[index],
+        }
+        panel.plot(rows[x], rows[y], MARKERS[index], label=label, rasterized=True, **look)
+
+
+def _score_axis(panel: Axes) -> None:
+    panel.axhline(LOOKS_UNUSED, color="grey", linestyle=":", linewidth=1, zorder=0)
+    panel.set_ylabel("Score (higher is less trained)")

@@ -1,0 +1,175 @@
+"""The figures of a probe report."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import BoundaryNorm, ListedColormap
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from ...pages.series import step_axis
+from ...pages.style import MARKERS, line_style, panels, short_number, with_legend
+from .curves import GAINS, NO_LAYER, SYLLOGISMS, Curves
+
+SWITCHES = ("head_switch", "tail_switch")
+_STEP_PANELS = {
+    "Unseen tokens": ("unseen", "unseen_subwords"),
+    "Gain over layer 0": GAINS,
+    "Switched words, scored by place": SWITCHES,
+}
+_LAYER_PANELS = {"Words in their usual places": ("head", "tail", "dev"), **_STEP_PANELS}
+
+
+def strategy_by_layer(model: Curves) -> Figure:
+    figure, axes = panels(len(_LAYER_PANELS), columns=2)
+    for panel, (title, metrics) in zip(axes, _LAYER_PANELS.items(), strict=True):
+        for index, metric in enumerate(_with_twins(model, metrics)):
+            _line(panel, model.final(metric), model.final(metric) * np.nan, index, metric)
+            if metrics != GAINS:
+                low, high = (end.iloc[-1] for end in model.interval(metric))
+                look = {"color": line_style(index)["color"], "alpha": 0.15, "linewidth": 0}
+                panel.fill_between(low.index, low, high, **look)
+        _strategy_panel(panel, title, metrics)
+        _layer_axis(panel)
+    return figure
+
+
+def strategy_by_step(model: Curves) -> Figure:
+    """The paper's figure 2."""
+    figure, axes = panels(len(_STEP_PANELS))
+    for panel, (title, metrics) in zip(axes, _STEP_PANELS.items(), strict=True):
+        for index, metric in enumerate(_with_twins(model, metrics)):
+            _by_step(panel, model, metric, model.layer, index, metric)
+        _strategy_panel(panel, title, metrics)
+        step_axis(panel, model.steps)
+    return figure
+
+
+def unseen_by_step(model: Curves) -> Figure:
+    """The paper's figure 6."""
+    figure, (panel,) = panels(1, height=3)
+    means, errors = (table[model.sturdiest("unseen")] for table in (model.means, model.errors))
+    colours = _colour_bar(figure, [panel], "Layer", list(means.columns))
+    for layer, colour in zip(means.columns, colours, strict=True):
+        _line(panel, means[layer], errors[layer], 0, "", color=colour)
+    _accuracy_axis(panel)
+    step_axis(panel, model.steps)
+    return figure
+
+
+def series_compared(models: Sequence[Curves], metrics: Sequence[str]) -> Figure:
+    """A panel per metric. Those of the strategy test are read at each model's own layer."""
+    figure, axes = panels(len(metrics), height=3)
+    for panel, metric in zip(axes, metrics, strict=True):
+        for index, model in enumerate(models):
+            layer = NO_LAYER if metric in SYLLOGISMS else model.layer
+            label = model.name if layer == NO_LAYER else f"{model.name}, layer {layer}"
+            _by_step(panel, model, metric, layer, index, label)
+        panel.set_title(metric)
+        _accuracy_axis(panel)
+        step_axis(panel, [step for model in models for step in model.steps])
+    return with_legend(figure)
+
+
+def tasks_by_layer(models: Sequence[Curves]) -> Figure:
+    tasks = list(dict.fromkeys(task for model in models for task in model.tasks))
+    figure, axes = panels(len(tasks), height=2.3)
+    for panel, task in zip(axes, tasks, strict=True):
+        for index, model in enumerate(models):
+            if task in model.tasks:
+                _line(panel, model.final(task), model.errors[task].iloc[-1], index, model.name)
+                _task_panel(panel, model, task)
+    return with_legend(figure)
+
+
+def pushdown_by_layer(model: Curves) -> Figure:
+    """The paper's figure 7."""
+    figure, axes = panels(len(model.tasks), height=2.3)
+    colours = dict(zip(model.steps, _colour_bar(figure, axes, "Step", model.steps), strict=True))
+    for panel, task in zip(axes, model.tasks, strict=True):
+        means, errors = model.means[task].T, model.errors[task].T
+        for step in means.columns:
+            _line(panel, means[step], errors[step], 0, "", color=colours[int(step)], marker="")
+        _task_panel(panel, model, task)
+    return figure
+
+
+def pushdown_by_step(model: Curves, tasks: Sequence[str]) -> Figure:
+    figure, axes = panels(len(tasks), height=1.9)
+    for panel, task in zip(axes, tasks, strict=True):
+        _by_step(panel, model, f"{task}_pushdown", NO_LAYER, 0, "")
+        panel.set(
+            title=task, ylabel="Earliest layer", ylim=(-0.4, model.means[task].shape[1] - 0.6)
+        )
+        panel.yaxis.set_major_locator(MaxNLocator(5, integer=True))
+        step_axis(panel, model.steps)
+    return figure
+
+
+def _with_twins(model: Curves, metrics: Sequence[str]) -> list[str]:
+    return list(dict.fromkeys([*metrics, *map(model.sturdiest, metrics)]))
+
+
+def _line(
+    panel: Axes, means: pd.Series, errors: pd.Series, index: int, label: str, **look: Any
+) -> None:
+    """A line with a band of one standard error."""
+    look = {**line_style(index), "marker": MARKERS[index % len(MARKERS)], **look}
+    x, y, error = (np.asarray(values, float) for values in (means.index, means, errors))
+    if label:  # Without the space, matplotlib would hide a name that starts with `_`.
+        look["label"] = f" {label}" if len(label) <= 90 else f"...{label[-87:]}"
+    panel.plot(x, y, markersize=3, linewidth=1.3, **look)
+    if not np.isnan(error).all():
+        panel.fill_between(x, y - error, y + error, color=look["color"], alpha=0.2, linewidth=0)
+
+
+def _by_step(panel: Axes, model: Curves, metric: str, layer: int, index: int, label: str) -> None:
+    means, errors = (t[metric][layer].reindex(model.steps) for t in (model.means, model.errors))
+    _line(panel, means, errors, index, label)
+
+
+def _strategy_panel(panel: Axes, title: str, metrics: Sequence[str]) -> None:
+    if metrics == GAINS:
+        _reference(panel, 0)
+        panel.set_ylabel("Difference in accuracy")
+    else:
+        _accuracy_axis(panel)
+    panel.set_title(title)
+    panel.legend()
+
+
+def _task_panel(panel: Axes, model: Curves, task: str) -> None:
+    _reference(panel, model.final(f"{task}_baseline")[NO_LAYER])
+    panel.set(title=task, ylabel="Spearman" if task in ("depth", "dist") else "Accuracy")
+    _layer_axis(panel)
+
+
+def _reference(panel: Axes, value: float) -> None:
+    panel.axhline(value, color="grey", linestyle=":", linewidth=1, zorder=0)
+
+
+def _accuracy_axis(panel: Axes) -> None:
+    _reference(panel, 0.5)
+    panel.set(ylabel="Accuracy", ylim=(-0.03, 1.03))
+
+
+def _layer_axis(panel: Axes) -> None:
+    panel.set_xlabel("Layer")
+    panel.xaxis.set_major_locator(MaxNLocator(7, integer=True))
+
+
+def _colour_bar(figure: Figure, axes: Sequence[Axes], title: str, values: Sequence[Any]) -> Any:
+    """One colour per value, from light to dark, evenly spaced whatever the values are."""
+    count = len(values)
+    colours = matplotlib.colormaps["viridis"](np.linspace(0.92, 0, count))
+    scale = ScalarMappable(BoundaryNorm(np.arange(count + 1) - 0.5, count), ListedColormap(colours))
+    bar = figure.colorbar(scale, ax=list(axes), label=title, aspect=30)
+    ticks = np.unique(np.linspace(0, count - 1, min(count, 13)).round().astype(int))
+    bar.set_ticks(ticks.tolist(), labels=[short_number(values[tick]) for tick in ticks])
+    bar.minorticks_off()
+    return colours

@@ -1,0 +1,154 @@
+"""`probe`: real models by layer and by checkpoint, into a results folder."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..common.devices import resolve_device
+from ..common.errors import InputError
+from ..common.progress import Progress
+from ..common.settings import absent_values, recorded
+from ..models.checkpoint_walk import first_sound, local_signature, refuse_changed, working_on
+from ..models.loading import Unusable, fetch, is_decoder, load, outline
+from ..models.series import Checkpoint, find_checkpoints, passed_over
+from ..models.syllogism import letter_tokens
+from ..results import Results
+from ..results import load as load_results
+from ..results.folder_format import Metric
+from ..results.writer import ResultsWriter
+from .measuring import measure
+from .page.curves import note
+from .preparing import ProbeData, prepare
+from .settings import ProbeSettings
+from .tasks import GENERATED
+from .tasks.base import BY_WORD, Scores
+from .tasks.generated import single_token_words
+from .tasks.strategy import Strategy
+from .word_files import LISTS, WORDS, write_lists, write_words
+
+_NOTE = "probe"
+
+
+def probe(settings: ProbeSettings, *, out: str | PathLike[str], device: str = "auto") -> Results:
+    """Probe every checkpoint that `settings` name, write the report, and return the results.
+
+    Each checkpoint is saved as it ends, so the same call on the same folder goes on from there. A
+    series goes on past checkpoints that are missing or damaged; the report lists them.
+    """
+    checkpoints = find_checkpoints(settings.models, settings.model_seeds, settings.model_steps)
+    place = resolve_device(device)
+    data = prepare(settings)
+    for model in settings.models:  # Before the folder is bound to settings that cannot work.
+        own = [checkpoint for checkpoint in checkpoints if checkpoint.model == model]
+        first_sound(own, partial(_check, settings=settings))
+    manifest = {**recorded(settings), "corpus_digest": data.digest}
+    with ResultsWriter(
+        out,
+        kind="probe",
+        settings=manifest,
+        absent=absent_values(settings),
+        device=str(place),
+        also=(LISTS, WORDS),
+    ) as writer:
+        _Prober(settings, data, writer, place).run(checkpoints)
+    return load_results(out)
+
+
+class _Prober:
+    def __init__(
+        self, settings: ProbeSettings, data: ProbeData, writer: ResultsWriter, device: torch.device
+    ) -> None:
+        self._settings, self._data, self._writer, self._device = settings, data, writer, device
+        self._say = Progress("", 0, quiet=settings.quiet).note
+        self._note: dict[str, Any] = note(writer.path) | {"data": data.facts, "gaps": {}}
+
+    def run(self, checkpoints: Sequence[Checkpoint]) -> None:
+        waiting = [checkpoint for checkpoint in checkpoints if not self._is_done(checkpoint)]
+        if done := len(checkpoints) - len(waiting):
+            self._say(
+                f"{done} of {len(checkpoints)} checkpoints are already in {self._writer.path}"
+            )
+        chose = self._settings.model_seeds or self._settings.model_steps
+        if not chose and (others := passed_over(checkpoints)):
+            more = f" and {len(others) - 1} more" if others[1:] else ""
+            self._say(
+                f"Not probed, unless named too or by a pattern with {{step}}: {others[0]}{more}"
+            )
+        size = self._data.facts.get("strategy", {}).get("list_size", self._settings.list_size)
+        if waiting and size < self._settings.list_size:
+            self._say(f"The word lists hold {size:,} words each, to keep head and tail apart")
+        for number, checkpoint in enumerate(waiting, done + 1):
+            count = f" ({number} of {len(checkpoints)})" if len(checkpoints) > 1 else ""
+            try:
+                self._probe(checkpoint, checkpoint.source + count)
+            except Unusable as gap:
+                if not checkpoint.in_series:
+                    raise
+                self._say(f"warning: skipped: {gap}")
+                self._note["gaps"][checkpoint.source] = str(gap)
+        self._writer.write_note(_NOTE, self._note)
+        if len(self._note["gaps"]) == len(checkpoints):
+            first = next(iter(self._note["gaps"].values()))
+            raise InputError(f"none of the {len(checkpoints)} checkpoints could be probed: {first}")
+        for task in self._data.tasks:
+            if isinstance(task, Strategy):
+                write_lists(self._writer.path, task.lists)
+
+    def _is_done(self, checkpoint: Checkpoint) -> bool:
+        if not self._writer.metrics(checkpoint.source):
+            return False
+        before = self._note["runs"].get(checkpoint.source, {}).get("signature")
+        refuse_changed(checkpoint, before, self._writer.path)
+        return True
+
+    def _probe(self, checkpoint: Checkpoint, title: str) -> None:
+        settings, name = self._settings, checkpoint.source
+        with working_on(checkpoint, self._writer.path) as scratch:
+            files = fetch(
+                checkpoint,
+                tokenizer=settings.tokenizer,
+                allow_pickle=settings.allow_pickle,
+                cache=scratch if checkpoint.in_series else None,
+            )
+            network = load(files, self._device, with_head="syllogism" in settings.tasks)
+            fingerprint = network.fingerprint()
+            for other, row in self._writer.runs.items():
+                if other != name and row.get("fingerprint") == fingerprint:
+                    self._say(f"warning: {name} has the same weights as {other}")
+                    break
+            tasks = self._data.tasks
+            scores, skipped = measure(network, tasks, settings, scratch=scratch, title=title)
+        for what, count in skipped.items():
+            self._say(f"warning: {name}: {what}: {count:,}")
+        if BY_WORD in scores:
+            write_words(self._writer.path, name, scores.pop(BY_WORD))
+        self._note["runs"][name] = {"skipped": skipped, "signature": local_signature(checkpoint)}
+        self._writer.write_note(_NOTE, self._note)
+        row = {"model": checkpoint.model, "seed": checkpoint.seed, "step": checkpoint.step}
+        metrics = _metrics(checkpoint.step or 0, scores)
+        self._writer.set_run(name, row | {"fingerprint": fingerprint}, metrics)
+        self._writer.flush()
+
+
+def _check(checkpoint: Checkpoint, settings: ProbeSettings) -> None:
+    """That the tasks suit a checkpoint. No weights are fetched."""
+    config, tokenizer = outline(
+        checkpoint, tokenizer=settings.tokenizer, allow_pickle=settings.allow_pickle
+    )
+    if "syllogism" in settings.tasks:
+        if not is_decoder(config):
+            raise InputError(f"syllogism needs a decoder, and {checkpoint.source} is not one")
+        letter_tokens(tokenizer)
+    if set(GENERATED) & set(settings.tasks):
+        single_token_words(tokenizer, settings.seed)
+
+
+def _metrics(step: int, scores: Scores) -> Iterator[Metric]:
+    for name, values in scores.items():
+        by_layer = enumerate(values) if isinstance(values, np.ndarray) else [(None, values)]
+        for layer, value in by_layer:
+            yield Metric(step, layer, name, round(float(value), 6))

@@ -1,0 +1,26 @@
+"""The files that `probe` adds to a results folder: its word lists, and results by word."""
+
+import re
+import zlib
+from pathlib import Path
+
+import pandas as pd
+
+from ..results.folder_format import encode_rows, write_atomically
+
+LISTS, WORDS = "word_lists.csv", "words"
+
+
+def write_lists(folder: Path, lists: pd.DataFrame) -> None:
+    _write(folder / LISTS, lists)
+
+
+def write_words(folder: Path, run: str, words: pd.DataFrame) -> None:
+    """A file for each checkpoint, as models differ in their layers. A run's name may be a path."""
+    name = re.sub("[^A-Za-z0-9]+", "-", run)[-60:].strip("-")
+    table = words.assign(run=run)[["run", *words]]
+    _write(folder / WORDS / f"{name}-{zlib.crc32(run.encode()):08x}.csv", table)
+
+
+def _write(file: Path, table: pd.DataFrame) -> None:
+    write_atomically(file, encode_rows([table.columns, *table.itertuples(index=False)]))

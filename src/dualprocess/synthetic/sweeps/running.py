@@ -1,0 +1,152 @@
+"""Synthetic runs, from their settings to a results folder with its report."""
+
+import shutil
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from ...common.devices import resolve_device
+from ...common.errors import InputError, RunsFailed
+from ...common.progress import Progress
+from ...results import Results, load
+from ...results.folder_format import MANIFEST, checkpoint_file
+from ...results.reader import read_manifest
+from ...results.writer import ResultsWriter
+from ..checkpoint import FAILED, Record
+from ..layout import Layout
+from ..loop import Bench, Plan, train_records
+from ..memory import stack_size
+from ..run import Run
+from ..settings import LabSettings, SweepSettings
+from . import jobs
+
+
+@dataclass(frozen=True)
+class Study:
+    """Runs that are known before training starts."""
+
+    runs: Sequence[Run]
+    plan: Plan
+    manifest: Mapping[str, Any]
+    """The settings that a used folder must match."""
+    absent: Mapping[str, Any]
+    kind: str = "synthetic"
+    conclude: Callable[[ResultsWriter], None] = lambda folder: None
+    """Adds what the report needs beyond the metrics, once they are all in."""
+    may_grow: Sequence[str] = ()
+
+    def folder(self, out: str | PathLike[str], device: str) -> ResultsWriter:
+        return ResultsWriter(
+            out,
+            kind=self.kind,
+            settings=self.manifest,
+            absent=self.absent,
+            device=device,
+            may_grow=self.may_grow,
+            facts=precision(self.plan),
+        )
+
+
+def make_plan(lab: LabSettings, device: str, *, evals: int | None, eval_size: int) -> Plan:
+    return Plan(
+        device=device,
+        engine=lab.engine,
+        bfloat16=lab.bfloat16,
+        evals=evals,
+        eval_size=eval_size,
+        checkpoint_seconds=lab.checkpoint_seconds,
+        native_bfloat16=lab.bfloat16,
+    )
+
+
+def precision(plan: Plan) -> dict[str, bool]:
+    """What a new folder notes of `plan`, for `as_begun`."""
+    return {"native_bfloat16": plan.native_bfloat16}
+
+
+def as_begun(plan: Plan, folder: ResultsWriter) -> Plan:
+    """A folder that the native engine began in float32 goes on in float32, in all its runs."""
+    if (folder.path / MANIFEST).exists() and not read_manifest(folder.path).get("native_bfloat16"):
+        return replace(plan, native_bfloat16=False)
+    return plan
+
+
+def run_study(study: Study, sweep: SweepSettings, out: str | PathLike[str]) -> Results:
+    """Train what is left of the study's runs."""
+    runs, plan = study.runs, study.plan
+    jobs.check(sweep)
+    device = f"{plan.device} on SLURM" if sweep.cluster == "slurm" else check_memory(runs, plan)
+    check_disk(runs, Path(out))
+    with study.folder(out, device) as folder:
+        owner, plan = jobs.take_over(folder), as_begun(plan, folder)
+        records = resumed(folder, runs)
+        total, left = sum(run.shape.steps for run in runs), sum(r.left() for r in records)
+        title = f"Training {len(runs)} run{'s' * (len(runs) > 1)}"
+        with open_bench(folder, title, total, total - left, quiet=sweep.quiet) as bench:
+            progress = bench.progress
+            if left < total:
+                progress.note("Resuming from the last checkpoint." if left else "Nothing to train.")
+            for run in runs:
+                if run.method.reset and not run.method.resets(run.shape.steps):
+                    progress.note(f"Warning: {run.name} never resets: check --every and --until.")
+            if sweep.cluster:
+                jobs.train_in_jobs(records, plan, bench, sweep, owner)
+            else:
+                train_records(records, plan, bench)
+        study.conclude(folder)
+        raise_failures(records)
+        return load(folder.path)
+
+
+def resumed(folder: ResultsWriter, runs: Sequence[Run]) -> list[Record]:
+    """The runs as far as the folder has them, listed in its tables."""
+    records = [Record.resume(folder, run) for run in runs]
+    _enter(folder, records)
+    return records
+
+
+@contextmanager
+def open_bench(
+    folder: ResultsWriter, title: str, total: int, done: int, *, quiet: bool
+) -> Iterator[Bench]:
+    """A progress display over `total` steps, with saves entered in the folder's tables."""
+    with Progress(title, total, done=done, quiet=quiet) as progress:
+        yield Bench(folder, progress, partial(_enter, folder))
+
+
+def _enter(folder: ResultsWriter, records: Sequence[Record]) -> None:
+    """Bring the folder's tables up to date with `records`."""
+    for record in records:
+        record.enter(folder)
+    folder.flush()
+
+
+def raise_failures(records: Sequence[Record]) -> None:
+    if failed := [record for record in records if record.status == FAILED]:
+        first = f"{failed[0].run.name}: {failed[0].error}"
+        raise RunsFailed(f"{len(failed)} of {len(records)} runs failed ({first})")
+
+
+def check_memory(runs: Sequence[Run], plan: Plan) -> str:
+    """Refuse a model that cannot fit on the plan's device, and return that device's name."""
+    device = resolve_device(plan.device)
+    for layout in {layout.key: layout for layout in map(Layout, runs)}.values():
+        stack_size(layout, device, plan.eval_size)
+    return str(device)
+
+
+def check_disk(runs: Sequence[Run], out: Path) -> None:
+    """Refuse a new sweep whose checkpoints cannot fit. A resumed one may be pruned as it goes."""
+    if any(checkpoint_file(out, run.name).exists() for run in runs):
+        return
+    needed = sum(Layout(run).checkpoint_bytes for run in runs)
+    free = shutil.disk_usage(next(p for p in (out, *out.absolute().parents) if p.exists())).free
+    if needed > free:
+        raise InputError(
+            f"the checkpoints of {len(runs):,} runs need {needed / 1e6:,.0f} MB, and the disk of "
+            f"{out} has {free / 1e6:,.0f} MB free"
+        )

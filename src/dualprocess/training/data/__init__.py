@@ -1,0 +1,1 @@
+"""From text to batches: tokenizers, the store of tokens, and sequences."""

@@ -1,0 +1,144 @@
+"""New tokenizers, and what any tokenizer puts around its tokens."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+from transformers import PreTrainedTokenizerFast
+
+from ...common.errors import InputError
+from ...common.progress import warn
+from ...corpora.documents import Document
+from ...corpora.symbols import TAB, speller
+from ...models.open_model import ordinary, true_ids
+
+_SPECIAL = {"pad": "[PAD]", "unk": "[UNK]", "cls": "[CLS]", "sep": "[SEP]", "mask": "[MASK]"}
+_SPARE = "[NEW"
+_BYTES = 256
+_MOST_SYMBOLS = 10_000_000
+
+
+class Frame(NamedTuple):
+    """The special tokens that open and close each sequence, and that end each document."""
+
+    opening: list[int]
+    closing: list[int]
+    separator: list[int]
+
+
+def frame_of(tokenizer: Any, *, causal: bool) -> Frame:
+    ends = [
+        token for token in (tokenizer.sep_token_id, tokenizer.eos_token_id) if token is not None
+    ]
+    sample = tokenizer("a", return_special_tokens_mask=True)
+    ids, added = sample["input_ids"], sample["special_tokens_mask"]
+    own = [place for place, mark in enumerate(added) if not mark] or [len(ids)]
+    opening, closing = ids[: own[0]], ids[own[-1] + 1 :]
+    # A separator at the start would say that a document begins there.
+    return Frame([] if opening == ends[:1] else opening, [] if causal else closing, ends[:1])
+
+
+def subword_tokenizer(texts: Iterable[str], vocab: int, *, causal: bool) -> Any:
+    """Byte-level BPE, which reads any text and trains to the same result each time."""
+    if vocab < _BYTES + len(_SPECIAL):
+        raise InputError(f"vocab must be at least {_BYTES + len(_SPECIAL)}, to hold every byte")
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=True)
+    tokenizer.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=vocab,
+        min_frequency=2,
+        special_tokens=list(_SPECIAL.values()),
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator(_short_pieces(texts), trainer)
+    return _wrapped(tokenizer, causal=causal)
+
+
+def symbol_tokenizer(
+    documents: Iterable[Document], vocab: int, *, causal: bool, spare: int = 0
+) -> Any:
+    """A token for each of the commonest symbols, then `spare` ones."""
+    aliases = [f"{_SPARE}{number}]" for number in range(spare)]
+    reserved = {*_SPECIAL.values(), *aliases}
+    counts: Counter[str] = Counter()
+    longest = 0
+    for one in documents:
+        counts.update(symbols := one.symbols())
+        longest = max(longest, len(symbols))
+        if taken := sorted(reserved.intersection(symbols)):
+            raise InputError(f"{one.place}: the symbol {taken[0]} is a special token's; rename it")
+        if len(counts) > _MOST_SYMBOLS:
+            raise InputError(f"{one.place}: over {_MOST_SYMBOLS:,} different symbols by here")
+    if longest == 1:
+        warn("each line or row holds one symbol. To make sequences of events, see --group.")
+    if vocab <= len(_SPECIAL) + 1:
+        raise InputError(f"vocab must be above {len(_SPECIAL) + 1}: special tokens count in it")
+    ranked = [*_SPECIAL.values(), *sorted(counts, key=lambda symbol: (-counts[symbol], symbol))]
+    ids = {symbol: number for number, symbol in enumerate(ranked[:vocab] + aliases)}
+    tokenizer = Tokenizer(models.WordLevel(ids, unk_token=_SPECIAL["unk"]))
+    if any(symbol.split()[1:] for symbol in counts):
+        tokenizer.pre_tokenizer = pre_tokenizers.CharDelimiterSplit(TAB)
+    else:
+        tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    wrapped = _wrapped(tokenizer, causal=causal)
+    if aliases:
+        wrapped.add_special_tokens({"extra_special_tokens": aliases})
+    return wrapped
+
+
+def digest(tokenizer: Any) -> str:
+    """It changes when a token or its id does."""
+    content = json.dumps(sorted(tokenizer.get_vocab().items())).encode()
+    return hashlib.blake2b(content, digest_size=8).hexdigest()
+
+
+def spare_ids(tokenizer: Any) -> list[int]:
+    """The ids that serve as aliases, in order."""
+    names = [name for name in tokenizer.all_special_tokens if name.startswith(_SPARE)]
+    return sorted(tokenizer.convert_tokens_to_ids(names))
+
+
+def encoder(tokenizer: Any, *, numbered: bool) -> Callable[[Sequence[Document]], list[list[int]]]:
+    """From documents to their ids, without special tokens."""
+    if numbered:
+        known = ordinary(tokenizer.get_vocab(), tokenizer.all_special_ids)
+        return lambda documents: [true_ids(one.symbols(), known)[0] for one in documents]
+    spell = speller(tokenizer)
+    return lambda documents: tokenizer(
+        list(map(spell, documents)),
+        add_special_tokens=False,
+        split_special_tokens=True,  # "[MASK]" in the text is just text.
+        return_attention_mask=False,
+        verbose=False,
+    )["input_ids"]
+
+
+def _short_pieces(texts: Iterable[str], size: int = 2_000) -> Iterator[str]:
+    """Training takes time in the square of a word's length, and a line of DNA is one word."""
+    for text in texts:
+        for start in range(0, len(text), size):
+            yield text[start : start + size]
+
+
+def _wrapped(tokenizer: Tokenizer, *, causal: bool) -> Any:
+    """A decoder's text opens with the separator, as its documents did in training."""
+    first, last = _SPECIAL["sep" if causal else "cls"], _SPECIAL["sep"]
+    single = f"{first} $A" if causal else f"{first} $A {last}"
+    tokenizer.post_processor = processors.TemplateProcessing(
+        single=single,
+        pair=f"{single} {last} $B" if causal else f"{single} $B {last}",
+        special_tokens=[(name, tokenizer.token_to_id(name)) for name in {first, last}],
+    )
+    names = {f"{role}_token": name for role, name in _SPECIAL.items()}
+    return PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer,
+        bos_token=first,
+        eos_token=last,
+        model_input_names=["input_ids", "attention_mask"],
+        **names,
+    )

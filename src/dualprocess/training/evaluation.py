@@ -1,0 +1,130 @@
+"""The benefit and the price of forgetting, measured on held-out text."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn.functional import cross_entropy
+
+from ..common import draws
+from ..common.errors import InputError
+from ..common.labels import IGNORED
+from ..forgetting.counting import commonest
+from ..forgetting.monitor import Monitor, means, undisturbed
+from ..forgetting.tables.rows import swapped
+from ..forgetting.tables.targets import Tables
+from ..models.encoding import Encoded
+from ..models.network import Network, NotFinite, Unseen
+from ..models.predictions import predict
+from ..models.syllogism import syllogism_scores
+from .data.batches import Sequences
+from .settings import ForgettingSettings
+
+_HEAD_MASS = 0.8
+_COPIED = 10
+_PROMPTS_AT_A_TIME = 32
+_SEED = 0  # Runs under every seed meet the same vectors and prompts.
+
+
+class Evaluator:
+    """Leaves the model as it was. docs/language.md defines the metrics."""
+
+    def __init__(
+        self, model: Any, data: Sequences, settings: ForgettingSettings, say: Callable[[str], None]
+    ) -> None:
+        self._model, self._data, self._examples, self._say = model, data, settings.examples, say
+        self._batches = list(data.held_out())
+        ranked = torch.tensor(commonest(data.counts, mass=1))
+        self._head = commonest(data.counts, mass=_HEAD_MASS)
+        self._tail = sorted(set(range(len(data.counts))) - {*self._head, *data.special})
+        self._deciles = torch.full_like(data.counts, 9)  # With those that training never shows.
+        self._deciles[ranked] = torch.arange(len(ranked)) * 10 // len(ranked)
+        self._ranked, self._copied = ranked, min(_COPIED, settings.length // 2)
+
+    def measure(self, scale: float | str) -> dict[str, float]:
+        """`scale` is that of the random vectors, as the setting `unseen_std` gives it."""
+        with undisturbed(self._model):
+            std = Unseen(self._network(), scale, _SEED).std
+        if not 0 < std < math.inf:
+            raise NotFinite
+        monitor = Monitor(
+            self._model,
+            self._batches,
+            head=self._head,
+            tail=self._tail,
+            std=std,
+            predict=predict,
+            seed=_SEED,
+        )
+        scores = monitor._scores()
+        sets = monitor._sets(scores)
+        is_head = torch.isin(scores.labels, torch.tensor(self._head))
+        sets["replaced_head_loss"] = self._losses_with_new_inputs(std)[is_head]
+        for tenth in range(10):
+            sets[f"decile_{tenth}_loss"] = scores.losses[self._deciles[scores.labels] == tenth]
+        metrics = means(sets)
+        if self._data.causal:
+            with undisturbed(self._model), torch.no_grad():
+                metrics |= self._copying(std) | self._syllogisms(std)
+        return metrics
+
+    def _losses_with_new_inputs(self, std: float) -> torch.Tensor:
+        """Tail tokens are new where they are read, but keep their output rows.
+
+        Thousands of random output rows would take a share of every softmax, and hide the reading.
+        """
+        model, losses = self._model, []
+        table = Tables(model, None, std=std).targets()[0]
+        embeddings, tail = model.get_input_embeddings(), torch.tensor(self._tail, dtype=torch.long)
+        with undisturbed(model), torch.no_grad():
+            for batch in self._batches:
+                new = tail[torch.isin(tail, batch["input_ids"])]
+                batch = {key: value.to(model.device) for key, value in batch.items()}
+                with swapped(model, [(table, new)], _SEED, "monitor", 0):
+                    vectors = embeddings(batch["input_ids"])
+                with embeddings.register_forward_hook(lambda *_, fed=vectors: fed):
+                    logits, labels = predict(model, batch)
+                own = cross_entropy(logits.float(), labels, ignore_index=IGNORED, reduction="none")
+                losses.append(own[labels != IGNORED].cpu())
+        return torch.cat(losses)
+
+    def _copying(self, std: float) -> dict[str, float]:
+        """A list of different tokens comes twice. The second time, which of them is next?"""
+        size, pool = self._copied, self._ranked[-1_000:]
+        if len(pool) < size:
+            self._say(f"No copying test: it needs {size} different tokens.")
+            return {}
+        key = draws.stream_key(_SEED, "language/copy")
+        order = draws.uniform(key, 0, torch.arange(self._examples), len(pool))
+        lists = pool[order.argsort(dim=1, stable=True)[:, :size]].to(self._model.device)
+        targets = Tables(self._model, None, std=std).targets(output=True, bias=True)
+        known = self._copied_share(lists)
+        with swapped(self._model, [(target, pool) for target in targets], _SEED, "copy", 0):
+            return {"copy": known, "copy_unseen": self._copied_share(lists)}
+
+    def _copied_share(self, lists: torch.Tensor) -> float:
+        """Each list is cut at its own place in the second copy, and only that answer counts."""
+        right, size, network = 0, lists.shape[1], self._network()
+        unseen = Unseen(network, 1.0, _SEED)  # None is fed: the rows are in the table.
+        for cut in range(1, size):
+            for part in lists[cut - 1 :: size - 1].split(_PROMPTS_AT_A_TIME):
+                prompts = torch.cat([part, part[:, :cut]], 1).cpu().numpy()
+                batch = [Encoded(ids, np.empty((0, 2)), ()) for ids in prompts]
+                logits = network.next_logits(batch, unseen)
+                right += int((logits.gather(1, part).argmax(1) == cut).sum())
+        return right / len(lists)
+
+    def _syllogisms(self, std: float) -> dict[str, float]:
+        network = self._network()
+        try:
+            unseen = Unseen(network, std, _SEED)
+            scores = syllogism_scores(network, unseen, self._examples, _SEED, lambda share: None)
+        except InputError as reason:
+            self._say(f"No syllogism test: {reason}.")
+            return {}
+        return {name: float(scores[name]) for name in ("syllogism", "syllogism_unseen")}
+
+    def _network(self) -> Network:
+        return Network(self._model, self._data.tokenizer, decoder=self._data.causal)

@@ -1,0 +1,1 @@
+"""The treatments of tokens that are outside the vocabulary, and their scores."""

@@ -1,0 +1,42 @@
+"""Real held-out text with a model's answers, and what guessing would score."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from ...pages.page import Section, Table
+from ...pages.views import RunView
+from ...results.reader import read_note
+
+_MOST_RUNS = 4
+_KINDS = {"repeat": " (new, repeated)", "first": " (new)"}
+_ROW = {"before": str, "truth": str, "next": [{"token": str, "probability": float}]}
+_NOTE = {"by_counts": float, "rows": [_ROW | {"after?": str, "kind?": str, "new?": float}]}
+
+
+def samples_section(runs: Sequence[RunView]) -> list[Section]:
+    """Empty for runs that saved none, as unfinished and older ones."""
+    blocks: list[str | Table] = []
+    for run in runs:
+        note = read_note(run.folder, f"samples-{run.settings['run']}", _NOTE)
+        if note and len(blocks) < 2 * _MOST_RUNS:
+            is_open = "open_loss" in run.curves
+            header = ["Held-out text", "True token", "The model's guesses", "Something new"]
+            blocks += [
+                f"{run.label} has a loss of {run.final('open_loss' if is_open else 'loss'):.2f}. "
+                f"Guessing by how common each token is scores {note['by_counts']:.2f}, and a "
+                f"uniform guess {math.log(run.settings['vocab']):.2f}.",
+                Table(header[: 3 + is_open], [_cells(row) for row in note["rows"]]),
+            ]
+    remark = "The places are spread through the held-out text, and none was chosen by its answer."
+    return [Section("Examples", [remark, *blocks])] if blocks else []
+
+
+def _cells(row: dict[str, Any]) -> list[str]:
+    guesses = ", ".join(f"“{one['token']}” {one['probability']:.1%}" for one in row["next"])
+    return [
+        f"{row['before']} ___ {row.get('after', '')}".strip(),
+        f"“{row['truth']}”{_KINDS.get(row.get('kind', ''), '')}",
+        guesses,
+        *([f"{row['new']:.1%}"] if "new" in row else []),
+    ]

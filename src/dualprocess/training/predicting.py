@@ -1,0 +1,173 @@
+"""What comes next after a line, by a causal model that one of the commands saved."""
+
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self, TypedDict
+
+import torch
+from tokenizers.models import WordLevel
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+from transformers import AutoModelForCausalLM
+
+from ..common.devices import resolve_device
+from ..common.errors import InputError
+from ..common.labels import IGNORED
+from ..common.settings import convert
+from ..corpora.symbols import splitter
+from ..forgetting.monitor import undisturbed
+from ..models.loading import fetch, load_model
+from ..models.network import Network
+from ..models.open_model import NEW, OpenModel, ordinary, true_ids
+from ..models.predictions import predict
+from ..models.series import Checkpoint
+from ..results.folder_format import MODEL
+from .data.vocabulary import frame_of
+
+Line = str | Sequence[str]
+_TOKENS_AT_A_TIME, _LINES_AT_A_TIME = 4_096, 256
+
+
+class Guess(TypedDict):
+    token: str
+    probability: float
+
+
+class Answer(TypedDict):
+    next: list[Guess]
+    new: float
+
+
+class Predictor:
+    """Says what comes next after each line, given that the line goes on.
+
+        predictor = Predictor.load("runs/code")
+        predictor(["def area ( radius ) : return pi *"], top=3)
+
+    Special tokens are never predicted, so the chances of all other tokens and `new` add up to 1.
+    """
+
+    def __init__(self, model: Any, tokenizer: Any, length: int) -> None:
+        self._model, self._tokenizer, self._length = model, tokenizer, length
+        self._known = ordinary(tokenizer.get_vocab(), tokenizer.all_special_ids)
+        self._split = splitter(self._known)
+        self._frame = frame_of(tokenizer, causal=True)
+        self._device = next(model.parameters()).device
+
+    @classmethod
+    def load(cls, folder: str | PathLike[str], *, device: str = "auto") -> Self:
+        """From a results folder, its `model/`, or one of its `checkpoints/step-N/`."""
+        path = _model_folder(Path(folder).expanduser())
+        place = resolve_device(device)
+        files = fetch(Checkpoint(str(folder), str(path), True), tokenizer=None, allow_pickle=False)
+        if not files.is_decoder:
+            raise InputError(f"{folder} holds a masked model; predict needs one trained --causal")
+        model, tokenizer = load_model(files, AutoModelForCausalLM), files.tokenizer
+        facts = getattr(model.config, "dualprocess", {})
+        length = facts.get("length") or Network(model, tokenizer, decoder=True).max_tokens
+        if isinstance(tokenizer.backend_tokenizer.model, WordLevel):
+            model = OpenModel.restore(model, tokenizer, path)
+        return cls(model.to(place), tokenizer, length)
+
+    def __call__(self, lines: Iterable[Line], *, top: int = 10) -> list[Answer]:
+        """An answer for each line, which is text or, for a model of symbols, a list of them.
+
+        `next` has the `top` likeliest tokens. `new` is the chance of a token that neither the
+        vocabulary nor the line holds. Of a long line, only the end is read.
+        """
+        top = convert("top", top, int, least=1)
+        if isinstance(lines, str):
+            raise InputError("lines must be a list of lines, not one text")
+        is_open = isinstance(self._model, OpenModel)
+        read = [self._symbols(line) if is_open else (self._subwords(line), []) for line in lines]
+        answers: dict[int, Answer] = {}
+        with undisturbed(self._model), torch.no_grad():
+            for group in _groups([len(ids) for ids, _ in read]):
+                rows = [torch.tensor(read[at][0], device=self._device) for at in group]
+                tokens = pad_sequence(rows, batch_first=True, padding_value=read[group[0]][0][0])
+                ends = tokens.new_tensor([len(row) - 1 for row in rows])
+                asked = torch.arange(tokens.shape[1], device=self._device) == ends[:, None]
+                found = (part.tolist() for part in self._likeliest(tokens, asked, top))
+                for at, best, chances, new in zip(group, *found, strict=True):
+                    guesses = [
+                        Guess(token=self._name(token, read[at][1]), probability=_rounded(chance))
+                        for token, chance in zip(best, chances, strict=True)
+                        if chance > 0
+                    ]
+                    answers[at] = Answer(next=guesses, new=_rounded(new))
+        return [answers[at] for at in range(len(read))]
+
+    def _symbols(self, line: Line) -> tuple[list[int], list[str]]:
+        if isinstance(line, str):
+            line = self._split(_tidied(line))
+        symbols = [symbol for symbol in map(_tidied, line) if symbol]
+        ids, names = true_ids(symbols[1 - self._length :], self._known)
+        return [*self._frame.separator, *ids], names
+
+    def _subwords(self, line: Line) -> list[int]:
+        options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
+        ids = self._tokenizer(_tidied(line), **options)["input_ids"]
+        opening, _, separator = self._frame
+        room = self._length - len(opening)
+        return [*opening, *ids[-room:]] if opening else [*separator, *ids][-room:]
+
+    def _likeliest(self, tokens: Tensor, asked: Tensor, top: int) -> tuple[Tensor, Tensor, Tensor]:
+        """The ids and their chances, each `[lines, top]`, and `new`."""
+        if isinstance(self._model, OpenModel):
+            odds = self._model.odds(tokens, asked)
+            best, chances, new = *odds.top(top), odds.new
+        else:
+            batch = {"input_ids": tokens, "labels": tokens.where(asked, IGNORED)}
+            logits, labels = predict(self._model, batch)
+            ids = tokens.new_tensor(sorted(self._known.values()))
+            ids = ids[ids < logits.shape[1]]
+            shares = logits[labels != IGNORED][:, ids].float().softmax(1)
+            chances, columns = shares.topk(min(top, len(ids)))
+            best, new = ids[columns], shares.sum(1) * 0  # Subwords can spell anything.
+        if new.isnan().any():
+            raise InputError("the model's answers are not numbers; its training diverged")
+        return best, chances, new
+
+    def _name(self, token: int, new: list[str]) -> str:
+        return new[token - NEW] if token >= NEW else token_text(self._tokenizer, token)
+
+
+def token_text(tokenizer: Any, token: int) -> str:
+    """A symbol, or what a subword adds to a text, with any space before it."""
+    name = tokenizer.convert_ids_to_tokens(token)
+    if isinstance(tokenizer.backend_tokenizer.model, WordLevel):
+        return name
+    return tokenizer.convert_tokens_to_string(["a", name])[1:]  # Some drop a text's first space.
+
+
+def _model_folder(path: Path) -> Path:
+    for folder in (path, path / MODEL):
+        if (folder / "config.json").is_file():
+            return folder
+    if not path.is_dir():
+        raise InputError(f"{path} is no folder; name the --out of pretrain, finetune or adapt")
+    if inner := sorted(path.glob("*/config.json")) or sorted(path.glob("*/*/config.json")):
+        raise InputError(f"{path} has no {MODEL}/; finish its run, or name {inner[-1].parent}")
+    raise InputError(f"{path} holds no trained model")
+
+
+def _groups(sizes: list[int]) -> Iterator[list[int]]:
+    """The lines' numbers, with like lengths together."""
+    order = sorted(range(len(sizes)), key=lambda at: -sizes[at])
+    while order:
+        count = min(max(_TOKENS_AT_A_TIME // sizes[order[0]], 1), _LINES_AT_A_TIME)
+        yield order[:count]
+        del order[:count]
+
+
+def _tidied(text: object) -> str:
+    """As the readers of training text leave it."""
+    if not isinstance(text, str):
+        raise InputError(f"a line or a symbol must be text, not {type(text).__name__}")
+    return unicodedata.normalize("NFC", text.strip())
+
+
+def _rounded(chance: float) -> float:
+    return float(f"{chance:.6g}")

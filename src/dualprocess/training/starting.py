@@ -1,0 +1,171 @@
+"""The model that a run starts from: a new one, or a pretrained one."""
+
+import json
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from transformers import AutoConfig
+
+from ..common.devices import free_memory
+from ..common.errors import InputError
+from ..forgetting.tables.rows import redraw
+from ..forgetting.tables.shards import shard_of
+from ..forgetting.tables.targets import Tables
+from ..models.loading import Files, Unusable, explained, fetch, fetch_config, is_decoder, load_model
+from ..models.network import Network
+from ..models.series import find_checkpoints
+from .data.batches import Sequences
+from .model_config import auto_class, fitted_config, outline
+from .settings import FinetuneSettings, PretrainSettings
+
+_SIZES = {"tiny": (4, 128, 4), "small": (6, 384, 6), "base": (12, 768, 12)}  # Layers, width, heads.
+_BYTES_TO_TRAIN = 12  # A weight's gradient and AdamW's two moments, in float32.
+
+
+def new_config(settings: PretrainSettings) -> Any:
+    """ModernBERT or Llama at a preset size, or the user's own config.
+
+    Both have rotary positions. With BERT's learned ones, a small model is slow to use context.
+    """
+    if settings.model_config:
+        return _users_config(settings.model_config, causal=settings.causal)
+    layers, width, heads = _SIZES[settings.size]
+    shape: dict[str, Any] = {
+        "num_hidden_layers": layers,
+        "hidden_size": width,
+        "num_attention_heads": heads,
+        "intermediate_size": width * 8 // 3 // 16 * 16,
+        "max_position_embeddings": settings.length,
+        "tie_word_embeddings": True,
+    }
+    if settings.causal:
+        return transformers.LlamaConfig(**shape)
+    return transformers.ModernBertConfig(**shape, layer_types=["full_attention"] * layers)
+
+
+def described(config: Any) -> dict[str, Any]:
+    """A config as JSON, by which a folder notices that the file was edited."""
+    return {k: v for k, v in json.loads(config.to_json_string()).items() if "version" not in k}
+
+
+def new_model(config: Any, tokenizer: Any, settings: PretrainSettings, device: torch.device) -> Any:
+    """Random weights that depend on the seed alone, with a row for each of the tokenizer's ids."""
+    config = fitted_config(config, tokenizer, len(tokenizer))
+    with explained(settings.model_config or "the model"):
+        check_memory(outline(config), device)
+        model = untrained(config, settings.seed)
+    if settings.init_std is not None:
+        for target in Tables(model, None, std=settings.init_std).targets(output=True):
+            shard = shard_of(target.parameter)
+            redraw(target, shard, target.unspared(shard), settings.seed, "initial", 0)
+    return model
+
+
+def untrained(config: Any, seed: int) -> Any:
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(seed % 2**63)
+        return auto_class(config).from_config(config, dtype=torch.float32, trust_remote_code=False)
+
+
+def pretrained_files(source: str, tokenizer: str | None, *, allow_pickle: bool) -> Files:
+    """With the model's own tokenizer, unless `tokenizer` names another."""
+    first, *others = find_checkpoints([source])
+    folder = Path(source).expanduser() / "model"
+    if (folder / "config.json").is_file():  # A results folder stands for its final model.
+        first, others = find_checkpoints([str(folder)])[0], []
+    if others:
+        raise InputError(f"{source} is a series; name one model, such as {others[-1].source}")
+    _check_kind(fetch_config(first), source)  # Before the weights are downloaded.
+    return fetch(first, tokenizer=tokenizer, allow_pickle=allow_pickle)
+
+
+def files_to_finetune(settings: FinetuneSettings) -> Files:
+    """`--tokenizer` may stand in for one that the model lacks, but may not differ from its own."""
+    find = partial(pretrained_files, settings.model, allow_pickle=settings.allow_pickle)
+    files = find(settings.tokenizer)
+    if not settings.tokenizer:
+        return files
+    try:
+        own = find(None).tokenizer.get_vocab()
+    except Unusable:
+        return files
+    rows, special = files.config.get_text_config().vocab_size, files.tokenizer.all_special_ids
+    differing = own.items() ^ files.tokenizer.get_vocab().items()
+    if tokens := {token for token, at in differing if at < rows or at not in special}:
+        raise InputError(
+            f"{settings.tokenizer} is not the tokenizer of {settings.model}: they differ in "
+            f"{len(tokens):,} tokens, such as {min(tokens)!r}, which would read rows that are not "
+            f"theirs. To move the model to it, run: dualprocess adapt {settings.model} "
+            f"--tokenizer {settings.tokenizer} --text FILE"
+        )
+    return files
+
+
+def pretrained_model(files: Files, device: torch.device) -> Any:
+    """With its token table frozen: probabilistic forgetting gives it no update anyway."""
+    model = load_model(files, auto_class(files.config))
+    check_memory(model, device)
+    model.get_input_embeddings().weight.requires_grad_(False)
+    return model
+
+
+def check_tokenizer(tokenizer: Any, name: str, *, causal: bool) -> None:
+    if not causal and tokenizer.mask_token_id is None:
+        raise InputError(f"the tokenizer of {name} has no mask token, which a masked model needs")
+
+
+def check_fit(model: Any, data: Sequences, length: int) -> None:
+    """A token past the table's end does no harm as long as no batch holds it."""
+    network = Network(model, data.tokenizer, decoder=is_decoder(model.config))
+    if length > network.max_tokens:
+        raise InputError(
+            f"length is {length:,}, and the model takes {network.max_tokens:,} at most"
+        )
+    if past := data.keep_to(rows := network.embeddings.num_embeddings):
+        raise InputError(
+            f"the tokenizer has {len(data.tokenizer):,} tokens, and the model only {rows:,}, so "
+            f"{data.tokenizer.convert_ids_to_tokens(past[0])!r} has no row. To give new tokens "
+            "rows, run: dualprocess adapt MODEL --add-tokens FILE --text FILE"
+        )
+
+
+def _users_config(source: str, *, causal: bool) -> Any:
+    path = Path(source).expanduser()
+    if path.is_file():
+        with explained(source):
+            config = AutoConfig.from_pretrained(path, trust_remote_code=False)
+    elif path.suffix == ".json":
+        raise InputError(f"the model config {source} does not exist")
+    else:
+        config = fetch_config(find_checkpoints([source])[0])
+    _check_kind(config, source)
+    if causal and not is_decoder(config):
+        if type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+            raise InputError(f"{source} is a {config.model_type} model, which cannot be causal")
+        config.is_decoder = True
+    return config
+
+
+def _check_kind(config: Any, source: str) -> None:
+    masked = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING
+    if config.is_encoder_decoder or not (masked or is_decoder(config)):
+        raise InputError(
+            f"{source} is a {config.model_type} model; only masked and causal language models can "
+            "be trained"
+        )
+
+
+def check_memory(model: Any, device: torch.device, trained: int | None = None) -> None:
+    """`trained` is how many of its weights are trained, if not all."""
+    count, free = model.num_parameters(), free_memory(device)
+    if model.device == device:
+        free += 4 * count  # The weights are there already.
+    trained = count if trained is None else trained
+    if (needed := 4 * count + _BYTES_TO_TRAIN * trained) > free:
+        raise InputError(
+            f"training {trained:,} weights takes over {needed / 1e9:,.1f} GB, and "
+            f"{device} has {free / 1e9:,.1f} GB free"
+        )

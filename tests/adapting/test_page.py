@@ -1,0 +1,42 @@
+"""The sentence and the table of `adapt` follow the metrics."""
+
+from dualprocess.adapting.page.sections import findings, summary
+from dualprocess.results import load
+from dualprocess.results.folder_format import Metric
+from dualprocess.results.writer import ResultsWriter
+
+_ROW = {"status": "finished", "last_step": 4, "steps": 4, "batch": 10, "length": 10, "causal": True}
+
+
+def folder(path, text="a", **curves):
+    with ResultsWriter(path, kind="adapt", settings={"text_digest": text}, device="cpu") as writer:
+        for name, values in curves.items():
+            row = _ROW | dict.fromkeys(("every", "start", "until"))
+            row["method"] = "floor" if name == "untrained" else "adapted"
+            metrics = [Metric(step, None, "bits_per_byte", own) for step, own in enumerate(values)]
+            writer.set_run(name, row, metrics)
+        writer.flush()
+    return load(path)
+
+
+def test_a_lead_that_lasts(tmp_path):
+    results = folder(tmp_path, a=[9, 7, 6, 5, 4], b=[6, 5, 3, 2, 1], untrained=[9, 8, 7, 6, 5])
+    assert list(findings(results)) == [
+        "b adapts faster, from the first evaluation to the end at 400 tokens: it reaches 4.000 "
+        "bits per byte after 150 tokens, and a after 400.",
+        "An untrained body ends at 5.000.",
+    ]
+    assert [row[3] for row in summary(results).rows] == ["400", "150", "never"]
+
+
+def test_a_lead_that_is_lost(tmp_path):
+    results = folder(tmp_path, a=[9, 7, 6, 5, 2], b=[9, 5, 4, 4, 3], untrained=[9, 8, 7, 6, 2.5])
+    verdict, floor = findings(results)
+    assert verdict.startswith("b adapts faster from the first evaluation until 300 tokens, but")
+    assert floor.endswith("no worse than b.")
+
+
+def test_runs_on_other_text_are_not_compared(tmp_path):
+    both = [folder(tmp_path / text, text, a=[5, 4, 3, 2, 1]) for text in "ab"]
+    assert "cannot be compared" in next(findings(*both))
+    assert not any("tokens" in title for title in summary(*both).header)

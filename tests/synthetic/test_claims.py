@@ -1,0 +1,142 @@
+"""The criteria, on made-up metrics: a world as the paper tells it, and small changes to it."""
+
+from itertools import product
+from pathlib import Path
+from random import Random
+
+import pandas as pd
+import pytest
+
+from dualprocess import InputError
+from dualprocess.results import Results
+from dualprocess.studies import claims
+from dualprocess.synthetic.paper import figures
+from dualprocess.synthetic.paper.criteria import CLAIMS
+from dualprocess.synthetic.paper.design import SCALES, SKEWS, Arm, searched
+from dualprocess.synthetic.paper.evidence import Evidence, NotRun
+from dualprocess.synthetic.paper.settings import FIGURES
+
+STEPS = [0, 100, 200, 1000]
+EVERY_CLAIM = pytest.mark.parametrize("claim", CLAIMS, ids=lambda claim: claim.statement)
+
+
+def as_told(arm, metric):
+    """A value, or one for each of STEPS."""
+    if not (reset := arm.method.reset):
+        memory = 0.5 + arm.alpha / 4 if arm.alpha else 0
+        memory = {0: 1, 0.01: 0.95, 0.1: memory, 0.5: 0}[arm.ambiguity]
+        tail = arm.alpha < 1.5 or arm.vocab_factor < 1
+        values = {"unseen": [0, 0.9, 0.3, 0], "unseen_fresh": 0, "dual": 0, "val": 1}
+        values |= {"tail": tail, "decile_9": tail, "tail_in_context": tail and arm.ambiguity > 0}
+        values |= {"probe_head": [0.5, 0.5, 0.8, 1]}
+    else:
+        memory = 0.85 - reset.until / 50_000 if reset.until else 0
+        values = dict.fromkeys(["unseen", "unseen_fresh", "tail_in_context", "decile_9"], 1)
+        values |= {"dual": memory, "unseen_uniform": 0, "probe_tail": 0.5}
+        values |= {"probe_head": 0.9 if reset.until else 0.5}
+    return (values | {"frequent_in_weights": memory, "frequent_in_context": 1 - memory})[metric]
+
+
+class World(Evidence):
+    def __init__(self, change=None, missing=()):
+        self.change, self.missing, self.read = change or {}, missing, set()
+
+    def finished(self, arm):
+        return arm not in self.missing
+
+    def curve(self, arm, metric):
+        if arm in self.missing:
+            raise NotRun
+        self.read.add((arm, metric))
+        return pd.Series(self.change.get((arm, metric), as_told(arm, metric)), STEPS, float)
+
+
+@EVERY_CLAIM
+def test_each_criterion_can_hold_and_can_fail(claim):
+    world = World()
+    assert claim.judge(world)["verdict"] == "holds"
+    # Each metric that it reads can fail it, in one arm or in all.
+    for metric in {metric for _, metric in world.read}:
+        keys = [key for key in world.read if key[1] == metric]
+        changes = product([keys, *([key] for key in keys)], (0, 1))
+        worlds = (World(dict.fromkeys(chosen, value)) for chosen, value in changes)
+        assert any(claim.judge(one)["verdict"] == "does not hold" for one in worlds), metric
+
+
+@EVERY_CLAIM
+def test_the_figures_train_all_that_a_claim_reads(claim):
+    claim.judge(world := World())
+    trained = {arm for number in FIGURES for arm in figures.arms(number, SCALES["full"])}
+    assert {arm for arm, _ in world.read} <= trained
+
+
+@EVERY_CLAIM
+def test_a_verdict_from_some_runs_is_the_one_that_all_would_give(claim):
+    claim.judge(world := World())
+    keys, random = sorted(world.read, key=str), Random(0)
+    for _ in range(25):
+        change = {key: random.choice([0, 0.6, 1]) for key in keys if random.random() < 0.3}
+        missing = {arm for arm, _ in keys if random.random() < 0.15}
+        verdict = claim.judge(World(change, missing))["verdict"]
+        assert verdict in ("not run", claim.judge(World(change))["verdict"])
+
+
+def test_one_searched_pair_can_prove_a_claim_but_cannot_refute_it():
+    (claim,) = (one for one in CLAIMS if one.statement.endswith("from 1 up (resets at 1)"))
+    missing = {arm for alpha in SKEWS for arm in searched(alpha, 1.0)[1:]}
+    row = claim.judge(World(missing=missing))
+    assert row["verdict"] == "holds" and "from 3 of the 12 settings" in row["measured"]
+    failing = {(searched(1.2, 1.0)[0], "dual"): 0}
+    assert claim.judge(World(failing, missing))["verdict"] == "not run"
+
+
+def folder(values, statuses=("finished", "finished"), kind="paper"):
+    """`values` maps (arm, metric) to a final value for each of two seeds."""
+    names = {arm: [SCALES["full"].run(arm, seed).name for seed in (0, 1)] for arm, _ in values}
+    runs = [row for own in names.values() for row in zip(own, statuses, strict=True)]
+    metrics = [
+        (name, 10, metric, value)
+        for (arm, metric), pair in values.items()
+        for name, value in zip(names[arm], pair, strict=True)
+    ]
+    return Results(
+        Path("made-up"),
+        {"kind": kind, "settings": {"scale": "full", "seed": [0, 1]}},
+        pd.DataFrame(runs, columns=["run", "status"]),
+        pd.DataFrame(metrics, columns=["run", "step", "metric", "value"]),
+    )
+
+
+def test_seeds_are_averaged_and_the_rest_is_not_run():
+    table = claims(folder({(Arm(1.5), "tail"): (0.1, 0.5)}))
+    judged = table[table["verdict"] != "not run"]
+    assert judged[["claim", "measured", "verdict"]].to_numpy().tolist() == [
+        ["With high skew, rare tokens fail", "0.30", "does not hold"]
+    ]
+
+
+def test_a_seed_that_diverged_is_not_passed_over():
+    results = folder({(Arm(1.5), "tail"): (0, 0)}, ("finished", "diverged"))
+    with pytest.raises(NotRun):
+        Evidence(results).final(Arm(1.5), "tail")
+    assert set(claims(results)["verdict"]) == {"not run"}
+
+
+def test_the_search_takes_the_highest_dual_then_the_highest_parts():
+    arms, parts = searched(1.5, 1.0), ("unseen", "frequent_in_weights", "tail_in_context", "dual")
+    scores = [
+        (1, 0.1, 1, 0.1),
+        (0.3, 0.3, 0.3, 0.3),
+        (0.3, 0.9, 0.3, 0.3),
+    ]  # The fourth is missing.
+    values = {
+        (arm, part): (value, value)
+        for arm, own in zip(arms, scores, strict=False)
+        for part, value in zip(parts, own, strict=True)
+    }
+    assert Evidence(folder(values)).best(arms) == arms[2]
+
+
+def test_other_folders_are_refused():
+    with pytest.raises(InputError, match="not written by the paper command"):
+        claims(folder({}, kind="synthetic"))

@@ -1,0 +1,52 @@
+"""Which folders the native engine trains in bf16."""
+
+import json
+from dataclasses import replace
+
+import pytest
+
+from dualprocess.results.reader import read_timings
+from dualprocess.synthetic import export
+from dualprocess.synthetic.run import Run
+from dualprocess.synthetic.stack import Stack
+from tests.bare import train
+from tests.synthetic.runs import CPU, SHAPE, native
+from tests.synthetic.tiny import TINY
+
+SHORT = replace(TINY, steps=8, evals=1)
+
+
+@pytest.fixture(autouse=True)
+def processor_with_bfloat16():
+    native(Stack([Run(shape=SHAPE)], CPU), bfloat16=True)
+
+
+def rounded(out):
+    return [timing["bfloat16"] for timing in read_timings(out)]
+
+
+def table(out):
+    return export(out, "vanilla").get_input_embeddings().weight
+
+
+@pytest.mark.parametrize("began", [True, False])
+def test_a_folder_goes_on_as_it_began(tmp_path, began):
+    train(replace(SHORT, bfloat16=began), out=tmp_path / "unbroken")
+    train(replace(SHORT, bfloat16=began, steps=4), out=tmp_path / "resumed")
+    train(SHORT, out=tmp_path / "resumed")
+    assert rounded(tmp_path / "resumed") == [began, began]
+    assert table(tmp_path / "resumed").equal(table(tmp_path / "unbroken"))
+
+
+def test_a_folder_that_does_not_say_began_in_float32(tmp_path):
+    manifest = train(replace(SHORT, steps=4), out=tmp_path).manifest
+    del manifest["native_bfloat16"]
+    (tmp_path / "manifest.json").write_text(json.dumps(manifest))
+    train(SHORT, out=tmp_path)
+    assert rounded(tmp_path)[-1] is False
+
+
+def test_float32_can_be_asked_for_on_resuming(tmp_path):
+    train(replace(SHORT, steps=4), out=tmp_path)
+    train(replace(SHORT, bfloat16=False), out=tmp_path)
+    assert rounded(tmp_path) == [True, False]

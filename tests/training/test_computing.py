@@ -1,0 +1,107 @@
+"""Precision, memory and the choice of a GPU, none of which needs one."""
+
+import subprocess
+import sys
+import weakref
+
+import pytest
+import torch
+
+from dualprocess import InputError
+from dualprocess.common.devices import advising_on_memory, free_memory, resolve_device
+from dualprocess.models.predictions import mean_loss
+from dualprocess.studies import FinetuneSettings
+from dualprocess.training import starting
+from dualprocess.training.step import check_launch
+from tests.bare import finetune
+from tests.probing import tiny
+from tests.training import toy
+
+
+def with_large_logits(folder):
+    """As in Pythia: every logit is near 1,000, where bf16's numbers are 4 or 8 apart."""
+    model = tiny.model("gpt2", tie_word_embeddings=False).eval()
+    model.transformer.ln_f.weight.data[0], model.transformer.ln_f.bias.data[0] = 0, 100
+    model.lm_head.weight.data[:, 0] = 10.3
+    model.save_pretrained(tiny.save(folder, "gpt2"))
+    return model
+
+
+def test_under_autocast_the_loss_comes_from_float32_logits(tmp_path):
+    model, ids = with_large_logits(tmp_path), torch.arange(5, 29).view(2, 12)
+    batch = {"input_ids": ids, "labels": ids + 1}
+    right = mean_loss(model, batch).item()
+    with torch.autocast("cpu", torch.bfloat16):
+        ours, stock = mean_loss(model, batch).item(), model(ids).logits.float().flatten(0, 1)
+        assert torch.is_autocast_enabled("cpu")
+    assert ours == pytest.approx(right, abs=0.01)
+    assert abs(torch.nn.functional.cross_entropy(stock, ids.flatten() + 1) - right) > 0.01
+
+
+@pytest.mark.slow
+def test_in_bfloat16_a_step_that_changes_nothing_changes_no_metric(files, tmp_path, monkeypatch):
+    monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", "bf16")
+    with_large_logits(tmp_path / "start")
+    own = toy.SMALL | {"steps": 1, "lr": 1e-12, "p": 0, "quiet": True}
+    settings = FinetuneSettings(model=tmp_path / "start", text=files / "text.txt", **own)
+    metrics = finetune(settings, out=tmp_path / "out").metrics.query("metric != 'train_loss'")
+    before, after = (rows["value"].tolist() for _, rows in metrics.groupby("step"))
+    assert after == pytest.approx(before, abs=1e-4)
+
+
+@pytest.mark.slow
+def test_the_first_model_is_gone_when_its_control_loads(files, tmp_path, monkeypatch):
+    loaded, alive, load = [], [], starting.pretrained_model
+
+    def watched(*arguments):
+        alive.extend(weights() is not None for weights in loaded)
+        loaded.append(weakref.ref([*(model := load(*arguments)).parameters()][-1]))
+        return model
+
+    monkeypatch.setattr(starting, "pretrained_model", watched)
+    own = {"model": tiny.save(tmp_path / "start", "gpt2"), "text": files / "text.txt"}
+    finetune(FinetuneSettings(**own, **toy.SMALL, quiet=True), out=tmp_path / "out")
+    assert alive == [False]
+
+
+def test_the_allocators_cache_counts_as_free(monkeypatch):
+    figures = {"mem_get_info": (1, 99), "memory_reserved": 50, "memory_allocated": 20}
+    for name, value in figures.items():
+        monkeypatch.setattr(torch.cuda, name, lambda device, value=value: value)
+    assert free_memory(torch.device("cuda:0")) == 31
+
+
+def test_a_rank_opens_only_its_own_gpu(files, monkeypatch):
+    opened, one = [], torch.zeros(1)
+    monkeypatch.setenv("LOCAL_RANK", "3")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
+    monkeypatch.setattr(torch.cuda, "set_device", opened.append)
+    monkeypatch.setattr(torch, "zeros", lambda size, device: opened.append(device) or one)
+    resolve_device("auto")
+    assert set(opened) == {"cuda:3"}
+    check_launch(toy.settings(files), torch.device("cuda:3"))
+
+
+def test_only_a_lack_of_memory_becomes_advice():
+    with pytest.raises(InputError, match="out of memory; use less"), advising_on_memory("use less"):
+        torch.empty(2**60, dtype=torch.uint8)
+    with pytest.raises(RuntimeError, match="size"), advising_on_memory("use less"):
+        torch.zeros(2) + torch.zeros(3)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces a limit on addresses")
+def test_after_running_out_of_memory_a_smaller_batch_is_taken(tmp_path):
+    (tmp_path / "a.txt").write_text("\n".join(toy.lines(40_000)))
+    script = """if True:
+        import resource, psutil, transformers.trainer, dualprocess.training.study
+        from dualprocess.cli import main
+        limit = psutil.Process().memory_info().vms + 1_500_000_000
+        resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+        flags = "pretrain --text a.txt --symbols --length 512 --steps 1 --eval-size 1 --device cpu"
+        print("statuses", *[main([*flags.split(), "--batch", size]) for size in ("400", "1")])
+    """
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
+    assert b"statuses 2 0" in done.stdout, done.stderr.decode()
+    assert b"raise --accumulate" in done.stderr and b"Traceback" not in done.stderr
