@@ -161,7 +161,7 @@ def test_a_hub_name_keeps_its_slash_on_windows(run, saved, tmp_path, monkeypatch
             return plain if plain.startswith("/") else str(PureWindowsPath(plain))
 
     assert str(Respelled("lab/m")) == "lab\\m"
-    for module in ("models.loading", "models.series", "studies.checkpoint_walk"):
+    for module in ("models.loading", "models.series", "models.checkpoint_walk"):
         monkeypatch.setattr(f"dualprocess.{module}.Path", Respelled)
     with local_hub(monkeypatch, {("lab/m", "main"): saved[0]}, tmp_path / "cache"):
         assert run("lab/m", tokenizer="lab/m@main").runs["run"].tolist() == ["lab/m"]

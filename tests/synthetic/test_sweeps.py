@@ -21,7 +21,8 @@ from dualprocess.results.writer import Store
 from dualprocess.studies import estimate
 from dualprocess.synthetic.stack import Stack
 from dualprocess.synthetic.study import expand
-from dualprocess.synthetic.sweeps import jobs, running
+from dualprocess.synthetic.sweeps import cluster as jobs
+from dualprocess.synthetic.sweeps import running
 from tests.bare import train
 from tests.synthetic.tiny import TINY, train_by_flags
 

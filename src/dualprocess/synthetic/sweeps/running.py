@@ -22,7 +22,7 @@ from ..loop import Bench, Plan, train_records
 from ..memory import stack_size
 from ..run import Run
 from ..settings import LabSettings, SweepSettings
-from . import jobs
+from . import cluster as jobs
 
 
 @dataclass(frozen=True)

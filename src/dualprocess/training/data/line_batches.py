@@ -68,11 +68,11 @@ class LineSequences(Sequences):
         """The share of training events that are outside the vocabulary, or treated so."""
         return self.hidden_share + 1 - int(self.counts.sum()) / int(self._pieces[:, 1].sum())
 
-    def batch(self, step: int, rows: range, ways: Sequence[Technique] = ()) -> Batch:
+    def batch(self, step: int, rows: range, techniques: Sequence[Technique] = ()) -> Batch:
         """The copy head's body reads aliases, but its `labels` are true ids, as `tokens` are."""
         whole = self._pieces[self._order(step, range(self._settings.batch), len(self._pieces))[0]]
         tokens, real = self._read(self.train, whole[rows])
-        for way in ways:
+        for way in techniques:
             tokens = way.renamed(tokens, self._settings.seed, step)
         aliased = self._aliasing(tokens, step, real)
         batch = {"input_ids": aliased.input_ids[:, :-1], "labels": aliased.labels[:, 1:]}

@@ -85,7 +85,9 @@ class _Job:
             torch.set_num_threads(self.threads)
         store = _JobStore(self.path, self.owner)
         records = [Record.read(store, run) for run in self.runs]
-        with Progress(f"Job {self.index}", sum(record.left() for record in records)) as progress:
+        with Progress(
+            f"ClusterJob {self.index}", sum(record.left() for record in records)
+        ) as progress:
             bench = Bench(store, progress, timings=f"timings-{self.index}")
             try:
                 train_records(records, self.plan, bench)
