@@ -66,7 +66,7 @@ class _JobStore(Store):
 
 
 @dataclass(frozen=True)
-class _Job:
+class _ClusterJob:
     """Started again after a requeue, it goes on from its checkpoints."""
 
     index: int
@@ -116,7 +116,9 @@ def train_in_jobs(
     pending.sort(key=lambda record: repr(record.run.shape))
     shares = [pending[index::count] for index in range(count)]
     path = bench.store.path.absolute()
-    tasks = [_Job(i, [r.run for r in share], plan, path, owner) for i, share in enumerate(shares)]
+    tasks = [
+        _ClusterJob(i, [r.run for r in share], plan, path, owner) for i, share in enumerate(shares)
+    ]
     if sweep.cluster == "local":
         tasks = [_placed(task, count, gpus) for task in tasks]
 
@@ -141,7 +143,7 @@ def train_in_jobs(
                 job.cancel(check=False)
 
 
-def _placed(task: _Job, count: int, gpus: int) -> _Job:
+def _placed(task: _ClusterJob, count: int, gpus: int) -> _ClusterJob:
     """Give a local job its GPU and its share of the cores."""
     device = f"cuda:{task.index % gpus}" if gpus else task.plan.device
     everything = ",".join(map(str, range(torch.cuda.device_count())))
@@ -153,7 +155,7 @@ def _placed(task: _Job, count: int, gpus: int) -> _Job:
     )
 
 
-def _submit(tasks: Sequence[_Job], sweep: SweepSettings, logs: Path) -> list[Any]:
+def _submit(tasks: Sequence[_ClusterJob], sweep: SweepSettings, logs: Path) -> list[Any]:
     import submitit
 
     if sweep.cluster == "local":

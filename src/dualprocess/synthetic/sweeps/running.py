@@ -22,7 +22,7 @@ from ..loop import Bench, Plan, train_records
 from ..memory import stack_size
 from ..run import Run
 from ..settings import LabSettings, SweepSettings
-from . import cluster as jobs
+from . import cluster
 
 
 @dataclass(frozen=True)
@@ -78,11 +78,11 @@ def as_begun(plan: Plan, folder: ResultsWriter) -> Plan:
 def run_study(study: Study, sweep: SweepSettings, out: str | PathLike[str]) -> Results:
     """Train what is left of the study's runs."""
     runs, plan = study.runs, study.plan
-    jobs.check(sweep)
+    cluster.check(sweep)
     device = f"{plan.device} on SLURM" if sweep.cluster == "slurm" else check_memory(runs, plan)
     check_disk(runs, Path(out))
     with study.folder(out, device) as folder:
-        owner, plan = jobs.take_over(folder), as_begun(plan, folder)
+        owner, plan = cluster.take_over(folder), as_begun(plan, folder)
         records = resumed(folder, runs)
         total, left = sum(run.shape.steps for run in runs), sum(r.left() for r in records)
         title = f"Training {len(runs)} run{'s' * (len(runs) > 1)}"
@@ -94,7 +94,7 @@ def run_study(study: Study, sweep: SweepSettings, out: str | PathLike[str]) -> R
                 if run.method.reset and not run.method.resets(run.shape.steps):
                     progress.note(f"Warning: {run.name} never resets: check --every and --until.")
             if sweep.cluster:
-                jobs.train_in_jobs(records, plan, bench, sweep, owner)
+                cluster.train_in_jobs(records, plan, bench, sweep, owner)
             else:
                 train_records(records, plan, bench)
         study.conclude(folder)
