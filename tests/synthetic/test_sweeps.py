@@ -84,14 +84,14 @@ def test_local_jobs_take_the_gpus_in_turn(tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
     monkeypatch.setattr(torch, "get_num_threads", lambda: 8)
     plan = running.make_plan(GRID, "auto", evals=1, eval_size=1)
-    placed = [jobs._placed(jobs._Job(i, [], plan, tmp_path, ""), 3, 2) for i in range(3)]
+    placed = [jobs._placed(jobs._ClusterJob(i, [], plan, tmp_path, ""), 3, 2) for i in range(3)]
     assert [job.plan.device for job in placed] == ["cuda:0", "cuda:1", "cuda:0"]
     assert {(job.threads, job.visible_gpus) for job in placed} == {(2, "4,6")}
 
 
 def test_a_job_of_an_earlier_command_writes_no_checkpoint(tmp_path):
     plan = running.make_plan(GRID, "cpu", evals=1, eval_size=1)
-    job = jobs._Job(0, expand(GRID)[:1], plan, tmp_path, jobs.take_over(Store(tmp_path)))
+    job = jobs._ClusterJob(0, expand(GRID)[:1], plan, tmp_path, jobs.take_over(Store(tmp_path)))
     jobs.take_over(Store(tmp_path))
     with pytest.raises(InputError, match="a later command has taken over"):
         job()
