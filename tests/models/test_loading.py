@@ -1,16 +1,22 @@
 """Loading: float32, no pickles, no remote code, and nothing silently made up."""
 
 import json
+import os
 import shutil
+from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
 import transformers
 
 from dualprocess import InputError
-from dualprocess.models.loading import fetch, load
+from dualprocess.models.loading import fetch, fetch_processor_files, load, load_tokenizer
 from dualprocess.models.series import find_checkpoints
 from tests.probing import tiny
+from tests.probing.hub import local_hub
+
+RELEASED = Path(__file__).parents[1] / "release" / "format-1"
 
 
 def opened(folder, tokenizer=None, allow_pickle=False, with_head=False):
@@ -88,3 +94,57 @@ def test_a_damaged_file_gives_one_line(copy, name):
     with pytest.raises(InputError, match=str(copy)) as caught:
         opened(copy)
     assert "\n" not in str(caught.value)
+
+
+def test_no_kernel_is_fetched_when_the_model_trains(copy):
+    assert not opened(copy).model.train().use_kernels
+    plain = transformers.AutoModel.from_pretrained(copy)
+    assert opened(copy).model.config._attn_implementation == plain.config._attn_implementation
+    assert "USE_HUB_KERNELS" not in os.environ
+
+
+def test_no_kernel_is_fetched_that_a_config_names(copy, monkeypatch):
+    fetching = Mock(side_effect=AssertionError)
+    monkeypatch.setattr("transformers.integrations.hub_kernels.get_kernel", fetching)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    config = json.loads((copy / "config.json").read_text())
+    (copy / "config.json").write_text(json.dumps(config | {"attn_implementation": "lab/kernel"}))
+    with pytest.raises(InputError, match="never run"):
+        opened(copy)
+    assert not fetching.called
+
+
+@pytest.mark.parametrize("kind", ["language", "copy"])
+@pytest.mark.parametrize("content", [None, "{}"])
+def test_a_tokenizer_is_not_guessed_without_its_config(tmp_path, kind, content):
+    folder = shutil.copytree(RELEASED / kind / "checkpoints/step-0", tmp_path / "model")
+    assert opened(folder).tokenizer.unk_token == "[UNK]"
+    (folder / "tokenizer_config.json").unlink()
+    if content:
+        (folder / "tokenizer_config.json").write_text(content)
+    with pytest.raises(InputError, match=r"tokenizer_config\.json is missing"):
+        opened(folder)
+
+
+def test_an_architectures_usual_tokenizer_needs_no_config(tmp_path):
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "the", "doors"]
+    transformers.BertTokenizer({w: at for at, w in enumerate(words)}).save_pretrained(tmp_path)
+    transformers.BertConfig().save_pretrained(tmp_path)
+    (tmp_path / "tokenizer_config.json").unlink()
+    assert load_tokenizer(str(tmp_path))("The doors")["input_ids"] == [2, 5, 6, 3]
+
+
+def test_weights_that_cannot_fit_are_refused_unread(copy):
+    tiny.model().config.__class__(vocab_size=10**11).save_pretrained(copy)
+    with pytest.raises(InputError, match=r"take 307,200\.3 GB in float32, and cpu has"):
+        opened(copy)
+
+
+def test_what_a_hub_model_needs_beside_its_weights_is_fetched(tmp_path, monkeypatch):
+    served = shutil.copytree(RELEASED / "copy/checkpoints/step-0", tmp_path / "served")
+    (served / "processor_config.json").write_text("{}")
+    with local_hub(monkeypatch, {("lab/m", "main"): served}, tmp_path / "cache"):
+        files = fetch(find_checkpoints(["lab/m"])[0], tokenizer=None, allow_pickle=False)
+        assert [file.name for file in fetch_processor_files("lab/m")] == ["processor_config.json"]
+    for name in ("generation_config.json", "copy_head.safetensors"):
+        assert (files.weights.parent / name).read_bytes() == (served / name).read_bytes()

@@ -19,7 +19,16 @@ from ..corpora.config import TextSettings
 from ..corpora.corpus import Corpus
 from ..models.checkpoint_walk import first_sound, local_signature, refuse_changed, working_on
 from ..models.encoding import framing
-from ..models.loading import Files, Unusable, fetch, is_decoder, load, load_model, outline
+from ..models.loading import (
+    Files,
+    Unusable,
+    fetch,
+    is_decoder,
+    load,
+    load_model,
+    outline,
+    signature,
+)
 from ..models.network import Network, NotFinite, Unseen
 from ..models.open_model import OpenModel
 from ..models.open_network import OpenNetwork, is_open
@@ -147,6 +156,7 @@ class _Auditor:
                 self._add_text(table, self._passages, network if predicts else None, name)
             if with_table:
                 facts = {"source": name, "basis": basis, "predicts": predicts}
+                facts["weights_digest"] = signature(files.weights.parent)
                 self._list(table, network, facts)
             fingerprint = network.fingerprint() if checkpoint.in_series else None
         self._note["signatures"][name] = local_signature(checkpoint)
@@ -233,9 +243,9 @@ class _Auditor:
 def _load(files: Files, device: torch.device) -> tuple[Network, bool]:
     """The model, and whether it predicts tokens. Without that head it can still be scored."""
     if is_open(files.config):
-        body = load_model(files, AutoModelForCausalLM)
+        body = load_model(files, AutoModelForCausalLM, device, adds_copy_head=True)
         model = OpenModel.restore(body, files.tokenizer, files.weights.parent)
-        return OpenNetwork(model.to(device), files.tokenizer), True
+        return OpenNetwork(model, files.tokenizer), True
     if files.is_decoder or files.tokenizer.mask_token_id is not None:
         with suppress(Unusable):
             return load(files, device, with_head=True), True

@@ -1,8 +1,10 @@
 """Fetching and loading a checkpoint, without remote code and by default without pickles."""
 
+import copy
 import errno
 import hashlib
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,14 +15,17 @@ import torch
 import transformers
 from huggingface_hub import errors as hub_errors
 from huggingface_hub import hf_hub_download
+from tokenizers import Tokenizer
 from transformers import (
     AutoConfig,
     AutoModel,
     AutoModelForCausalLM,
     AutoModelForMaskedLM,
     AutoTokenizer,
+    PreTrainedConfig,
 )
 
+from ..common.devices import free_memory
 from ..common.errors import InputError
 from .network import Network
 from .series import Checkpoint
@@ -28,6 +33,15 @@ from .series import Checkpoint
 _SAFE = ("model.safetensors", "model.safetensors.index.json")
 _PICKLED = ("pytorch_model.bin", "pytorch_model.bin.index.json")
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "vocab.txt", "vocab.json")
+_COPY_HEAD = "copy_head.safetensors"
+_PROCESSOR_FILES = (
+    "preprocessor_config.json",
+    "processor_config.json",
+    "video_preprocessor_config.json",
+    "chat_template.json",
+)
+_HUB_KERNELS = "USE_HUB_KERNELS"  # The switch of transformers.
+_CPU = torch.device("cpu")
 
 
 class Unusable(InputError):
@@ -48,7 +62,7 @@ class Files:
         return is_decoder(self.config)
 
 
-def is_decoder(config: Any) -> bool:
+def is_decoder(config: PreTrainedConfig) -> bool:
     kind = type(config)
     masked = kind in transformers.MODEL_FOR_MASKED_LM_MAPPING
     if config.is_encoder_decoder or kind not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
@@ -67,7 +81,17 @@ def fetch(
         if weights.suffix == ".json":
             for shard in sorted(set(json.loads(weights.read_bytes())["weight_map"].values())):
                 _needed(checkpoint, shard, cache)
+        _file(checkpoint, "generation_config.json", cache)
+        if _has_copy_head(config):
+            _needed(checkpoint, _COPY_HEAD, cache)
     return Files(checkpoint.source, weights, config, words)
+
+
+def fetch_processor_files(source: str) -> list[Path]:
+    """The files by which a multimodal model prepares images and sound, of those that it has."""
+    checkpoint = Checkpoint(source, source, Path(source).is_dir())
+    with explained(source):
+        return [Path(file) for name in _PROCESSOR_FILES if (file := _file(checkpoint, name, None))]
 
 
 def outline(
@@ -104,19 +128,32 @@ def _weights_name(checkpoint: Checkpoint, allow_pickle: bool, cache: Path | None
 
 
 def load(files: Files, device: torch.device, *, with_head: bool = False) -> Network:
+    """The body alone, or `with_head` the model that predicts tokens."""
     head = AutoModelForCausalLM if files.is_decoder else AutoModelForMaskedLM
-    model = load_model(files, head if with_head else AutoModel)
-    return Network(model.to(device), files.tokenizer, decoder=files.is_decoder)
+    model = load_model(files, head if with_head else AutoModel, device)
+    return Network(model, files.tokenizer, decoder=files.is_decoder)
 
 
-def load_model(files: Files, auto: Any) -> Any:
-    """Load with the class `auto`, in float32 whatever type the weights were stored in."""
+def load_model(
+    files: Files,
+    auto: type[Any],
+    device: torch.device = _CPU,
+    *,
+    adds_copy_head: bool = False,
+) -> Any:
+    """Load with the class `auto` onto `device`, in float32 whatever type was stored.
+
+    A model with a copy head predicts wrongly without it, so it is refused unless the caller
+    `adds_copy_head` to what this returns.
+    """
+    check_weights_fit(files.source, files.config, device, auto)
     with explained(files.source):
         model, loaded = auto.from_pretrained(
             files.weights.parent,
             dtype=torch.float32,
             use_safetensors=files.weights.name in _SAFE,
             trust_remote_code=False,
+            use_kernels=False,  # Else on a GPU, `train()` downloads code from the hub and runs it.
             output_loading_info=True,
         )
     # Missing weights are drawn at random, and a probe would not notice.
@@ -126,7 +163,26 @@ def load_model(files: Files, auto: Any) -> Any:
     if getattr(model, "pooler", None) is not None:
         for weights in model.pooler.parameters():
             weights.data.zero_()  # Never read, and if drawn at random it would spoil fingerprints.
-    return model
+    return model.to(device)
+
+
+def check_weights_fit(
+    source: str, config: PreTrainedConfig, device: torch.device, auto: type[Any] = AutoModel
+) -> None:
+    """Refuse a model whose weights alone are too large. They pass through the CPU's memory."""
+    with explained(source), torch.device("meta"):
+        shape = auto.from_config(copy.deepcopy(config), trust_remote_code=False)
+    needed = 4 * shape.num_parameters()
+    for place in dict.fromkeys([device, _CPU]):
+        if needed > (free := free_memory(place)):
+            raise InputError(
+                f"the weights of {source} take {needed / 1e9:,.1f} GB in float32, and {place} has "
+                f"{free / 1e9:,.1f} GB free; choose a smaller model, or another --device"
+            )
+
+
+def _has_copy_head(config: PreTrainedConfig) -> bool:
+    return getattr(config, "dualprocess", {}).get("reading", {}).get("new_tokens") == "copy"
 
 
 def signature(folder: Path) -> str:
@@ -203,7 +259,28 @@ def load_tokenizer(
     # Given no files, transformers makes a tokenizer of special tokens alone.
     if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
         raise Unusable(f"{source} has no tokenizer; {advice}")
+    if folder.is_dir() and _is_misguessed(tokenizer, folder):
+        raise failure(
+            f"{folder / 'tokenizer_config.json'} is missing or incomplete, and the tokenizer is "
+            "not the same without it; put it back"
+        )
     return tokenizer
+
+
+def _is_misguessed(tokenizer: Any, folder: Path) -> bool:
+    """Where no class is named, transformers takes the architecture's usual one, with that one's
+    splitting and special tokens. That is right for many published models, and wrong for ours."""
+    saved, settings = folder / "tokenizer.json", folder / "tokenizer_config.json"
+    if not saved.is_file() or (settings.is_file() and b"tokenizer_class" in settings.read_bytes()):
+        return False
+    core, sample = Tokenizer.from_file(str(saved)), "The café's 12 doors, (a_b)."
+    core.no_padding()
+    special = {token for token, added in core.get_added_tokens_decoder().items() if added.special}
+    return (
+        core.get_vocab() != tokenizer.get_vocab()
+        or core.encode(sample).ids != tokenizer(sample)["input_ids"]
+        or not special <= set(tokenizer.all_special_ids)
+    )
 
 
 @contextmanager
@@ -223,7 +300,9 @@ def hushed() -> Iterator[None]:
 
 @contextmanager
 def explained(source: str) -> Iterator[None]:
-    """Quiet the loaders, and turn their many kinds of failure into one message."""
+    """Quiet the loaders, keep them from the hub's kernels, which a config may name, and turn their
+    many kinds of failure into one message."""
+    before, os.environ[_HUB_KERNELS] = os.environ.get(_HUB_KERNELS), "NO"
     try:
         with hushed():
             yield
@@ -232,11 +311,14 @@ def explained(source: str) -> Iterator[None]:
     except Exception as error:
         if isinstance(error, OSError) and error.errno == errno.ENOSPC:
             raise
-        if "trust_remote_code" in str(error):
-            raise InputError(
-                f"{source} needs code from its repository, which is never run"
-            ) from None
+        if "trust_remote_code" in str(error) or _HUB_KERNELS in str(error):
+            raise InputError(f"{source} needs code from the hub, which is never run") from None
         raise Unusable(f"cannot load {source}: {_brief(error)}") from None
+    finally:
+        if before is None:
+            del os.environ[_HUB_KERNELS]
+        else:
+            os.environ[_HUB_KERNELS] = before
 
 
 def _brief(error: Exception) -> str:
