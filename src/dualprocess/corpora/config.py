@@ -2,43 +2,76 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
-from ..common import shared_flags
 from ..common.errors import InputError
-from ..common.settings import Settings, setting
+from ..common.settings import Settings, changed, setting
+
+DEFAULT_FIELD = "text"
 
 
 @dataclass(frozen=True, kw_only=True)
-class TextSettings(Settings):
-    """What every command that trains on text takes."""
+class ReadSettings(Settings):
+    """What every command with `--text` takes."""
 
     text: tuple[Path, ...] = setting(
         (), help="Files or folders to train on: text, CSV, TSV, JSON, JSON Lines or Parquet."
     )
-    dev: tuple[Path, ...] = setting(
-        (), help="Files or folders to score on. By default the end of --text is held out."
-    )
-    field: str = shared_flags.field(
-        "text", help="The column of a table that holds the text, or the events' ids."
+    field: str = setting(
+        DEFAULT_FIELD,
+        help="The column of a table that holds the text, or the events' ids. A number names a "
+        "column by its place, from 1.",
     )
     group: str | None = setting(
         None, help="In a table of events: the column, such as a session, whose rows are a sequence."
     )
-    order: str | None = setting(
-        None, help="In a table of events: the column of numbers or dates that orders them."
+    order: str | tuple[str, ...] | None = setting(
+        (), help="In a table of events: the columns of numbers, dates or times that order them."
+    )
+    time_format: str | None = setting(
+        None, help="How --order is written, such as '%d/%m/%y %H:%M', if it could mean two things."
+    )
+    ties: Literal["random", "rows"] | None = setting(
+        None,
+        help="How a group's events at one time are ordered: by a fixed random draw, or as their "
+        "rows are. By default random with --order, and rows without it.",
+    )
+    cells: Literal["id", "session"] | None = setting(
+        None,
+        help="In a table of events: whether a cell with spaces is one id or a session of several. "
+        "By default the column's content tells.",
     )
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if isinstance(self.order, tuple) and len(self.order) < 2:  # As a folder records it.
+            object.__setattr__(self, "order", self.order[0] if self.order else None)
         if len(set(self.columns)) < len(self.columns):
             raise InputError("--field, --group and --order must name different columns")
         if self.has_events and not self.field:
             raise InputError("name the column of the events' ids with --field")
+        if self.time_format and not self.order:
+            raise InputError("--time-format needs --order")
+        if not self.has_events and (idle := changed(self, ["ties", "cells"])):
+            raise InputError(f"{idle[0]} needs --group or --order")
 
     @property
     def has_events(self) -> bool:
         return bool(self.group or self.order)
 
     @property
+    def time_columns(self) -> tuple[str, ...]:
+        return self.order if isinstance(self.order, tuple) else (self.order,) if self.order else ()
+
+    @property
     def columns(self) -> list[str]:
-        return [name for name in (self.field, self.group, self.order) if name]
+        return [name for name in (self.field, self.group, *self.time_columns) if name]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextSettings(ReadSettings):
+    """What every command that trains on text takes."""
+
+    dev: tuple[Path, ...] = setting(
+        (), help="Files or folders to score on. By default the end of --text is held out."
+    )

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from ..common.errors import InputError
 from ..common.processes import is_main_process
 from ..common.progress import Progress
-from .config import TextSettings
+from .config import ReadSettings
 from .documents import Document, documents_of, find_sources, refuse_idle_field
 from .events import Events
 from .folders import some_of
@@ -20,11 +20,11 @@ class Corpus:
     """
 
     def __init__(
-        self, settings: TextSettings, *, hold_out: bool = True, quiet: bool = False
+        self, settings: ReadSettings, *, hold_out: bool = True, quiet: bool = False
     ) -> None:
         self._settings = settings
         self._say = Progress("", 0, quiet=quiet or not is_main_process()).note
-        given = {"train": settings.text, "dev": settings.dev}
+        given = {"train": settings.text, "dev": getattr(settings, "dev", ())}
         columns = settings.columns
         self._sources = {part: find_sources(own, columns) for part, own in given.items() if own}
         self.files = {part: [one.file for one in own] for part, own in self._sources.items()}
@@ -35,7 +35,7 @@ class Corpus:
         for source in every:
             source.check(columns)
         refuse_idle_field(every, settings.field)
-        self._splits = hold_out and settings.has_events and not settings.dev
+        self._splits = hold_out and settings.has_events and not given["dev"]
         self.parts = ["train", "dev"] if self._splits else list(self._sources)
         self._events: dict[str, Events] = {}
         for part, sources in self._sources.items():

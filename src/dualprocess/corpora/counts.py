@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ..common.errors import InputError
 from ..common.text import Malformed, delimiter, named, table_rows
-from .config import TextSettings
+from .config import ReadSettings
 from .corpus import Corpus
 from .lines import Line, quoted, read_lines
 
@@ -57,12 +57,15 @@ def read_counts(path: Path) -> list[int]:
     return sorted(filter(None, counts), reverse=True)
 
 
-def count_words(paths: Sequence[Path], field: str = "text", *, quiet: bool = True) -> list[int]:
-    """How often each word or punctuation mark of a text occurs, largest first. Case counts."""
+def count_words(
+    settings: ReadSettings | Sequence[Path], field: str = "text", *, quiet: bool = True
+) -> list[int]:
+    """How often each word, punctuation mark or event's id occurs, largest first. Case counts."""
+    if not isinstance(settings, ReadSettings):
+        settings = ReadSettings(text=tuple(settings), field=field)
     counts: Counter[str] = Counter()
-    corpus = Corpus(TextSettings(text=tuple(paths), field=field), quiet=quiet)
-    for document in corpus.documents("train"):
-        counts.update(_WORD.findall(document.text))
+    for document in Corpus(settings, hold_out=False, quiet=quiet).documents("train"):
+        counts.update(document.items if settings.has_events else _WORD.findall(document.text))
         with named(document.file, "the text"):
             _check_size(len(counts), document.line)
     return sorted(counts.values(), reverse=True)

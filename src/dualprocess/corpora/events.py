@@ -10,7 +10,7 @@ import pandas as pd
 
 from ..common.errors import InputError
 from ..common.progress import warn
-from .config import TextSettings
+from .config import ReadSettings
 from .documents import Document, NotText, cell_symbol
 from .tables import Source
 from .times import Times
@@ -26,7 +26,7 @@ class Events:
     """Holds every event as a few numbers. Rows of one group may be in several files."""
 
     def __init__(
-        self, sources: Sequence[Source], settings: TextSettings, *, hold_out: bool
+        self, sources: Sequence[Source], settings: ReadSettings, *, hold_out: bool
     ) -> None:
         self._sources, self._settings = sources, settings
         self._ids: dict[str, int] = {}
