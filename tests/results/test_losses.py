@@ -112,3 +112,41 @@ def test_a_tokenizer_that_cannot_be_written_is_a_failure_of_the_system(tmp_path)
     with pytest.raises(OSError, match="No space left"), Store(tmp_path).write_folder("model"):
         Tokenizer(models.BPE()).save("/dev/full")
     assert not list(tmp_path.iterdir())
+
+
+USERS = {"README.md": "mine", "notes.json": "{", "lora.safetensors": "cut", "plots/a.png": "x"}
+
+
+def put_users_files(folder):
+    (folder / "plots").mkdir(parents=True)
+    for name, text in USERS.items():
+        (folder / name).write_text(text)
+
+
+def test_the_users_files_beside_a_model_are_neither_checked_nor_deleted(model):
+    put_users_files(model)
+    assert is_whole(model, ["config.json", "model*.safetensors"])
+    with Store(model.parent).write_folder("model") as draft:
+        (draft / "config.json").write_text('{"heads": 4}')
+    assert (model / "config.json").read_text() == '{"heads": 4}'
+    assert {name: (model / name).read_text() for name in USERS} == USERS
+
+
+def test_a_crash_while_a_model_is_replaced_leaves_it_not_whole(model, monkeypatch):
+    replace, moves = Path.replace, iter([True, False])
+    monkeypatch.setattr(Path, "replace", lambda *paths: replace(*paths) if next(moves) else 1 / 0)
+    with pytest.raises(ZeroDivisionError), Store(model.parent).write_folder("model") as draft:
+        (draft / "config.json").write_text('{"heads": 4}')
+        safetensors.numpy.save_file({"w": np.zeros(9)}, draft / "model.safetensors")
+    assert not is_whole(model, ["config.json", "model*.safetensors"])
+
+
+def test_new_settings_clear_only_our_files_from_a_folder_without_progress(tmp_path):
+    with writer(tmp_path):
+        put_users_files(untrained := tmp_path / "checkpoints" / "step-0")
+        (untrained / "copy_head.safetensors").touch()
+        (tmp_path / ".draft.partial").touch()
+    with ResultsWriter(tmp_path, kind="k", settings={"batch": 1}, device="cpu"):
+        assert not (untrained / "copy_head.safetensors").exists()
+    assert {name: (untrained / name).read_text() for name in USERS} == USERS
+    assert (tmp_path / ".draft.partial").exists()

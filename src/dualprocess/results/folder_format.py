@@ -3,8 +3,9 @@
 import csv
 import json
 import os
+import re
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ import safetensors
 import safetensors.numpy
 
 from ..common.errors import InputError
-from ..common.text import Malformed, delimiter, named, table_rows, text_lines
+from ..common.text import named, text_lines
 
 FORMAT = 1
 MANIFEST, RUNS, METRICS, REPORT = "manifest.json", "runs.csv", "metrics.csv", "report.html"
@@ -25,6 +26,12 @@ METRIC_COLUMNS = ("run", "step", "layer", "metric", "value")
 PARTIAL = ".partial"
 TOKENIZER_FILES = ("tokenizer_config.json",)
 MODEL_FILES = ("config.json", "model*.safetensors", *TOKENIZER_FILES)
+# What we and transformers write into the folder of a model or a tokenizer.
+_SAVED_WITH_A_MODEL = re.compile(
+    r"(config|generation_config|tokenizer|tokenizer_config|special_tokens_map|added_tokens)\.json"
+    r"|(model(-\d+-of-\d+)?|copy_head)\.safetensors|model\.safetensors\.index\.json"
+    r"|vocab\.(json|txt)|merges\.txt|tokenizer\.model|chat_template\.jinja"
+)
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -89,32 +96,9 @@ def _guard(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(_GUARDED) else cell
 
 
-def read_rows(path: Path, required: Iterable[str]) -> Iterator[tuple[int, dict[str, str]]]:
-    """Yield each row with its line number. Blank rows and a spreadsheet's separators are fine."""
-    return rows_of(table_lines(path), path, required)
-
-
 def table_lines(path: Path) -> list[str]:
     with named(path, "the table"):
         return list(text_lines(path))
-
-
-def rows_of(
-    lines: Sequence[str], path: Path, required: Iterable[str]
-) -> Iterator[tuple[int, dict[str, str]]]:
-    """As `read_rows`, from the lines of `path`."""
-    with named(path, "the table"):
-        first = next((line for line in lines if line.strip()), "")
-        mark = delimiter([first])
-        rows = table_rows(lines, delimiter=mark, skipinitialspace=f"{mark} " in first)
-        header = [name.strip().lower() for name in next(rows, (1, []))[1]]
-        if missing := [name for name in required if name not in header]:
-            raise Malformed(1, f"the header lacks {', '.join(missing)}")
-        for number, row in rows:
-            if len(row) != len(header):
-                raise Malformed(number, f"{len(row)} cells where the header has {len(header)}")
-            cells = zip(header, row, strict=True)
-            yield number, {name: cell.removeprefix("'") for name, cell in cells if name}
 
 
 def encode_arrays(arrays: Arrays, state: Any = None) -> bytes:
@@ -136,12 +120,19 @@ def read_arrays(path: Path) -> tuple[dict[str, np.ndarray], Any]:
     return arrays, json.loads(header["state"])
 
 
+def model_files(folder: Path) -> list[Path]:
+    """The files of a saved model or tokenizer, without what its user has put beside them."""
+    return sorted(file for file in folder.glob("*") if _SAVED_WITH_A_MODEL.fullmatch(file.name))
+
+
 def is_whole(folder: Path, needed: Iterable[str]) -> bool:
-    """Whether a file matches each `needed` pattern, and no JSON or safetensors file is cut."""
+    """Whether a file matches each `needed` pattern, and none of the `model_files` is cut."""
+    ours = model_files(folder)
+    weights = [file for file in ours if file.suffix == ".safetensors"]
     try:
-        documents = {file.name: read_json(file) for file in folder.glob("*.json")}
+        documents = {file.name: read_json(file) for file in ours if file.suffix == ".json"}
         shards = documents.get("model.safetensors.index.json", {}).get("weight_map", {}).values()
-        for file in {*folder.glob("*.safetensors"), *(folder / name for name in shards)}:
+        for file in {*weights, *(folder / name for name in shards)}:
             with safetensors.safe_open(file, "numpy"):
                 pass
     except (InputError, OSError, safetensors.SafetensorError):

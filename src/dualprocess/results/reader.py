@@ -1,5 +1,7 @@
 """Opening a results folder."""
 
+import io
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,8 +14,9 @@ import numpy as np
 import pandas as pd
 
 from ..common.errors import InputError
+from ..common.text import delimiter
 from . import folder_format
-from .folder_format import DATA, FORMAT, MANIFEST, METRIC_COLUMNS, METRICS, RUNS, Metric
+from .folder_format import DATA, FORMAT, MANIFEST, METRIC_COLUMNS, METRICS, RUNS
 
 TABLES_NOTE = "tables"
 _NOTHING_NOTED: dict[str, Any] = {"metrics": {}, "ends": {}, "numbers": []}
@@ -35,10 +38,10 @@ class Results:
 
 
 class SavedRuns(NamedTuple):
-    """The rows of `runs.csv` and `metrics.csv`, by run."""
+    """`runs.csv`, whose cells are still text, and `metrics.csv`."""
 
-    runs: dict[str, dict[str, str]]
-    metrics: dict[str, list[Metric]]
+    runs: pd.DataFrame
+    metrics: pd.DataFrame
     damage: dict[str, str]
     """What is wrong, for each run that has lost its row or some of its metrics."""
 
@@ -47,14 +50,10 @@ def load(path: str | PathLike[str]) -> Results:
     """Read the results folder at `path`, finished or not."""
     path = Path(path)
     manifest = read_manifest(path)
-    tables = read_tables(path)
-    if tables.damage:
+    runs, metrics, damage = read_tables(path)
+    if damage:
         advice = "run the folder's command again to restore it"
-        raise InputError(f"{next(iter(tables.damage.values()))}; {advice}")
-    rows = [(run, *metric) for run, own in tables.metrics.items() for metric in own]
-    metrics = pd.DataFrame(rows, columns=list(METRIC_COLUMNS))
-    metrics = metrics.astype({"step": "int64", "layer": "Int64", "value": "float64"})
-    runs = pd.DataFrame(list(tables.runs.values()), columns=None if tables.runs else ["run"])
+        raise InputError(f"{next(iter(damage.values()))}; {advice}")
     for name in runs.columns.drop("run"):
         runs[name] = _typed(runs[name])
     return Results(path, manifest, runs, metrics)
@@ -87,24 +86,25 @@ def read_tables(path: Path, *, may_be_lost: bool = False) -> SavedRuns:
     if noted != _noted(path):
         noted = _NOTHING_NOTED
     # A last line without its end may have lost digits, unless it is the one that was written.
-    cut = {
-        name: f"{path / name} is cut short in line {len(own)}, which has no line end"
-        for name, own in lines.items()
-        if own[1:] and not own[-1].endswith(("\n", "\r")) and own[-1] != noted["ends"].get(name)
-    }
-    for name in cut:
-        lines[name].pop()
+    cut = {}
+    for name, (*above, last) in (item for item in lines.items() if len(item[1]) > 1):
+        if not last.endswith(("\n", "\r")) and last != noted["ends"].get(name):
+            cut[name] = (
+                f"{path / name} is cut short in line {len(above) + 1}, which has no line end"
+            )
+            lines[name] = above
     runs = _runs(lines[RUNS], path / RUNS, noted["numbers"])
     metrics = _metrics(lines[METRICS], path / METRICS)
 
+    counts, listed = metrics["run"].value_counts(sort=False), set(runs["run"])
     damage = {
-        run: cut.get(RUNS, f"{path / RUNS} lacks run {run!r}, which has metrics")
-        for run in metrics
-        if run not in runs
+        str(run): cut.get(RUNS, f"{path / RUNS} lacks run {run!r}, which has metrics")
+        for run in counts.index
+        if run not in listed
     }
-    for run in runs:
-        found, saved = len(metrics.get(run, ())), noted["metrics"].get(run, 0)
-        if METRICS in cut and (not found or run == next(reversed(metrics))):
+    for run in runs["run"]:
+        found, saved = counts.get(run, 0), noted["metrics"].get(run, 0)
+        if METRICS in cut and (not found or run == metrics["run"].iloc[-1]):
             damage[run] = cut[METRICS]
         elif noted["metrics"] and run not in noted["metrics"]:
             damage[run] = f"{path / RUNS} has a row {run!r} that no command wrote"
@@ -113,7 +113,7 @@ def read_tables(path: Path, *, may_be_lost: bool = False) -> SavedRuns:
     return SavedRuns(runs, metrics, damage)
 
 
-def read_runs(path: Path) -> dict[str, dict[str, str]]:
+def read_runs(path: Path) -> pd.DataFrame:
     return _runs(folder_format.table_lines(path / RUNS), path / RUNS)
 
 
@@ -125,36 +125,68 @@ def _noted(path: Path) -> dict[str, Any]:
     return _NOTHING_NOTED
 
 
-def _runs(
-    lines: Sequence[str], file: Path, numbers: Sequence[str] = ()
-) -> dict[str, dict[str, str]]:
-    runs = {}
-    for line, row in folder_format.rows_of(lines, file, ["run"]):
-        if row["run"] in runs:
-            raise InputError(f"{file}, line {line}: run {row['run']!r} is repeated")
-        for name in numbers:
-            if row.get(name, "").strip() and not is_number(row[name]):
-                raise InputError(f"{file}, line {line}: {name} is {row[name]!r}, not a number")
-        runs[row["run"]] = row
-    return runs
+def read_cells(lines: Sequence[str], file: Path, required: Sequence[str]) -> pd.DataFrame:
+    """A CSV file as text, by line number. Blank rows and a spreadsheet's separators are fine."""
+    start, header = next(((at, line) for at, line in enumerate(lines) if line.strip()), (0, ""))
+    mark = delimiter([header])
+    text = re.sub(f"(?m)^[{mark}]+\r?$", "", "".join(lines))  # Blank rows, however wide.
+    try:
+        cells = pd.read_csv(
+            io.StringIO(text, newline=""),
+            engine="python",  # The other takes a missing cell for an empty one.
+            sep=mark,
+            skipinitialspace=f"{mark} " in header,
+            skiprows=start,
+            skip_blank_lines=False,
+            header=None,
+            dtype=object,
+            keep_default_na=False,
+        )
+    except ValueError as error:
+        raise InputError(f"{file} is damaged: {error}") from None
+    cells.index += start + 1
+    names = cells.iloc[0].str.strip().str.lower()
+    if missing := [name for name in required if name not in set(names)]:
+        raise InputError(f"{file}, line {start + 1}: the header lacks {', '.join(missing)}")
+    unnamed = cells[cells[0].fillna("").str.strip() == ""]
+    blank = [line for line, row in unnamed.iterrows() if not "".join(row.dropna()).strip()]
+    cells = cells.drop([start + 1, *blank])
+    sizes = cells.count(axis=1)
+    _refuse(file, sizes[sizes < len(names)], f"{{}} cells where the header has {len(names)}")
+    cells = cells.set_axis(list(names), axis=1).loc[:, list((names != "") & ~names.duplicated())]
+    return cells.map(lambda cell: cell.removeprefix("'")).astype(str)
 
 
-def _metrics(lines: Sequence[str], file: Path) -> dict[str, list[Metric]]:
-    metrics: dict[str, list[Metric]] = {}
-    seen = set()
-    for line, row in folder_format.rows_of(lines, file, METRIC_COLUMNS):
-        try:
-            layer = _count(row["layer"]) if row["layer"].strip() else None
-            metric = Metric(_count(row["step"]), layer, row["metric"].strip(), float(row["value"]))
-        except ValueError as error:
-            raise InputError(f"{file}, line {line}: a cell is not a number ({error})") from None
-        if (key := (row["run"], *metric[:3])) in seen:
-            raise InputError(
-                f"{file}, line {line}: {metric.metric} is repeated for this run and step"
-            )
-        seen.add(key)
-        metrics.setdefault(row["run"], []).append(metric)
-    return metrics
+def _refuse(file: Path, wrong: pd.Series, cause: str) -> None:
+    """Name the first of the `wrong` cells, if there is any. It takes the place of `{}`."""
+    if len(wrong):
+        raise InputError(f"{file}, line {wrong.index[0]}: {cause.format(wrong.iloc[0])}")
+
+
+def _runs(lines: Sequence[str], file: Path, numbers: Sequence[str] = ()) -> pd.DataFrame:
+    runs = read_cells(lines, file, ["run"])
+    _refuse(file, runs["run"][runs["run"].duplicated()], "run {!r} is repeated")
+    for name, cells in runs.filter(numbers).items():
+        filled = cells[cells.str.strip() != ""]
+        _refuse(file, filled[filled.map(is_number).eq(False)], f"{name} is {{!r}}, not a number")
+    return runs.reset_index(drop=True)
+
+
+def _metrics(lines: Sequence[str], file: Path) -> pd.DataFrame:
+    cells = read_cells(lines, file, METRIC_COLUMNS)[list(METRIC_COLUMNS)]
+    cells["metric"] = cells["metric"].str.strip()
+    for name, digits in (("step", "[0-9]{1,18}"), ("layer", "[0-9]{0,18}")):
+        # pandas saves a column of whole numbers with empty cells as 1.0, 2.0 and so on.
+        counts = cells[name].str.strip().str.removesuffix(".0")
+        cause = f"the {name} {{!r}} is no whole number, or out of range"
+        _refuse(file, counts[~counts.str.fullmatch(digits)], cause)
+        cells[name] = counts.mask(counts == "").astype("Int64")
+    values = cells["value"]
+    _refuse(file, values[values.map(is_number).eq(False)], "the value {!r} is not a number")
+    repeats = cells["metric"][cells.duplicated(list(METRIC_COLUMNS[:-1]))]
+    _refuse(file, repeats, "{} is repeated for this run and step")
+    cells["value"] = values.map(float).astype("float64")
+    return cells.astype({"step": "int64"}).reset_index(drop=True)
 
 
 def read_note(path: Path, name: str, shape: Any = dict) -> Any:
@@ -218,13 +250,6 @@ def is_number(cell: str) -> bool:
         float(cell)
         return cell.isascii()
     return False
-
-
-def _count(cell: str) -> int:
-    """pandas saves a column of whole numbers with empty cells as 1.0, 2.0 and so on."""
-    if not 0 <= (number := int(cell.strip().removesuffix(".0"))) < 2**63:
-        raise ValueError(f"{cell} is out of range")
-    return number
 
 
 def _typed(column: pd.Series) -> pd.Series:

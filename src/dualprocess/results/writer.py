@@ -12,6 +12,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
+import pandas as pd
 from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 
@@ -62,7 +63,10 @@ class Store:
 
     @contextmanager
     def write_folder(self, name: str) -> Iterator[Path]:
-        """Yield a hidden folder to fill. It takes the place of `name` once it is whole."""
+        """Yield a hidden folder to fill. Once whole, it becomes `name`, or its files move there.
+
+        Other files in `name` are the user's, and stay.
+        """
         folder = self.path / name
         draft = folder.with_name(f".{folder.name}{PARTIAL}")
         shutil.rmtree(draft, ignore_errors=True)  # What a killed process left.
@@ -74,8 +78,7 @@ class Store:
                     os.fsync(content.fileno())
                 # safetensors writes files that only their owner can read.
                 file.chmod(draft.stat().st_mode & 0o666)
-            shutil.rmtree(folder, ignore_errors=True)
-            draft.rename(folder)
+            _move_into(folder, draft)
         except Exception as error:
             # How safetensors and tokenizers report a full disk.
             if isinstance(error, SafetensorError) or "(os error " in str(error):
@@ -177,11 +180,14 @@ class ResultsWriter(Store):
             raise InputError(f"{error}. Mend it, or delete it to have it made again") from None
         # A run that is left out comes back from its checkpoint, or is computed again.
         self._damage = tables.damage
-        for run, row in tables.runs.items():
-            if run not in tables.damage and (
-                run in tables.metrics or row.get("status") != FINISHED
-            ):
-                self.set_run(run, row, tables.metrics.get(run, ()))
+        metrics: dict[str, list[Metric]] = {}
+        for run, step, layer, name, value in tables.metrics.to_numpy(object):
+            layer = None if layer is pd.NA else layer
+            metrics.setdefault(run, []).append(Metric(step, layer, name, value))
+        for row in tables.runs.to_dict("records"):
+            run = row["run"]
+            if run not in tables.damage and (run in metrics or row.get("status") != FINISHED):
+                self.set_run(run, row, metrics.get(run, ()))
         return True
 
     def metrics(self, run: str) -> list[Metric]:
@@ -252,7 +258,7 @@ class ResultsWriter(Store):
         if self._damage:
             self._set_aside()
         for name in ("", DATA, CHECKPOINTS):
-            for leftover in (self.path / name).glob(f".*{PARTIAL}"):
+            for leftover in (self.path / name).glob(f".*.[0-9]*{PARTIAL}"):
                 if leftover.is_file():  # `write_folder` clears up after itself.
                     leftover.unlink(missing_ok=True)
         self.flush()
@@ -267,7 +273,10 @@ class ResultsWriter(Store):
 
     def _create(self) -> None:
         if (self.path / MANIFEST).exists():  # Other settings, which never trained.
-            shutil.rmtree(self.path / CHECKPOINTS / "step-0", ignore_errors=True)
+            for file in folder_format.model_files(untrained := self.path / CHECKPOINTS / "step-0"):
+                file.unlink()
+            with suppress(OSError):  # It may hold files of the user's.
+                untrained.rmdir()
             self.flush()
         manifest = {
             "format": FORMAT,
@@ -287,7 +296,7 @@ class ResultsWriter(Store):
         saved = manifest["settings"]
         found = differences(saved | self._grown(saved), self._settings, self._absent)
         if found and self._has_progress():
-            shown = "; ".join(found[:5]) + ("; and more" if found[5:] else "")
+            shown = "; ".join(found[:5]) + ("; and more" if len(found) > 5 else "")
             raise InputError(f"{self.path} was made with other settings ({shown}); {advice}")
         return not found
 
@@ -306,10 +315,24 @@ class ResultsWriter(Store):
         if saved - {"step-0"} or any((self.path / name).exists() for name in self._also):
             return True
         runs, metrics, damage = reader.read_tables(self.path, may_be_lost=True)
-        states = {(row.get("status"), row.get("last_step")) for row in runs.values()}
+        states = {(row.get("status"), row.get("last_step")) for row in runs.to_dict("records")}
         if damage or states - {("unfinished", "0"), ("failed", "0")}:
             return True
-        return any(metric.step for own in metrics.values() for metric in own)
+        return bool(metrics["step"].any())
+
+
+def _move_into(folder: Path, draft: Path) -> None:
+    """The old files go first and the descriptions come last, so a crash leaves no whole mixture."""
+    if not folder.exists():
+        draft.rename(folder)
+        return
+    names = [file.relative_to(draft) for file in draft.rglob("*") if file.is_file()]
+    names.sort(key=lambda name: name.name in ("config.json", "about.json"))
+    for name in reversed(names):
+        (folder / name).unlink(missing_ok=True)
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (draft / name).replace(folder / name)
 
 
 def differences(old: Any, new: Any, absent: Any, name: str = "") -> list[str]:

@@ -44,7 +44,7 @@ def export(folder: str | PathLike[str], run: str, *, model: Code | None = None) 
     """
     path = Path(folder)
     read_manifest(path)
-    if run not in (names := read_runs(path)):
+    if run not in (names := read_runs(path).set_index("run").to_dict("index")):
         raise InputError(f"{path} has no run {run!r}; it has {', '.join(names)}")
     if "feed_forward" not in names[run]:
         raise InputError(f"{path} does not hold runs of the synthetic task")

@@ -19,6 +19,7 @@ from ..results.reader import read_timings
 from ..results.writer import Store
 from .checkpoint import DIVERGED, FAILED, FINISHED, UNFINISHED, Record
 from .describing import describe
+from .duals import DUAL
 from .embeddings import embedding_maps
 from .engines import make_engine
 from .evaluation import DRAWN, Evaluation
@@ -26,13 +27,12 @@ from .layout import Layout
 from .memory import ADVICE, stack_size
 from .run import Run
 from .stack import Stack
-from .tasks.grammar import DUAL
 
 # How soon the display moves and a signal is answered. Each run's state must come into the cache
 # once a chunk, so a large stack on a CPU takes longer ones.
 _SECONDS_PER_CHUNK, _SECONDS_PER_RUN = 1.0, 0.1
 _SENTENCES_PER_CHUNK = 2**19
-_LIVE_METRICS, _LIVE_ROWS = ("val", *DUAL), 12
+_LIVE_METRICS, _LIVE_ROWS = ("val", "head_in_weights", *DUAL), 12
 
 
 @dataclass(frozen=True, kw_only=True)

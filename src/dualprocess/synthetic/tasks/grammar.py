@@ -12,11 +12,10 @@ import torch
 from torch import Tensor
 
 from ...common.draws import bits, stream_key
+from ..duals import DUAL, HEAD_DUAL
 from ..embeddings import probe_accuracy
 from .base import TaskBase, bands
 
-DUAL = ("unseen", "frequent_in_weights", "tail_in_context")
-HEAD_DUAL = ("head_in_weights", "tail_in_context", "unseen", "unseen_fresh")
 _BINS = 10
 _ENDS = {"head": 0, "tail": 9}  # Their tenths of the ranks.
 _CPU = torch.device("cpu")

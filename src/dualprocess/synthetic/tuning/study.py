@@ -12,6 +12,7 @@ from ...common.settings import absent_values, recorded
 from ...results import Results, load
 from ...results.writer import ResultsWriter
 from ..checkpoint import Record
+from ..duals import DUAL
 from ..loop import Plan, train_records
 from ..run import MODEL_STD, Run
 from ..sweeps.running import (
@@ -24,7 +25,6 @@ from ..sweeps.running import (
     raise_failures,
     resumed,
 )
-from ..tasks.grammar import DUAL
 from .playoff import affordable, play_off
 from .search import Search, reset_of
 from .settings import TuneSettings
