@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import os
 import sys
 from collections.abc import Sequence
 from importlib import metadata
@@ -19,6 +20,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     command = _parser().parse_args(arguments[:1]).command
     if isinstance(sys.stdout, io.TextIOWrapper):  # Tables hold signs such as ± and users' names.
         sys.stdout.reconfigure(errors="replace")
+    os.environ["USE_HUB_KERNELS"] = "NO"  # Else transformers runs them for quantised models.
     try:
         with raise_on_sigterm():
             COMMANDS[command].run(command, arguments[1:])

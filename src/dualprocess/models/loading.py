@@ -4,7 +4,6 @@ import copy
 import errno
 import hashlib
 import json
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -40,7 +39,6 @@ _PROCESSOR_FILES = (
     "video_preprocessor_config.json",
     "chat_template.json",
 )
-_HUB_KERNELS = "USE_HUB_KERNELS"  # The switch of transformers.
 _CPU = torch.device("cpu")
 
 
@@ -107,8 +105,15 @@ def outline(
 def fetch_config(checkpoint: Checkpoint, cache: Path | None = None) -> Any:
     """The cheapest proof that a checkpoint exists."""
     with explained(checkpoint.source):
-        folder = _needed(checkpoint, "config.json", cache).parent
-        return AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        return read_config(_needed(checkpoint, "config.json", cache).parent)
+
+
+def read_config(path: Path) -> Any:
+    """Without its choice of kernels: transformers would download them from the hub and run them."""
+    config = AutoConfig.from_pretrained(path, trust_remote_code=False)
+    config._attn_implementation = "eager" if config._attn_implementation == "eager" else None
+    config._experts_implementation = None
+    return config
 
 
 def _weights_name(checkpoint: Checkpoint, allow_pickle: bool, cache: Path | None = None) -> str:
@@ -150,6 +155,7 @@ def load_model(
     with explained(files.source):
         model, loaded = auto.from_pretrained(
             files.weights.parent,
+            config=copy.deepcopy(files.config),
             dtype=torch.float32,
             use_safetensors=files.weights.name in _SAFE,
             trust_remote_code=False,
@@ -300,9 +306,7 @@ def hushed() -> Iterator[None]:
 
 @contextmanager
 def explained(source: str) -> Iterator[None]:
-    """Quiet the loaders, keep them from the hub's kernels, which a config may name, and turn their
-    many kinds of failure into one message."""
-    before, os.environ[_HUB_KERNELS] = os.environ.get(_HUB_KERNELS), "NO"
+    """Quiet the loaders, and turn their many kinds of failure into one message."""
     try:
         with hushed():
             yield
@@ -311,14 +315,9 @@ def explained(source: str) -> Iterator[None]:
     except Exception as error:
         if isinstance(error, OSError) and error.errno == errno.ENOSPC:
             raise
-        if "trust_remote_code" in str(error) or _HUB_KERNELS in str(error):
+        if "trust_remote_code" in str(error):
             raise InputError(f"{source} needs code from the hub, which is never run") from None
         raise Unusable(f"cannot load {source}: {_brief(error)}") from None
-    finally:
-        if before is None:
-            del os.environ[_HUB_KERNELS]
-        else:
-            os.environ[_HUB_KERNELS] = before
 
 
 def _brief(error: Exception) -> str:
