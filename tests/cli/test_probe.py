@@ -46,8 +46,9 @@ def test_every_task_in_one_command(tmp_path, capsys):
     assert probe(flags, *tasks) == 0
     metrics = load("out").metrics
     sets = STRATEGY | {"head_switch_varied", "tail_switch_varied", "unseen_varied"}
+    sets |= {"head_gain", "tail_gain"}
     layered = {name + end for name in sets for end in ("", "_low", "_high")}
-    layered |= {"head_gain", "tail_gain", "ner_f1", "depth_root", "dist_uuas"}
+    layered |= {"ner_f1", "depth_root", "dist_uuas"}
     layered |= set(tasks) - {"strategy", "syllogism"}
     layers = metrics.dropna().groupby("metric")["layer"].agg(list).to_dict()
     assert layers == {metric: [0, 1, 2] for metric in layered}
@@ -57,7 +58,7 @@ def test_every_task_in_one_command(tmp_path, capsys):
     page, printed = (tmp_path / "out/report.html").read_text(encoding="utf-8"), capsys.readouterr()
     assert "sentences longer than the model" in page and "longer than the model" in printed.err
     assert "to keep them apart" in page and "to keep head and tail apart" in printed.err
-    assert "read at layer" in printed.out and "dist_uuas" in printed.out
+    assert "at layer" in printed.out and "dist_uuas" in printed.out
     assert (tmp_path / "out/figures/probe-tasks.pdf").exists()
     lists, words = pd.read_csv("out/word_lists.csv"), pd.read_csv(*Path("out/words").iterdir())
     tail = words[words["set"] == "tail"]
@@ -69,15 +70,20 @@ def test_every_task_in_one_command(tmp_path, capsys):
 
 @pytest.mark.slow
 def test_the_default_corpus_a_config_file_and_a_messy_copy_agree(tmp_path, monkeypatch):
-    text = (tmp_path / "toy.conllu").read_text()
-    for split in ("train", "dev"):
+    train = (tmp_path / "toy.conllu").read_text()
+    texts = {"train": train, "dev": train[: train.index("\n\n", 1_000)]}
+    for split, text in texts.items():
         monkeypatch.setitem(ewt._SHA256, split, hashlib.sha256(text.encode()).hexdigest())
-    with serving(lambda method, path: (200, {}, text.encode())) as url:
+        (tmp_path / f"messy-{split}").write_bytes(gzip.compress(MESSY["utf-16"](text)))
+
+    def answer(method, path):
+        return 200, {}, texts["dev" if "dev" in path else "train"].encode()
+
+    with serving(answer) as url:
         monkeypatch.setenv("DUALPROCESS_EWT_URL", url)
         assert probe("gpt2 --examples 20") == 0
-    (tmp_path / "messy").write_bytes(gzip.compress(MESSY["utf-16"](text)))
     (tmp_path / "a.toml").write_text(
-        'models = "gpt2"\ntrain = "messy"\ndev = "messy"\nexamples = 9'
+        'models = "gpt2"\ntrain = "messy-train"\ndev = "messy-dev"\nexamples = 9'
     )
     assert probe("--config a.toml --examples 20 --out out") == 0
     assert load("out").metrics.equals(load("runs/probe").metrics)
@@ -101,6 +107,9 @@ def test_the_syllogism_needs_no_corpus():
         ("gpt2 --dev toy.conllu", "dev needs train"),
         ("gpt2 --tags NOUN", "two different tags"),
         ("gpt2 --templates The <noun> is <adj>", "put quotes around"),
+        ("gpt2 --train toy.conllu --dev toy.conllu", "is held out too"),
+        ("gpt2 --train toy.conllu --layer 7", "has 0 to 2"),
+        ("gpt2 --tasks dup --layer 1", "--layer is for the task strategy"),
         ("gpt2 --sentences 0", "at least 1"),
         ("gpt2 --unseen-std 0", "above 0"),
         ("gpt2 --device abacus", "abacus"),

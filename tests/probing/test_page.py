@@ -7,6 +7,7 @@ import pytest
 
 from dualprocess import InputError
 from dualprocess.common.settings import recorded
+from dualprocess.probing.page import plots
 from dualprocess.probing.page.curves import GAINS, STRATEGY, curves
 from dualprocess.probing.page.sections import findings, sections, summary
 from dualprocess.probing.settings import ProbeSettings
@@ -70,7 +71,6 @@ def everything(seed, index):
         ((0.5, 0.95, 0.8, 0.7), "is partly transient", "2"),
         ((0.5, 0.7, 0.92, 0.9), "persists", "none"),
         ((0.5, 0.58, 0.5, 0.4), "never appears", "none"),
-        ((0.5, 0.62, 0.6, 0.58), "is too weak or too uneven for a verdict", "none"),
     ],
 )
 def test_the_verdict_on_transience(tmp_path, curve, verdict, layers):
@@ -78,6 +78,54 @@ def test_the_verdict_on_transience(tmp_path, curve, verdict, layers):
     text = list(findings(results))[1]
     assert f"learning {verdict}: at layer 2" in text
     assert text.endswith(f"rises and then falls: {layers}.")
+
+
+@pytest.mark.parametrize(
+    ("head", "changes", "words"),
+    [
+        ((0.5, 0.5, 0.5, 0.5), {}, "not clearly above chance even on common words"),
+        ((0.9, 0.9, 0.9, 0.5), {"unseen": (0.5, 0.9, 0.9, 0.5)}, "at the last step, at layer 2"),
+        ((0.5, 0.5, 0.5, 0.9), {}, "before the last step, the probe is at chance"),
+        ((0.9, 0.9, 0.9, 0.9), {"unseen": (0.5, 0.62, 0.6, 0.58)}, "too weak or too uneven"),
+        ((0.9, 0.9, 0.9, 0.9), {"unseen_high": (0.8,) * 4}, "too weak or too uneven"),
+    ],
+)
+def test_a_series_gets_no_verdict_that_it_has_not_earned(tmp_path, head, changes, words):
+    def scores(seed, at):
+        return strategy(head=head[at], **{name: changes[name][at] for name in changes})
+
+    text = list(findings(write(tmp_path, scores)))[1]
+    assert "cannot tell" in text and words in text and "never appears" not in text
+
+
+def test_steps_at_which_the_probe_fails_do_not_count(tmp_path):
+    results = write(tmp_path, lambda seed, at: strategy(head=0.9 if at else 0.5))
+    text = list(findings(results))[1]
+    assert "never appears" in text and "over 3 steps (and not 1 more" in text
+
+
+def test_a_probe_at_chance_on_common_words_says_nothing_else(tmp_path):
+    (text,) = findings(write(tmp_path, lambda seed, at: strategy(head=0.52), steps=(0,)))
+    assert "cannot tell" in text and "common words in their usual places: 52%" in text
+    assert "does not place" not in text and "are read" not in text
+
+
+@pytest.mark.parametrize(("layer", "verdict"), [(0, "never appears"), (3, "persists")])
+def test_a_fixed_layer_is_read_whichever_is_best(tmp_path, layer, verdict):
+    unseen = [0.5, 0.5, 0.5, 0.9]
+    results = write(tmp_path, lambda seed, at: strategy(unseen=unseen), note={"layer": layer})
+    last, series = findings(results)
+    assert f"read at layer {layer}, as asked" in last and f"{verdict}: at layer {layer}" in series
+
+
+def test_the_gain_panels_have_intervals(tmp_path):
+    ends = {"head_gain": 0.1, "head_gain_low": -0.05, "head_gain_high": 0.25}
+    (model,) = curves([write(tmp_path, lambda seed, at: strategy(**ends))])
+    for figure in (plots.strategy_by_layer(model), plots.strategy_by_step(model)):
+        (panel,) = (panel for panel in figure.axes if "Gain" in panel.get_title())
+        head, tail = (band.get_paths()[0].vertices[:, 1] for band in panel.collections)
+        assert (head.min(), head.max()) == (-0.05, 0.25)
+        assert tail.min() < 0 < tail.max()  # The folder has none, as in those of release 0.1.
 
 
 def test_a_fall_within_the_seeds_noise_is_not_called_transient(tmp_path):
@@ -113,6 +161,8 @@ def test_seeds_give_means_with_standard_errors(tmp_path):
         ({"head_switch": 0.1}, "Common words are read mostly from the weights"),
         ({"tail_switch": 0.9}, "Rare words are read mostly in context"),
         ({}, "Common words are read both from the weights and in context"),
+        (varied(0.5, 0.3, "head_switch"), "cannot tell how common words are read"),
+        (varied(0.5, 0.3), "context here is unclear: 50% (20% to 80%)"),
         ({"tail": 0.5}, "Rare words are not told apart"),
         ({"unseen": 0.8}, "context here is unclear: 80% (77% to 83%)"),
         ({"unseen": 0.8}, "rest on one template"),
@@ -143,13 +193,13 @@ def test_the_order_of_pushdown(tmp_path):
 
 @pytest.mark.slow
 def test_a_series_gets_the_papers_figures_and_one_model_only_layers(tmp_path):
-    def plots(results):
+    def drawn(results):
         blocks = [block for part in sections([results]) for block in part.blocks]
         return {block.name: block.figure for block in blocks if hasattr(block, "figure")}
 
-    single = plots(write(tmp_path / "one", everything, steps=(0,)))
+    single = drawn(write(tmp_path / "one", everything, steps=(0,)))
     assert set(single) == {"probe-strategy-1", "probe-tasks"}
-    series = plots(write(tmp_path / "many", everything, seeds=(0, 1)))
+    series = drawn(write(tmp_path / "many", everything, seeds=(0, 1)))
     line = series["probe-transience-1"].axes[0].lines[0]
     assert line.get_xdata().tolist() == list(STEPS)
     assert line.get_ydata() == pytest.approx([0.51, 0.91, 0.71, 0.51])

@@ -53,6 +53,20 @@ def test_it_tells_weights_from_context(planted, corpora):
     assert by_word.loc["head", "uses"].sum() == 120
 
 
+def test_a_gains_interval_pairs_each_word_with_itself_at_layer_0(run_pass, corpora):
+    strategy = task(corpora, list_size=4)
+    scores = strategy.score(run_pass(tiny.network(), strategy.words()))
+    words = scores["by word"].query("set == 'tail'")
+    assert words["uses"].nunique() == 1
+    gains = words["layer_2"] - words["layer_0"]
+    reach = ttest_1samp(gains, 0).confidence_interval(1 - 0.05 / 3).high - gains.mean()
+    reach = max(3 / len(words), np.nan_to_num(reach))
+    found = [scores[f"tail_gain{end}"] for end in ("_low", "", "_high")]
+    assert [by_layer[0] for by_layer in found] == [0, 0, 0]
+    wanted = gains.mean() + reach * np.array([-1, 0, 1])
+    assert [by_layer[2] for by_layer in found] == pytest.approx(wanted, abs=2e-3)
+
+
 def test_a_probe_that_reads_only_position_passes_one_template_and_not_the_varied(planted, corpora):
     strategy, by_text = task(corpora), {}
     slots = {}

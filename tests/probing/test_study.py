@@ -1,5 +1,6 @@
 """Whole studies on tiny models: series, resuming, gaps and the hub client."""
 
+import json
 import shutil
 from pathlib import Path, PureWindowsPath
 
@@ -9,6 +10,7 @@ import torch
 
 from dualprocess import InputError
 from dualprocess.probing import study as model_probes
+from dualprocess.probing.page.sections import findings
 from dualprocess.probing.settings import ProbeSettings
 from dualprocess.results import load
 from tests import bare
@@ -67,6 +69,38 @@ def test_a_cut_table_of_metrics_is_noticed_and_made_again(run, series, tmp_path,
     with pytest.raises(InputError, match=r"metrics\.csv"):
         load(tmp_path / "out")
     pd.testing.assert_frame_equal(run(series).metrics, whole)
+
+
+def test_unseen_tokens_have_the_scale_at_which_rows_were_last_drawn(run, tmp_path):
+    model = tiny.save(tmp_path / "reset", dualprocess={"std": 1.0})
+    for asked, used in ((None, 1), ("init", 0.02), (0.5, 0.5)):
+        note = run(model, out=str(asked), unseen_std=asked).path / "data/probe.json"
+        assert json.loads(note.read_text())["runs"][str(model)]["unseen_std"] == used
+
+
+def test_a_rerun_reads_another_layer_without_probing(run, bert, monkeypatch):
+    run(bert)
+    monkeypatch.delattr(model_probes, "measure")
+    for layer in (0, 2):
+        assert f"at layer {layer}" in next(findings(run(bert, layer=layer)))
+    with pytest.raises(InputError, match=r"layer is 3, and .* has 0 to 2"):
+        run(bert, layer=3)
+
+
+def test_a_series_begun_under_the_first_rules_goes_on_under_them(run, corpora, tmp_path):
+    """They fitted on dev sentences too, and always drew at the initial scale."""
+    first = tiny.save(tmp_path / "series/step-1", dualprocess={"std": 1.0})
+    run(first.parent, unseen_std="init", dev=(dev := tiny.write_corpora(tmp_path, 9)[0]))
+    manifest = json.loads((file := tmp_path / "out/manifest.json").read_text())
+    del manifest["settings"]["rules"]
+    file.write_text(json.dumps(manifest))
+    tiny.save(tmp_path / "series/step-2", seed=1, dualprocess={"std": 1.0})
+    assert "dev sentences, so their scores are too good" in next(
+        findings(run(first.parent, dev=dev))
+    )
+    note = json.loads((tmp_path / "out/data/probe.json").read_text())
+    assert [one["unseen_std"] for one in note["runs"].values()] == [0.02, 0.02]
+    assert (note["data"]["strategy"]["train"], note["data"]["strategy"]["dev_in_train"]) == (60, 9)
 
 
 def test_a_task_scores_the_same_alone_and_beside_others(run, bert, corpora):

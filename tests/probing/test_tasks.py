@@ -52,11 +52,32 @@ def test_a_word_without_a_tag_is_read_but_not_scored():
     assert split.facts == {"unannotated_words": 2}
 
 
-def test_dev_sentences_that_are_also_fitted_on_give_a_warning(corpora, capsys):
-    data(corpora[0], "cpos", "fpos")
-    assert not capsys.readouterr().err
-    data(corpora[0], "cpos", "fpos", dev=corpora[0], quiet=True)
-    assert capsys.readouterr().err.count("100% of the held-out text is also training text") == 1
+def test_dev_sentences_are_left_out_of_training_however_they_are_spelt(corpora, tmp_path):
+    first, *rest = corpora[0].read_text().split("\n\n")[:10]
+    (tmp_path / "dev").write_text("\n\n".join([first.replace("The", "THE"), *rest]))
+    held = {sentence.words for sentence in read(corpora[0])[:10]}
+    found = data(corpora[0], "cpos", dev=tmp_path / "dev", dev_sentences=2)
+    kept = [sentence.words for sentence in read(corpora[0]) if sentence.words not in held]
+    assert [one.words.text.words for one in found.tasks[0].train] == kept
+    assert found.facts["cpos"]["held_out_too"] == 60 - len(kept) >= 10
+    with pytest.raises(InputError, match="every training sentence of cpos is held out too"):
+        data(corpora[0], "cpos", dev=corpora[0])
+
+
+@pytest.mark.parametrize("family", ["bert", "gpt2", "llama"])
+@pytest.mark.parametrize(
+    ("task", "row"), [("cpos", "{0}\t{1}\t_\t{2}\t_\t_\t_\t_\t_\t_"), ("ner", "{0}\t{1}\t{3}")]
+)
+def test_a_space_is_a_word_and_moves_no_label(tmp_path, run_pass, family, task, row):
+    words = [(1, "bog", "NOUN", "B-A"), (2, " ", "X", "O"), (3, "jig", "ADJ", "B-B")]
+    (tmp_path / "a").write_text("\n".join(row.format(*word) for word in words))
+    (sentence,) = read(tmp_path / "a")
+    assert sentence.words == ("bog", " ", "jig")
+    tagging = tagging_task(task, Split([sentence] * 100, [sentence]))
+    assert tagging.score(run_pass(tiny.network(family), tagging.words()))[task][0] == 1
+    (tmp_path / "a").write_text((tmp_path / "a").read_text().replace(" ", ""))
+    with pytest.raises(InputError, match="line 2: the word is empty"):
+        read(tmp_path / "a")
 
 
 def test_entities_are_scored_whole(planted):
@@ -104,10 +125,10 @@ def test_held_out_sentences_are_apart_and_two_annotations_share_a_sample(corpora
     assert data(corpora, "cpos", sentences=20, seed=1).tasks[0].train != cpos.train
 
 
-def test_sentences_without_the_annotation_and_dev_sentences_in_train_are_counted(corpora, tmp_path):
+def test_sentences_without_the_annotation_are_counted(corpora, tmp_path):
     (tmp_path / "more.conllu").write_text("1\tHm\t_\t_\t_\t_\t_\t_\t_\t_\n")
-    facts = data((corpora[0], tmp_path / "more.conllu"), "cpos", dev=corpora[0]).facts["cpos"]
-    assert (facts["unannotated"], facts["dev_in_train"]) == (1, 60)
+    facts = data((corpora[0], tmp_path / "more.conllu"), "cpos").facts["cpos"]
+    assert facts["unannotated"] == 1
 
 
 @pytest.mark.parametrize("kind", tiny.TOKENIZERS)

@@ -202,7 +202,7 @@ class _Auditor:
             )
             allowed = table["id"][table["kind"] != "special"].to_numpy()
             chosen = chosen_tokens(passages, allowed, most, settings.seed)
-            unseen = Unseen(network, settings.unseen_std or _last_drawn(network), settings.seed)
+            unseen = Unseen(network, settings.unseen_std, settings.seed)
             with Progress(f"{title}: replacing rows", 1, quiet=settings.quiet) as progress:
                 found = reliance(network, passages, chosen, unseen, progress.advance)
         readable = pd.Series(passages.readable).reindex(table.index, fill_value=0)
@@ -250,10 +250,6 @@ def _load(files: Files, device: torch.device) -> tuple[Network, bool]:
         with suppress(Unusable):
             return load(files, device, with_head=True), True
     return load(files, device), False
-
-
-def _last_drawn(network: Network) -> float | str:
-    return getattr(network.model.config, "dualprocess", {}).get("std", "init")
 
 
 def _metrics(table: pd.DataFrame) -> Iterator[tuple[str, float]]:

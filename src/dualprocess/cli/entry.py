@@ -27,7 +27,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except InputError as error:
         return _fail(f"error: {error}", 2)
     except RunsFailed as error:
-        return _fail(f"error: {error}. Run the same command again to retry them.", 1)
+        advice = "" if str(error).endswith(".") else ". Run the same command again to retry them."
+        return _fail(f"error: {error}{advice}", 1)
     except OSError as error:
         cause = f"{error.filename}: {error.strerror}" if error.filename else str(error)
         return _fail(f"error: {cause}. What was saved before is kept. {_RESUME}", 1)

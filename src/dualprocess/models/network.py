@@ -1,4 +1,4 @@
-"""One way to run any Hugging Face encoder or decoder."""
+"""Running any Hugging Face encoder or decoder."""
 
 import inspect
 import zlib
@@ -25,20 +25,24 @@ class NotFinite(ArithmeticError):
 
 
 class Unseen:
-    """Numbered random vectors that stand for tokens the model never met."""
+    """Numbered random vectors that stand for tokens the model never met.
 
-    def __init__(self, network: "Network", std: float | str, seed: int) -> None:
-        self._model, self._table, self._std = network.model, network.embeddings.weight, std
+    Without `std` they have the scale at which `pretrain` last drew rows, else the initial one.
+    """
+
+    def __init__(self, network: "Network", std: float | str | None, seed: int) -> None:
+        std = std or getattr(network.model.config, "dualprocess", {}).get("std", "init")
+        self._model, self._rows, self._std = network.model, network.embeddings.weight, std
         self._key = draws.stream_key(seed, "probe/unseen")
 
     @cached_property
     def std(self) -> float:
         if self._std == "init":
-            return initial_std(self._model, name_of(self._model, self._table))
-        return float(self._table.detach().std() if self._std == "table" else self._std)
+            return initial_std(self._model, name_of(self._model, self._rows))
+        return float(self._rows.detach().std() if self._std == "table" else self._std)
 
     def __call__(self, numbers: Tensor) -> Tensor:
-        return draws.normal(self._key, 0, numbers, self._table.shape[1]) * self.std
+        return draws.normal(self._key, 0, numbers, self._rows.shape[1]) * self.std
 
 
 class Network:

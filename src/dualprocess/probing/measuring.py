@@ -13,7 +13,7 @@ from ..models.network import Network, Unseen
 from ..models.syllogism import syllogism_scores
 from .settings import ProbeSettings
 from .tasks import GENERATED, TASKS
-from .tasks.base import ProbeTask, Scores
+from .tasks.base import UNSEEN_STD, ProbeTask, Scores
 from .vectors import Vectors, extract
 
 
@@ -31,6 +31,8 @@ def measure(
     names = [name for name in settings.tasks if name in GENERATED]
     tasks = [*corpus_tasks, *(TASKS[name].make(name, network, examples, seed) for name in names)]
     scores: Scores = {}
+    if {"strategy", "syllogism"} & {*settings.tasks}:
+        scores[UNSEEN_STD] = unseen.std
     if "syllogism" in settings.tasks:
         with Progress(f"{title}: syllogisms", 1, quiet=quiet) as progress:
             scores |= syllogism_scores(network, unseen, examples, seed, progress.advance)

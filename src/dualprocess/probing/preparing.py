@@ -1,14 +1,12 @@
 """Which sentences each task is fitted and scored on. All of it is checked before a model loads."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ..common.errors import InputError
-from ..common.progress import warn
-from ..corpora.overlap import repeated
 from ..corpora.treebanks.ewt import fetch_ewt
 from ..corpora.treebanks.formats import read
 from ..corpora.treebanks.sentence import Sentence
@@ -40,8 +38,11 @@ class ProbeData:
     """Changes when the corpus's content does."""
 
 
-def prepare(settings: ProbeSettings) -> ProbeData:
-    """Read the corpora, if any task needs one."""
+def prepare(settings: ProbeSettings, *, keep_overlap: bool = False) -> ProbeData:
+    """Read the corpora, if any task needs one.
+
+    Held-out sentences are left out of training. `keep_overlap` is for folders begun without that.
+    """
     names = [name for name in settings.tasks if name in _NEEDS]
     data = ProbeData()
     if not names:
@@ -59,7 +60,6 @@ def prepare(settings: ProbeSettings) -> ProbeData:
     digest = hashlib.blake2b(digest_size=8)
     train, dev = _read(train_files, digest), _read(dev_files, digest)
     data.digest = digest.hexdigest()
-    overlaps = {}
     for name in names:
         kind, pool = _annotated(train, name, train_files)
         lacking = len(train[kind]) - len(pool)
@@ -68,9 +68,17 @@ def prepare(settings: ProbeSettings) -> ProbeData:
             lacking += len(dev[dev_kind]) - len(held)
         else:
             pool, held = _hold_out(pool, settings.seed, name)
+        available = len(pool)
+        if not keep_overlap:
+            held_texts = set(map(_text, held))
+            pool = [sentence for sentence in pool if _text(sentence) not in held_texts]
+        if not pool:
+            raise InputError(
+                f"every training sentence of {name} is held out too; name other sentences with "
+                "--dev, or leave that flag out to hold out a tenth of --train"
+            )
         fitted = _sample(pool, settings.sentences, settings.seed)
         scored = _sample(held, settings.dev_sentences, settings.seed)
-        overlaps[kind] = repeated(_texts(scored), _texts(fitted))
         known = {sentence.words for sentence in fitted}
         data.facts[name] = {
             "format": kind,
@@ -79,18 +87,17 @@ def prepare(settings: ProbeSettings) -> ProbeData:
             "dev": len(scored),
             "dev_available": len(held),
             "dev_in_train": sum(sentence.words in known for sentence in scored),
+            "held_out_too": available - len(pool),
             "unannotated": lacking,
         }
         split = Split(fitted, scored, pool, data.facts[name])
         data.tasks.append(TASKS[name].make(name, split, settings))
-    for kind, overlap in overlaps.items():
-        if overlap:
-            warn(f"in the {kind} corpus, {overlap}" if len(overlaps) > 1 else overlap)
     return data
 
 
-def _texts(sentences: Sequence[Sentence]) -> Iterator[str]:
-    return (" ".join(sentence.words) for sentence in sentences)
+def _text(sentence: Sentence) -> str:
+    """The same however the words were split, and in any case, as it is to an uncased model."""
+    return "".join("".join(sentence.words).split()).casefold()
 
 
 def _read(paths: Sequence[Path], digest: "hashlib.blake2b") -> _Corpora:
@@ -107,7 +114,7 @@ def _annotated(corpora: _Corpora, task: str, paths: Sequence[Path]) -> tuple[str
     for kind, sentences in corpora.items():
         if found := [s for s in sentences if any(getattr(s, f) is not None for f in fields)]:
             return kind, found
-    names = ", ".join(map(str, paths[:3])) + (", ..." if paths[3:] else "")
+    names = ", ".join(map(str, paths[:3])) + (", ..." if len(paths) > 3 else "")
     raise InputError(f"{task} needs {_DESCRIPTIONS[_NEEDS[task]]}, and there are none in {names}")
 
 

@@ -70,11 +70,19 @@ class ProbeSettings(Settings):
         least=1,
         help="Words in each head and tail list; at most a third of the rarer tag's words.",
     )
-    unseen_std: float | Literal["init", "table"] = setting(
-        "init",
+    unseen_std: float | Literal["init", "table"] | None = setting(
+        None,
         above=0,
         help="The scale of the random vectors that stand for unseen tokens: a number, the model's "
-        "initial scale, or that of its embedding table now.",
+        "initial scale, or that of its embeddings now. By default the scale at which pretrain "
+        "last drew rows, else init.",
+    )
+    layer: int | None = setting(
+        None,
+        least=0,
+        recorded=False,
+        help="Read the verdict and the curves through training at this layer; the paper takes 7. "
+        "By default the best on --dev. All layers are probed anyway, so a rerun may change it.",
     )
     margin: float = setting(
         0.01,
@@ -97,6 +105,8 @@ class ProbeSettings(Settings):
             raise InputError("name a model to probe, before any flag that takes several values")
         if not self.tasks or not self.templates:
             raise InputError("tasks and templates each need at least one value")
+        if self.layer is not None and "strategy" not in self.tasks:
+            raise InputError("--layer is for the task strategy; other tasks are shown by layer")
         if self.dev and not self.train:
             raise InputError("dev needs train: name the corpus to fit the probes on as well")
         if len(self.tags) != 2 or self.tags[0] == self.tags[1]:

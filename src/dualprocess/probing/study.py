@@ -1,38 +1,43 @@
 """`probe`: real models by layer and by checkpoint, into a results folder."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from ..common.devices import resolve_device
+from ..common.devices import advising_on_memory, resolve_device
 from ..common.errors import InputError
 from ..common.progress import Progress
 from ..common.settings import absent_values, recorded
 from ..models.checkpoint_walk import first_sound, local_signature, refuse_changed, working_on
-from ..models.loading import Unusable, fetch, is_decoder, load, outline
+from ..models.loading import Unusable, check_weights_fit, fetch, is_decoder, load, outline
 from ..models.series import Checkpoint, find_checkpoints, passed_over
 from ..models.syllogism import letter_tokens
 from ..results import Results
 from ..results import load as load_results
-from ..results.folder_format import Metric
+from ..results.folder_format import MANIFEST, METRICS, RUNS, Metric
+from ..results.reader import read_manifest
 from ..results.writer import ResultsWriter
 from .measuring import measure
 from .page.curves import note
 from .preparing import ProbeData, prepare
 from .settings import ProbeSettings
 from .tasks import GENERATED
-from .tasks.base import BY_WORD, Scores
+from .tasks.base import BY_WORD, UNSEEN_STD, Scores
 from .tasks.generated import single_token_words
 from .tasks.strategy import Strategy
 from .word_files import LISTS, WORDS, write_lists, write_words
 
 _NOTE = "probe"
+_RULES = 2  # Since 2, dev sentences are not fitted on, and unseen tokens have the recorded scale.
 
 
+@advising_on_memory("choose a smaller model, or another --device")
 def probe(settings: ProbeSettings, *, out: str | PathLike[str], device: str = "auto") -> Results:
     """Probe every checkpoint that `settings` name, write the report, and return the results.
 
@@ -41,21 +46,35 @@ def probe(settings: ProbeSettings, *, out: str | PathLike[str], device: str = "a
     """
     checkpoints = find_checkpoints(settings.models, settings.model_seeds, settings.model_steps)
     place = resolve_device(device)
-    data = prepare(settings)
+    if is_older := _has_first_rules(Path(out)):
+        settings = replace(settings, unseen_std=settings.unseen_std or "init")
+    data = prepare(settings, keep_overlap=is_older)
     for model in settings.models:  # Before the folder is bound to settings that cannot work.
-        own = [checkpoint for checkpoint in checkpoints if checkpoint.model == model]
-        first_sound(own, partial(_check, settings=settings))
-    manifest = {**recorded(settings), "corpus_digest": data.digest}
+        series = [checkpoint for checkpoint in checkpoints if checkpoint.model == model]
+        first_sound(series, partial(_check, settings=settings, device=place))
+    manifest = {
+        **recorded(settings),
+        "corpus_digest": data.digest,
+        "rules": 1 if is_older else _RULES,
+    }
     with ResultsWriter(
         out,
         kind="probe",
         settings=manifest,
-        absent=absent_values(settings),
+        absent=absent_values(settings) | {"rules": 1},
         device=str(place),
         also=(LISTS, WORDS),
     ) as writer:
         _Prober(settings, data, writer, place).run(checkpoints)
     return load_results(out)
+
+
+def _has_first_rules(out: Path) -> bool:
+    """Whether release 0.1 has probed checkpoints into `out`, which the others must then match."""
+    if not (out / MANIFEST).is_file() or "rules" in read_manifest(out)["settings"]:
+        return False
+    files = filter(Path.is_file, (out / RUNS, out / METRICS))
+    return any(len(file.read_bytes().splitlines()) > 1 for file in files)
 
 
 class _Prober:
@@ -65,6 +84,7 @@ class _Prober:
         self._settings, self._data, self._writer, self._device = settings, data, writer, device
         self._say = Progress("", 0, quiet=settings.quiet).note
         self._note: dict[str, Any] = note(writer.path) | {"data": data.facts, "gaps": {}}
+        self._note["layer"] = settings.layer
 
     def run(self, checkpoints: Sequence[Checkpoint]) -> None:
         waiting = [checkpoint for checkpoint in checkpoints if not self._is_done(checkpoint)]
@@ -74,7 +94,7 @@ class _Prober:
             )
         chose = self._settings.model_seeds or self._settings.model_steps
         if not chose and (others := passed_over(checkpoints)):
-            more = f" and {len(others) - 1} more" if others[1:] else ""
+            more = f" and {len(others) - 1} more" if len(others) > 1 else ""
             self._say(
                 f"Not probed, unless named too or by a pattern with {{step}}: {others[0]}{more}"
             )
@@ -126,7 +146,11 @@ class _Prober:
             self._say(f"warning: {name}: {what}: {count:,}")
         if BY_WORD in scores:
             write_words(self._writer.path, name, scores.pop(BY_WORD))
-        self._note["runs"][name] = {"skipped": skipped, "signature": local_signature(checkpoint)}
+        self._note["runs"][name] = {
+            "skipped": skipped,
+            "signature": local_signature(checkpoint),
+            "unseen_std": scores.pop(UNSEEN_STD, None),
+        }
         self._writer.write_note(_NOTE, self._note)
         row = {"model": checkpoint.model, "seed": checkpoint.seed, "step": checkpoint.step}
         metrics = _metrics(checkpoint.step or 0, scores)
@@ -134,11 +158,15 @@ class _Prober:
         self._writer.flush()
 
 
-def _check(checkpoint: Checkpoint, settings: ProbeSettings) -> None:
-    """That the tasks suit a checkpoint. No weights are fetched."""
+def _check(checkpoint: Checkpoint, settings: ProbeSettings, device: torch.device) -> None:
+    """That the tasks and the device suit a checkpoint. No weights are fetched."""
     config, tokenizer = outline(
         checkpoint, tokenizer=settings.tokenizer, allow_pickle=settings.allow_pickle
     )
+    check_weights_fit(checkpoint.source, config, device)
+    depth = getattr(config.get_text_config(), "num_hidden_layers", None)
+    if depth and (settings.layer or 0) > depth:
+        raise InputError(f"layer is {settings.layer}, and {checkpoint.source} has 0 to {depth}")
     if "syllogism" in settings.tasks:
         if not is_decoder(config):
             raise InputError(f"syllogism needs a decoder, and {checkpoint.source} is not one")

@@ -18,9 +18,9 @@ def write_lists(folder: Path, lists: pd.DataFrame) -> None:
 def write_words(folder: Path, run: str, words: pd.DataFrame) -> None:
     """A file for each checkpoint, as models differ in their layers. A run's name may be a path."""
     name = re.sub("[^A-Za-z0-9]+", "-", run)[-60:].strip("-")
-    table = words.assign(run=run)[["run", *words]]
-    _write(folder / WORDS / f"{name}-{zlib.crc32(run.encode()):08x}.csv", table)
+    frame = words.assign(run=run)[["run", *words]]
+    _write(folder / WORDS / f"{name}-{zlib.crc32(run.encode()):08x}.csv", frame)
 
 
-def _write(file: Path, table: pd.DataFrame) -> None:
-    write_atomically(file, encode_rows([table.columns, *table.itertuples(index=False)]))
+def _write(file: Path, frame: pd.DataFrame) -> None:
+    write_atomically(file, encode_rows([frame.columns, *frame.itertuples(index=False)]))

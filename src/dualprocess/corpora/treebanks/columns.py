@@ -66,10 +66,20 @@ def read_columns(lines: Iterable[Line], layout: ColumnLayout) -> Iterator[Senten
                 if rows:
                     yield _sentence(rows, layout)
                 rows = []
+            cells[layout.word] = word_in(line, layout.word)
             rows.append(cells)
             first = False
     if rows:
         yield _sentence(rows, layout)
+
+
+def word_in(line: Line, index: int) -> str:
+    """The word in that cell. It may be a space, as taggers write for a gap in the text."""
+    if word := line.cells()[index]:
+        return word
+    if not line.text.split("\t")[index]:
+        raise Malformed(line.number, "the word is empty")
+    return " "
 
 
 def _starts_sentence(line: Line, rows: Sequence[Sequence[str]]) -> bool:

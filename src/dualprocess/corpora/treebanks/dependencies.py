@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from ...common.text import Malformed
 from ..lines import Line, check_length, quoted
 from . import penn
+from .columns import word_in
 from .sentence import Column, Sentence, column
 
 _NO_WORD = re.compile(r"\d+[-.]\d+")  # A multiword range, or an empty node.
@@ -29,8 +30,7 @@ def read_dependencies(lines: Iterable[Line]) -> Iterator[Sentence]:
             rows, numbers = [], []
         if cells[0] != str(len(rows) + 1):
             raise Malformed(line.number, f"word {quoted(cells[0])} where {len(rows) + 1} is next")
-        if not cells[1]:
-            raise Malformed(line.number, "the word is empty")
+        cells[1] = word_in(line, 1)
         rows.append(cells)
         numbers.append(line.number)
         check_length(len(rows), numbers[0])

@@ -1,10 +1,10 @@
 """Finding a corpus's files, and the format of each."""
 
+import hashlib
 import os
 from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
 
 from ...common.errors import InputError
 from ...common.progress import warn
@@ -24,7 +24,7 @@ _SUFFIXES = _DEPENDENCIES | _TREES | {".conll", ".iob", ".iob2", ".bio"}
 _SAMPLE = 200
 
 
-def read(path: str | os.PathLike[str], digest: Any = None) -> list[Sentence]:
+def read(path: str | os.PathLike[str], digest: "hashlib.blake2b | None" = None) -> list[Sentence]:
     """Read a file, or the corpus files in and below a folder, in the order of their names.
 
     A file's content tells its format: CoNLL-U, CoNLL-X, bracketed trees, CoNLL-2012, or columns
@@ -44,8 +44,9 @@ def read(path: str | os.PathLike[str], digest: Any = None) -> list[Sentence]:
             sentences += _read_file(file)
     if not sentences:
         raise InputError(f"{path} holds no sentences")
-    for sentence in sentences if digest else ():
-        digest.update(repr(sentence).encode())
+    if digest:
+        for sentence in sentences:
+            digest.update(repr(sentence).encode())
     return list(map(with_quotes, sentences))
 
 

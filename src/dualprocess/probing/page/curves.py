@@ -20,13 +20,44 @@ GAINS = ("head_gain", "tail_gain")
 SYLLOGISMS = ("syllogism", "syllogism_unseen")
 SECOND_SCORES = {"ner": "ner_f1", "depth": "depth_root", "dist": "dist_uuas"}
 NO_LAYER = -1
+IN_WORDS = {
+    "dev": "Held-out text",
+    "head": "Common words",
+    "tail": "Rare words",
+    "head_switch": "Common words, switched",
+    "tail_switch": "Rare words, switched",
+    "unseen": "Random vectors",
+    "unseen_subwords": "Made-up words",
+    "head_switch_varied": "Common, varied templates",
+    "tail_switch_varied": "Rare, varied templates",
+    "unseen_varied": "Random, varied templates",
+    "head_gain": "Gain on common words",
+    "tail_gain": "Gain on rare words",
+    "cpos": "Coarse part of speech",
+    "fpos": "Fine part of speech",
+    "dep": "Dependency label",
+    "ner": "Entity tag",
+    "ner_f1": "F1 of whole entities",
+    "phrase-start": "Start of a phrase",
+    "phrase-end": "End of a phrase",
+    "depth": "Depth in the parse",
+    "depth_root": "Roots found",
+    "dist": "Distance in the parse",
+    "dist_uuas": "Edges found",
+    "prev": "Previous word",
+    "dup": "Repeated word",
+    "ind": "Word of a second copy",
+    "syllogism": "With letters",
+    "syllogism_unseen": "With a random vector",
+}
 
 _COUNTS = ("train", "train_available", "dev", "dev_available", "dev_in_train", "unannotated")
 _FACTS = {"format": str, **dict.fromkeys(_COUNTS, int), "list_size?": int, "list_words?": [int]}
-_FACTS["unannotated_words?"] = int
+_FACTS |= {"unannotated_words?": int, "held_out_too?": int}
 _SETTINGS: dict[str, Any] = {"margin": float, "list_size": int, "examples": int}
 _SETTINGS |= {key: [str] for key in ("train", "dev", "tags", "templates")}
-_NOTE = {"data?": {str: _FACTS}, "runs?": {str: {"skipped": {str: int}}}, "gaps?": {str: str}}
+_RUN = {"skipped": {str: int}, "unseen_std?": float | None}
+_NOTE = {"data?": {str: _FACTS}, "runs?": {str: _RUN}, "gaps?": {str: str}, "layer?": int | None}
 
 
 @dataclass(frozen=True)
@@ -37,6 +68,7 @@ class Curves:
     margin: float
     examples: int
     templates: int
+    fixed_layer: int | None
     seeds: int
     steps: list[int]
     means: dict[str, pd.DataFrame]
@@ -49,6 +81,11 @@ class Curves:
         return len(self.steps) > 1
 
     @property
+    def title(self) -> str:
+        """What its last checkpoint is called."""
+        return self.name + (f" at step {self.steps[-1]:,}" if self.is_series else "")
+
+    @property
     def has_strategy(self) -> bool:
         return all(metric in self.means for metric in (*STRATEGY, *GAINS))
 
@@ -59,7 +96,11 @@ class Curves:
 
     @property
     def layer(self) -> int:
-        """Where the strategy is read: as in the paper, the layer whose probe ends best on `dev`."""
+        """Where the strategy is read: the layer asked for, or the one that ends best on `dev`."""
+        if self.fixed_layer is not None:
+            if self.fixed_layer not in self.layers("dev"):
+                raise InputError(f"{self.name} has no layer {self.fixed_layer}; change --layer")
+            return self.fixed_layer
         return self.best_layer("dev", first=min(self.layers("dev")[-1], 1))
 
     def sturdiest(self, metric: str) -> str:
@@ -74,11 +115,13 @@ class Curves:
         """
         means = self.means[metric]
         reach = NormalDist().inv_cdf(1 - 0.025 / means.shape[1]) * 0.5 / self.examples**0.5
+        if metric in GAINS:
+            reach *= 2  # A difference of two accuracies.
         low, high = (
             self.means.get(f"{metric}_{end}", pd.DataFrame()).reindex_like(means).fillna(guess)
             for end, guess in (("low", means - reach), ("high", means + reach))
         )
-        return low.clip(0, 1), high.clip(0, 1)
+        return (low, high) if metric in GAINS else (low.clip(0, 1), high.clip(0, 1))
 
     def span(self, metric: str, layer: int) -> str:
         """The saved interval at the last step, such as `0.49 to 0.55`; empty if there is none."""
@@ -127,9 +170,13 @@ def curves(folders: Sequence[Results]) -> list[Curves]:
             if usual.dropna(subset="layer").groupby("run")["metric"].nunique().nunique() > 1:
                 raise InputError(f"{folder.path / METRICS} lacks some metrics of {model}")
             if not metrics.empty:
-                name = f"{folder.path.resolve().name}: {model}" if folders[1:] else str(model)
-                found.append(_average(name, metrics, settings_of(folder)))
+                name = f"{folder.path.resolve().name}: {model}" if len(folders) > 1 else model
+                found.append(_average(str(name), metrics, folder))
     return found
+
+
+def in_words(metric: str) -> str:
+    return IN_WORDS.get(metric, metric)
 
 
 def settings_of(folder: Results) -> dict[str, Any]:
@@ -143,7 +190,8 @@ def note(folder: Path) -> dict[str, Any]:
     return {"data": {}, "runs": {}, "gaps": {}, **(read_note(folder, "probe", _NOTE) or {})}
 
 
-def _average(name: str, metrics: pd.DataFrame, settings: dict[str, Any]) -> Curves:
+def _average(name: str, metrics: pd.DataFrame, folder: Results) -> Curves:
+    settings, layer = settings_of(folder), note(folder.path).get("layer")
     metrics = metrics.assign(layer=metrics["layer"].fillna(NO_LAYER).astype(int))
     means, errors = {}, {}
     for metric, rows in metrics.groupby("metric", sort=False):
@@ -152,4 +200,4 @@ def _average(name: str, metrics: pd.DataFrame, settings: dict[str, Any]) -> Curv
     seeds = int(metrics.groupby("step")["run"].nunique().max())
     steps = sorted(metrics["step"].unique().tolist())
     sizes = max(settings["examples"], 1), len(settings["templates"])
-    return Curves(name, settings["margin"], *sizes, seeds, steps, means, errors)
+    return Curves(name, settings["margin"], *sizes, layer, seeds, steps, means, errors)

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from typing import NamedTuple
 
-from .curves import Curves
+from .curves import NO_LAYER, Curves
 
 CHANCE, ABOVE_CHANCE = 0.5, 0.6  # On the balanced sets.
 MOSTLY = 2 / 3
@@ -12,19 +12,7 @@ FALL = 0.1
 RISE_SHARE = 0.9
 
 
-def strategy_in_words(model: Curves) -> list[str]:
-    """How the last checkpoint treats common, rare and unseen words."""
-    when = f" at step {model.steps[-1]:,}" if model.is_series else ""
-    return [
-        f"{model.name}{when}, read at layer {model.layer}, where the probe does best on dev:",
-        _known_in_words(model, "head", "Common words"),
-        _known_in_words(model, "tail", "Rare words"),
-        _unseen_in_words(model),
-        _basis(model),
-    ]
-
-
-class _Figure(NamedTuple):
+class _Accuracy(NamedTuple):
     value: float
     low: float
     high: float
@@ -36,32 +24,71 @@ class _Figure(NamedTuple):
     def beats_chance(self) -> bool:
         return self.value >= ABOVE_CHANCE and self.low > CHANCE
 
+    @property
+    def is_at_chance(self) -> bool:
+        """Or below it. A wide interval is neither this nor `beats_chance`."""
+        return self.value < ABOVE_CHANCE and self.high < MOSTLY
 
-def _figure(model: Curves, metric: str, layer: int, at: int = -1) -> _Figure:
+
+def _by_step(model: Curves, metric: str, layer: int) -> dict[int, _Accuracy]:
     metric = model.sturdiest(metric)
-    tables = model.means[metric], *model.interval(metric)
-    return _Figure(*(float(table[layer].iloc[at]) for table in tables))
+    columns = [frame[layer] for frame in (model.means[metric], *model.interval(metric))]
+    return {step: _Accuracy(*(column[step] for column in columns)) for step in columns[0].index}
+
+
+def _last(model: Curves, metric: str, layer: int) -> _Accuracy:
+    return [*_by_step(model, metric, layer).values()][-1]
+
+
+def _why_not(model: Curves) -> str:
+    """Empty if the probe works. One that does not scores 50% on everything, whatever the model."""
+    common = _last(model, "head", model.layer)
+    if common.beats_chance:
+        return ""
+    return (
+        f"at layer {model.layer} the probe is not clearly above chance even on common words in "
+        f"their usual places: {common}, where chance is 50%. So its scores on switched and unseen "
+        "words say nothing. Train the model for longer, or fit the probe on more sentences in the "
+        "model's language"
+    )
+
+
+def strategy_in_words(model: Curves) -> str:
+    """How the last checkpoint treats common, rare and unseen words."""
+    if reason := _why_not(model):
+        return f"We cannot tell which strategy {model.title} uses: {reason}."
+    chosen = ", where the probe does best on dev" if model.fixed_layer is None else ", as asked"
+    return (
+        f"{model.title}, read at layer {model.layer}{chosen}: "
+        f"{_known_in_words(model, 'head', 'Common words')} "
+        f"{_known_in_words(model, 'tail', 'Rare words')} {_unseen_in_words(model)} {_basis(model)}"
+    )
 
 
 def _known_in_words(model: Curves, end: str, words: str) -> str:
-    usual, switch = (_figure(model, name, model.layer) for name in (end, f"{end}_switch"))
+    usual, switch = (_last(model, name, model.layer) for name in (end, f"{end}_switch"))
     if not usual.beats_chance:
         return f"{words} are not told apart, even in their usual places: {usual}."
-    way = "both from the weights and in context"
+    evidence = f"when two are switched, place wins {switch}"
     if switch.value >= MOSTLY:
-        way = "mostly in context" if switch.low > CHANCE else "perhaps mostly in context"
+        strategy = "mostly in context" if switch.low > CHANCE else "perhaps mostly in context"
     elif switch.value <= 1 - MOSTLY:
-        way = f"{'' if switch.high < CHANCE else 'perhaps '}mostly from the weights"
-    return f"{words} are read {way}: when two are switched, place wins {switch}."
+        strategy = f"{'' if switch.high < CHANCE else 'perhaps '}mostly from the weights"
+    elif switch.low < 1 - MOSTLY and switch.high > MOSTLY:
+        return f"We cannot tell how {words.lower()} are read, as the interval is wide: {evidence}."
+    else:
+        strategy = "both from the weights and in context"
+    return f"{words} are read {strategy}: {evidence}."
 
 
 def _unseen_in_words(model: Curves) -> str:
-    by_layer = {layer: _figure(model, "unseen", layer) for layer in model.layers("unseen")}
+    by_layer = {layer: _last(model, "unseen", layer) for layer in model.layers("unseen")}
     here, best = by_layer[model.layer], max(by_layer, key=by_layer.__getitem__)
-    line = "It does not place unseen tokens from context here"
-    if here.beats_chance and not _is_one_template(model):
+    if here.is_at_chance:
+        line = "It does not place unseen tokens from context here"
+    elif here.beats_chance and not _is_one_template(model):
         line = "It does place unseen tokens from context here"
-    elif here.value >= ABOVE_CHANCE:
+    else:
         line = "Whether it places unseen tokens from context here is unclear"
     line += f": {here}, where chance is 50%"
     if by_layer[best].beats_chance and by_layer[best].value >= here.value + FALL:
@@ -82,49 +109,62 @@ def _basis(model: Curves) -> str:
     return f"Switches and unseen tokens {basis}. Intervals hold at 95% for all layers at once."
 
 
+def _unseen_where_probed(model: Curves, layer: int) -> dict[int, _Accuracy]:
+    """By step, without the steps at which the probe fails on common words too."""
+    common, unseen = (_by_step(model, metric, layer) for metric in ("head", "unseen"))
+    return {step: unseen[step] for step in unseen if common[step].beats_chance}
+
+
 def is_transient(model: Curves, layer: int) -> bool:
     """Whether `unseen` rose clear of chance, then ended lower by `FALL`, by two standard errors
     over seeds, and under the peak's interval."""
-    metric = model.sturdiest("unseen")
-    means, errors = model.means[metric][layer], model.errors[metric][layer].fillna(0)
-    peak = _figure(model, "unseen", layer, at := int(means.argmax()))
-    noise = max(2 * math.hypot(errors.iloc[at], errors.iloc[-1]), peak.value - peak.low)
-    return peak.beats_chance and bool(peak.value - means.iloc[-1] >= max(FALL, noise))
+    unseen, end = _unseen_where_probed(model, layer), model.steps[-1]
+    if end not in unseen:
+        return False
+    errors = model.errors[model.sturdiest("unseen")][layer].fillna(0)
+    peak = unseen[top := max(unseen, key=lambda step: unseen[step].value)]
+    noise = max(2 * math.hypot(errors[top], errors[end]), peak.value - peak.low)
+    return peak.beats_chance and bool(peak.value - unseen[end].value >= max(FALL, noise))
 
 
 def transience_in_words(model: Curves) -> str:
     """The verdict on the paper's claim that structural in-context learning comes and goes."""
-    layer = model.layer
-    unseen, last = model.means[model.sturdiest("unseen")][layer], _figure(model, "unseen", layer)
+    layer, end = model.layer, model.steps[-1]
+    unseen = _unseen_where_probed(model, layer)
+    unknown = f"In {model.name}, we cannot tell whether structural in-context learning is transient"
+    if reason := _why_not(model):
+        return f"{unknown}: at the last step, {reason.partition('. ')[0]}."
+    if len(unseen) < 2:
+        return f"{unknown}: before the last step, the probe is at chance on common words too."
+    peak, last = unseen[top := max(unseen, key=lambda step: unseen[step].value)], unseen[end]
+    opening = f"In {model.name}, structural in-context learning"
     if is_transient(model, layer):
-        verdict = "is partly transient" if last.beats_chance else "is transient"
-    elif unseen.max() < ABOVE_CHANCE:
-        verdict = "never appears"
-    elif not last.beats_chance or unseen.max() - last.value >= FALL:
-        verdict = "is too weak or too uneven for a verdict"
+        verdict = f"{opening} is {'partly ' if last.beats_chance else ''}transient"
+    elif all(accuracy.is_at_chance for accuracy in unseen.values()):
+        verdict = f"{opening} never appears"
+    elif last.beats_chance and peak.value - last.value < FALL:
+        verdict = f"{opening} persists"
     else:
-        verdict = "persists"
+        verdict = f"{unknown}, as it is too weak or too uneven"
     fading = [str(one) for one in model.layers("unseen") if is_transient(model, one)]
+    steps = f"{len(unseen)} steps"
+    if left_out := len(model.steps) - len(unseen):
+        steps += f" (and not {left_out} more, at which the probe fails on common words)"
     seeds = f"{model.seeds} seeds" if model.seeds > 1 else "one seed"
     return (
-        f"In {model.name}, structural in-context learning {verdict}: at layer {layer}, accuracy on "
-        f"unseen tokens peaks at {unseen.max():.0%} (step {unseen.idxmax():,}) and ends at "
-        f"{last.value:.0%} (step {model.steps[-1]:,}), over {len(model.steps)} steps and "
-        f"{seeds}. Layers where it rises and then falls: {', '.join(fading) or 'none'}."
+        f"{verdict}: at layer {layer}, accuracy on unseen tokens peaks at {peak} at step {top:,} "
+        f"and ends at {last} at step {end:,}, over {steps} and {seeds}. Layers where it rises and "
+        f"then falls: {', '.join(fading) or 'none'}."
     )
 
 
-def early_layers(model: Curves, task: str) -> list[int]:
-    """The first third of the layers, with the embeddings."""
-    layers = model.layers(task)
-    return [layer for layer in layers if layer <= max(layers[-1] // 3, 1)]
-
-
 def pushdown_step(model: Curves, task: str) -> int | None:
-    """The first step by which the early layers have made most of their gain; None without one."""
-    early = model.means[task][early_layers(model, task)].max(axis=1)
-    gain = early - early.iloc[0]
-    if gain.iloc[-1] <= model.margin:
+    """The first step by which the first third of the layers has made most of its gain. None if
+    those layers gain nothing, or end no better than the baseline."""
+    layers = model.layers(task)
+    early = model.means[task][[n for n in layers if n <= max(layers[-1] // 3, 1)]].max(axis=1)
+    gain, baseline = early - early.iloc[0], model.final(f"{task}_baseline")[NO_LAYER]
+    if min(gain.iloc[-1], early.iloc[-1] - baseline) <= model.margin:
         return None
     return int((gain >= RISE_SHARE * gain.iloc[-1]).idxmax())
 

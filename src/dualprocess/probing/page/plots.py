@@ -14,8 +14,9 @@ from matplotlib.ticker import MaxNLocator
 
 from ...pages.series import step_axis
 from ...pages.style import MARKERS, line_style, panels, short_number, with_legend
-from .curves import GAINS, NO_LAYER, SYLLOGISMS, Curves
+from .curves import GAINS, NO_LAYER, SYLLOGISMS, Curves, in_words
 
+_Band = tuple[pd.Series, pd.Series]
 SWITCHES = ("head_switch", "tail_switch")
 _STEP_PANELS = {
     "Unseen tokens": ("unseen", "unseen_subwords"),
@@ -29,11 +30,8 @@ def strategy_by_layer(model: Curves) -> Figure:
     figure, axes = panels(len(_LAYER_PANELS), columns=2)
     for panel, (title, metrics) in zip(axes, _LAYER_PANELS.items(), strict=True):
         for index, metric in enumerate(_with_twins(model, metrics)):
-            _line(panel, model.final(metric), model.final(metric) * np.nan, index, metric)
-            if metrics != GAINS:
-                low, high = (end.iloc[-1] for end in model.interval(metric))
-                look = {"color": line_style(index)["color"], "alpha": 0.15, "linewidth": 0}
-                panel.fill_between(low.index, low, high, **look)
+            low, high = (end.iloc[-1] for end in model.interval(metric))
+            _line(panel, model.final(metric), (low, high), index, in_words(metric))
         _strategy_panel(panel, title, metrics)
         _layer_axis(panel)
     return figure
@@ -44,7 +42,7 @@ def strategy_by_step(model: Curves) -> Figure:
     figure, axes = panels(len(_STEP_PANELS))
     for panel, (title, metrics) in zip(axes, _STEP_PANELS.items(), strict=True):
         for index, metric in enumerate(_with_twins(model, metrics)):
-            _by_step(panel, model, metric, model.layer, index, metric)
+            _by_step(panel, model, metric, model.layer, index, in_words(metric))
         _strategy_panel(panel, title, metrics)
         step_axis(panel, model.steps)
     return figure
@@ -53,10 +51,11 @@ def strategy_by_step(model: Curves) -> Figure:
 def unseen_by_step(model: Curves) -> Figure:
     """The paper's figure 6."""
     figure, (panel,) = panels(1, height=3)
-    means, errors = (table[model.sturdiest("unseen")] for table in (model.means, model.errors))
-    colours = _colour_bar(figure, [panel], "Layer", list(means.columns))
-    for layer, colour in zip(means.columns, colours, strict=True):
-        _line(panel, means[layer], errors[layer], 0, "", color=colour)
+    metric = model.sturdiest("unseen")
+    layers = model.layers(metric)
+    for layer, colour in zip(layers, _colour_bar(figure, [panel], "Layer", layers), strict=True):
+        means = model.means[metric][layer]
+        _line(panel, means, _spread(means, model.errors[metric][layer]), 0, "", color=colour)
     _accuracy_axis(panel)
     step_axis(panel, model.steps)
     return figure
@@ -70,7 +69,7 @@ def series_compared(models: Sequence[Curves], metrics: Sequence[str]) -> Figure:
             layer = NO_LAYER if metric in SYLLOGISMS else model.layer
             label = model.name if layer == NO_LAYER else f"{model.name}, layer {layer}"
             _by_step(panel, model, metric, layer, index, label)
-        panel.set_title(metric)
+        panel.set_title(in_words(metric))
         _accuracy_axis(panel)
         step_axis(panel, [step for model in models for step in model.steps])
     return with_legend(figure)
@@ -82,7 +81,8 @@ def tasks_by_layer(models: Sequence[Curves]) -> Figure:
     for panel, task in zip(axes, tasks, strict=True):
         for index, model in enumerate(models):
             if task in model.tasks:
-                _line(panel, model.final(task), model.errors[task].iloc[-1], index, model.name)
+                band = _spread(model.final(task), model.errors[task].iloc[-1])
+                _line(panel, model.final(task), band, index, model.name)
                 _task_panel(panel, model, task)
     return with_legend(figure)
 
@@ -94,7 +94,8 @@ def pushdown_by_layer(model: Curves) -> Figure:
     for panel, task in zip(axes, model.tasks, strict=True):
         means, errors = model.means[task].T, model.errors[task].T
         for step in means.columns:
-            _line(panel, means[step], errors[step], 0, "", color=colours[int(step)], marker="")
+            band = _spread(means[step], errors[step])
+            _line(panel, means[step], band, 0, "", color=colours[int(step)], marker="")
         _task_panel(panel, model, task)
     return figure
 
@@ -104,7 +105,9 @@ def pushdown_by_step(model: Curves, tasks: Sequence[str]) -> Figure:
     for panel, task in zip(axes, tasks, strict=True):
         _by_step(panel, model, f"{task}_pushdown", NO_LAYER, 0, "")
         panel.set(
-            title=task, ylabel="Earliest layer", ylim=(-0.4, model.means[task].shape[1] - 0.6)
+            title=in_words(task),
+            ylabel="Earliest layer",
+            ylim=(-0.4, model.means[task].shape[1] - 0.6),
         )
         panel.yaxis.set_major_locator(MaxNLocator(5, integer=True))
         step_axis(panel, model.steps)
@@ -115,22 +118,26 @@ def _with_twins(model: Curves, metrics: Sequence[str]) -> list[str]:
     return list(dict.fromkeys([*metrics, *map(model.sturdiest, metrics)]))
 
 
-def _line(
-    panel: Axes, means: pd.Series, errors: pd.Series, index: int, label: str, **look: Any
-) -> None:
-    """A line with a band of one standard error."""
+def _spread(means: pd.Series, errors: pd.Series) -> _Band:
+    return means - errors, means + errors
+
+
+def _line(panel: Axes, means: pd.Series, band: _Band, index: int, label: str, **look: Any) -> None:
     look = {**line_style(index), "marker": MARKERS[index % len(MARKERS)], **look}
-    x, y, error = (np.asarray(values, float) for values in (means.index, means, errors))
+    x, y, low, high = (np.asarray(values, float) for values in (means.index, means, *band))
     if label:  # Without the space, matplotlib would hide a name that starts with `_`.
         look["label"] = f" {label}" if len(label) <= 90 else f"...{label[-87:]}"
     panel.plot(x, y, markersize=3, linewidth=1.3, **look)
-    if not np.isnan(error).all():
-        panel.fill_between(x, y - error, y + error, color=look["color"], alpha=0.2, linewidth=0)
+    if not np.isnan(low).all():
+        panel.fill_between(x, low, high, color=look["color"], alpha=0.15, linewidth=0)
 
 
 def _by_step(panel: Axes, model: Curves, metric: str, layer: int, index: int, label: str) -> None:
-    means, errors = (t[metric][layer].reindex(model.steps) for t in (model.means, model.errors))
-    _line(panel, means, errors, index, label)
+    """The band is a standard error over seeds. With one seed, it is the 95% interval."""
+    frames = model.means[metric], model.errors[metric], *model.interval(metric)
+    means, errors, low, high = (frame[layer].reindex(model.steps) for frame in frames)
+    has_interval = model.seeds == 1 and layer != NO_LAYER
+    _line(panel, means, (low, high) if has_interval else _spread(means, errors), index, label)
 
 
 def _strategy_panel(panel: Axes, title: str, metrics: Sequence[str]) -> None:
@@ -140,12 +147,12 @@ def _strategy_panel(panel: Axes, title: str, metrics: Sequence[str]) -> None:
     else:
         _accuracy_axis(panel)
     panel.set_title(title)
-    panel.legend()
+    panel.legend(fontsize=8)
 
 
 def _task_panel(panel: Axes, model: Curves, task: str) -> None:
     _reference(panel, model.final(f"{task}_baseline")[NO_LAYER])
-    panel.set(title=task, ylabel="Spearman" if task in ("depth", "dist") else "Accuracy")
+    panel.set(title=in_words(task), ylabel="Spearman" if task in ("depth", "dist") else "Accuracy")
     _layer_axis(panel)
 
 
@@ -163,7 +170,7 @@ def _layer_axis(panel: Axes) -> None:
     panel.xaxis.set_major_locator(MaxNLocator(7, integer=True))
 
 
-def _colour_bar(figure: Figure, axes: Sequence[Axes], title: str, values: Sequence[Any]) -> Any:
+def _colour_bar(figure: Figure, axes: Sequence[Axes], title: str, values: list[int]) -> np.ndarray:
     """One colour per value, from light to dark, evenly spaced whatever the values are."""
     count = len(values)
     colours = matplotlib.colormaps["viridis"](np.linspace(0.92, 0, count))

@@ -15,6 +15,7 @@ from .curves import (
     VARIED,
     Curves,
     curves,
+    in_words,
     note,
     repeats,
     settings_of,
@@ -22,6 +23,15 @@ from .curves import (
 from .findings import order_in_words, strategy_in_words, transience_in_words
 
 _Blocks = Iterator[str | Table | Plot]
+_LEFT_OUT = {
+    "unannotated": "sentences without the annotation",
+    "unannotated_words": "words without the annotation",
+    "held_out_too": "training sentences that are dev sentences too",
+}
+_FITTED_ON_DEV = (
+    "An earlier release began this folder, and fitted the probes on some of the dev sentences, so "
+    "their scores are too good. A new folder leaves those out of training."
+)
 
 
 def sections(results: Sequence[Results]) -> list[Section]:
@@ -33,7 +43,9 @@ def sections(results: Sequence[Results]) -> list[Section]:
             [model for model in models if model.has_strategy and model.is_series]
         ),
         "Tasks by layer": _tasks([model for model in models if model.tasks]),
-        "Pushdown": _pushdown([model for model in models if model.tasks and model.is_series]),
+        "Tasks move to earlier layers": _pushdown(
+            [model for model in models if model.tasks and model.is_series]
+        ),
         "Syllogisms": _syllogisms([m for m in models if set(SYLLOGISMS) <= m.means.keys()]),
         "Data": _data(results),
         "Skipped": _skipped(results),
@@ -47,7 +59,7 @@ def summary(results: Results) -> Table:
     rows = []
     for model in curves([results]):
         places = [(metric, model.layer) for metric in _sets(model) if model.has_strategy]
-        own = [
+        found = [
             [
                 name,
                 str(at),
@@ -59,8 +71,8 @@ def summary(results: Results) -> Table:
             for name, at in (*places, *_best_layers(model))
         ]
         for name in filter(model.means.__contains__, SYLLOGISMS):
-            own.append([name, "", model.text(name), "", _baseline(model, "syllogism"), ""])
-        rows += [["" if index else model.name, *row] for index, row in enumerate(own)]
+            found.append([name, "", model.text(name), "", _baseline(model, "syllogism"), ""])
+        rows += [["" if index else model.name, *row] for index, row in enumerate(found)]
     return Table(
         ["Model", "Metric", "Layer", "Score", "At layer 0", "Baseline", "95% interval"], rows
     )
@@ -70,9 +82,11 @@ def findings(results: Results) -> Iterator[str]:
     """The report's verdicts, a paragraph each."""
     if left_out := repeats(results):
         yield f"Left out of the curves, for having another's weights: {', '.join(left_out)}."
+    if any(facts["dev_in_train"] for facts in note(results.path)["data"].values()):
+        yield _FITTED_ON_DEV
     for model in curves([results]):
         if model.has_strategy:
-            yield " ".join(strategy_in_words(model))
+            yield strategy_in_words(model)
         if model.has_strategy and model.is_series:
             yield transience_in_words(model)
         if model.tasks and model.is_series:
@@ -82,38 +96,40 @@ def findings(results: Results) -> Iterator[str]:
 def _strategy(models: Sequence[Curves]) -> _Blocks:
     if not models:
         return
-    yield from (" ".join(strategy_in_words(model)) for model in models)
+    yield from map(strategy_in_words, models)
     yield (
-        "A linear probe learns two tags from a treebank, and is scored on held-out text (dev) and "
-        "on templates filled with common words (head), rare words (tail), random vectors (unseen) "
-        "and made-up words (unseen_subwords). The switch sets put each word in the other's place "
-        "and are scored by place: 1 is wholly in context, and 0 wholly from the weights. The "
-        "varied sets take turns among twelve templates, half of them with the adjective first."
+        "A linear probe learns two tags from a treebank. It is scored on the treebank's held-out "
+        "text (dev), and on templates filled with common words, rare words, made-up words, or "
+        "random vectors that stand for unseen tokens. Switched words stand in each other's place "
+        "and are scored by place: 1 is wholly in context, and 0 wholly from the weights. The gain "
+        "is what a layer adds to the accuracy of layer 0, the embeddings."
     )
+    if any(VARIED[0] in model.means for model in models):
+        yield "The varied templates are twelve, half of them with the adjective first."
     for number, model in enumerate(models, 1):
         yield Plot(
             f"probe-strategy-{number}",
             figures.strategy_by_layer(model),
-            f"{_last(model)}, by layer; layer 0 is the embeddings. Dotted: chance, or no gain. "
-            f"The commoner tag alone scores {_baseline(model, 'dev')} on dev. "
-            "Bands: 95% intervals, for all layers at once.",
+            f"{model.title}, by layer. Dotted: chance, or no gain. The commoner tag alone scores "
+            f"{_baseline(model, 'dev')} on held-out text. Bands: 95% intervals.",
         )
         layers, metrics = model.layers("dev"), (*_sets(model), *GAINS)
-        rows = [[str(at), *(model.text(metric, at) for metric in metrics)] for at in layers]
-        yield Table(["Layer", *metrics], rows)
+        rows = [[_named(metric), *(model.text(metric, at) for at in layers)] for metric in metrics]
+        yield Table(["By layer", *map(str, layers)], rows)
 
 
 def _transience(models: Sequence[Curves]) -> _Blocks:
     yield from map(transience_in_words, models)
     if len(models) > 1:
-        caption = "The series side by side, each at the layer where its probe ends best on dev."
+        caption = "The series side by side, each at the layer where its verdict is read."
         figure = figures.series_compared(models, ("unseen", *figures.SWITCHES))
         yield Plot("probe-series", figure, caption)
     for number, model in enumerate(models, 1):
         yield Plot(
             f"probe-transience-{number}",
             figures.strategy_by_step(model),
-            f"{model.name} at layer {model.layer}, as in figure 2 of the paper.{_bands(model)}",
+            f"{model.name} at layer {model.layer}, as in figure 2 of the paper."
+            + (_bands(model) or " Bands: 95% intervals."),
         )
         yield Plot(
             f"probe-unseen-{number}",
@@ -125,16 +141,18 @@ def _transience(models: Sequence[Curves]) -> _Blocks:
 def _tasks(models: Sequence[Curves]) -> _Blocks:
     if not models:
         return
+    chain = ""
+    if any({"depth", "dist"} & {*model.tasks} for model in models):
+        chain = ", or for a parse a chain from left to right"
     yield (
-        "The baseline is the commonest training label, or for depth and dist a chain from left to "
-        "right. The earliest layer is the first within the margin of the best; there is none "
-        "where the baseline is within the margin too."
+        f"The baseline is the commonest training label{chain}. The earliest layer is the first "
+        "within the margin of the best; there is none where the baseline is within it too."
     )
     for model in models:
-        yield f"{_last(model)}, with a margin of {model.margin:g}:"
+        yield f"{model.title}, with a margin of {model.margin:g}:"
         rows = [
             [
-                metric,
+                _named(metric),
                 _baseline(model, metric),
                 model.text(metric, 0),
                 model.text(metric, best),
@@ -169,7 +187,7 @@ def _pushdown(models: Sequence[Curves]) -> _Blocks:
                 [f"{step:,}", *(model.text(f"{task}_pushdown", step=step) for task in tasks)]
                 for step in model.steps
             ]
-            yield Table(["Step", *tasks], rows)
+            yield Table(["Step", *map(in_words, tasks)], rows)
 
 
 def _syllogisms(models: Sequence[Curves]) -> _Blocks:
@@ -177,34 +195,35 @@ def _syllogisms(models: Sequence[Curves]) -> _Blocks:
         return
     yield (
         "After “All X are Y. All Y are Z. Therefore, all X are”, how often Z's logit beats Y's. "
-        "Chance is 0.5; a model far below it repeats the first premise. In the unseen version X "
-        "is a random vector."
+        "Chance is 0.5; a model far below it repeats the first premise. X is a letter, or a "
+        "random vector."
     )
-    rows = [[_last(model), *map(model.text, SYLLOGISMS)] for model in models]
-    yield Table(["Model", "Letters", "Unseen"], rows)
+    rows = [[model.title, *map(model.text, SYLLOGISMS)] for model in models]
+    yield Table(["Model", *map(in_words, SYLLOGISMS)], rows)
     if series := [model for model in models if model.is_series]:
         yield Plot("probe-syllogisms", figures.series_compared(series, SYLLOGISMS), "By step.")
 
 
 def _data(results: Sequence[Results]) -> _Blocks:
     for folder in results:
-        data, settings = note(folder.path)["data"], settings_of(folder)
-        if not data:
+        saved, settings = note(folder.path), settings_of(folder)
+        if not (data := saved["data"]):
             continue
         train, dev = (", ".join(settings[key]) for key in ("train", "dev"))
         source = f"fitted on {train}; scored on {dev or 'a tenth held out of it'}"
         yield f"{folder.path.resolve().name}: {source if train else 'UD English EWT 2.16'}."
         cells = ("{format}", "{train:,} of {train_available:,}", "{dev:,} of {dev_available:,}")
-        rows = [
-            [task, *(cell.format_map(facts) for cell in (*cells, "{dev_in_train:,}"))]
-            for task, facts in data.items()
-        ]
-        yield Table(["Task", "Format", "Training sentences", "Dev sentences", "In both"], rows)
+        rows = [[task, *(cell.format_map(data[task]) for cell in cells)] for task in data]
+        yield Table(["Task", "Format", "Training sentences", "Dev sentences"], rows)
+        if any(facts["dev_in_train"] for facts in data.values()):
+            yield _FITTED_ON_DEV
+        if scales := {run.get("unseen_std") for run in saved["runs"].values()} - {None}:
+            yield f"Scale of the random vectors: {', '.join(f'{s:.3g}' for s in sorted(scales))}."
         if {"list_size", "list_words"} <= (facts := data.get("strategy", {})).keys():
             counts = zip(facts["list_words"], settings["tags"], strict=False)
             shrunk = facts["list_size"] < settings["list_size"]
             yield (
-                f"The head and tail lists hold {facts['list_size']:,} words each"
+                f"The lists of common and rare words hold {facts['list_size']:,} words each"
                 + (f", not {settings['list_size']:,}, to keep them apart" if shrunk else "")
                 + f"; the corpus has {' and '.join(f'{n:,} {tag}' for n, tag in counts)} words. "
                 f"Each set has {settings['examples']:,} sentences, from "
@@ -218,18 +237,18 @@ def _skipped(results: Sequence[Results]) -> _Blocks:
     rows = []
     for folder in results:
         saved = note(folder.path)
-        prefix = f"{folder.path.resolve().name}: " if results[1:] else ""
+        prefix = f"{folder.path.resolve().name}: " if len(results) > 1 else ""
         for task, facts in saved["data"].items():
-            for what, key in (("sentences", "unannotated"), ("words", "unannotated_words")):
+            for key, what in _LEFT_OUT.items():
                 if count := facts.get(key):
-                    rows.append([prefix + task, f"{what} without the annotation", f"{count:,}"])
+                    rows.append([prefix + task, what, f"{count:,}"])
         alike = defaultdict(list)  # A series' checkpoints skip the same things.
         for run, facts in saved["runs"].items():
             for skip in facts["skipped"].items():
                 alike[skip].append(run)
         for (what, count), runs in alike.items():
-            where = runs[0] + (f" and {len(runs) - 1} more" if runs[1:] else "")
-            rows.append([prefix + where, what, f"{count:,}" + (" each" if runs[1:] else "")])
+            more, each = (f" and {len(runs) - 1} more", " each") if len(runs) > 1 else ("", "")
+            rows.append([prefix + runs[0] + more, what, f"{count:,}{each}"])
         rows += [[prefix + run, f"not probed: {why}", "1"] for run, why in saved["gaps"].items()]
         for run in folder.runs["run"][~folder.runs["run"].isin(folder.metrics["run"])]:
             rows.append([prefix + run, "is listed, but its metrics are missing", "1"])
@@ -253,8 +272,8 @@ def _baseline(model: Curves, metric: str) -> str:
     return model.text(f"{metric}_baseline")
 
 
-def _last(model: Curves) -> str:
-    return model.name + (f" at step {model.steps[-1]:,}" if model.is_series else "")
+def _named(metric: str) -> str:
+    return f"{in_words(metric)} ({metric})"
 
 
 def _bands(model: Curves) -> str:

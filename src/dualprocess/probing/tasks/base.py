@@ -15,8 +15,8 @@ from ..vectors import ABSENT, Vectors, Words
 
 Scores = dict[str, Any]
 """By metric, an array with a value per layer, or one value where layers do not apply."""
-BY_WORD = "by word"
-"""Under this key there may be a data frame, which is no metric."""
+BY_WORD, UNSEEN_STD = "by word", "unseen std"
+"""Keys that are no metric: a data frame of accuracies, and the scale of the random vectors."""
 
 
 class ProbeTask(Protocol):

@@ -70,20 +70,27 @@ class Strategy:
     def score(self, vectors: Vectors) -> Scores:
         classifier = Classifier.fit(vectors, self.train, self.name)
         answers = {name: classifier.answers(vectors, one) for name, one in self.sets.items()}
-        accuracy = {name: (found == right).mean(1) for name, (found, right) in answers.items()}
-        intervals, by_word = {}, []
+        scores: Scores = {}
+        intervals, gains, by_word = {}, {}, []
         for name, (found, right) in answers.items():
             hits, cases = found == right, self._cases(name, vectors)
-            reach = self._reach(name, hits, cases)
-            intervals[f"{name}_low"] = (accuracy[name] - reach).clip(min=0)
-            intervals[f"{name}_high"] = (accuracy[name] + reach).clip(max=1)
+            scores[name], reach = hits.mean(1), self._reach(name, hits, cases)
+            intervals[f"{name}_low"] = (scores[name] - reach).clip(min=0)
+            intervals[f"{name}_high"] = (scores[name] + reach).clip(max=1)
+            if name in ("head", "tail"):
+                # Each word is compared with itself at layer 0, whose own gain is exactly 0.
+                gain = gains[f"{name}_gain"] = scores[name] - scores[name][0]
+                reach = self._reach(name, hits.astype(int) - hits[0], cases)
+                reach[0] = 0
+                gains[f"{name}_gain_low"] = (gain - reach).clip(min=-1)
+                gains[f"{name}_gain_high"] = (gain + reach).clip(max=1)
             if not name.startswith("unseen"):
                 by_word.append(_by_word(hits, cases))
         return {
-            **accuracy,
+            **scores,
             **intervals,
+            **gains,
             BY_WORD: pd.concat(by_word, ignore_index=True),
-            **{f"{end}_gain": accuracy[end] - accuracy[end][0] for end in ("head", "tail")},
             "dev_baseline": float((answers["dev"][1] == classifier.majority).mean()),
         }
 
@@ -146,7 +153,7 @@ def strategy_task(name: str, split: Split, settings: ProbeSettings) -> Strategy:
         for name, (kind, templates) in plans.items()
     }
     sizes = {name: len(templates) for name, (_, templates) in plans.items()}
-    return Strategy(fitted, {"dev": scored, **sets}, sizes, _table(lists, tags))
+    return Strategy(fitted, {"dev": scored, **sets}, sizes, _frame(lists, tags))
 
 
 def _templated(
@@ -160,7 +167,7 @@ def _templated(
     return examples
 
 
-def _table(lists: Sequence[WordLists], tags: Sequence[str]) -> pd.DataFrame:
+def _frame(lists: Sequence[WordLists], tags: Sequence[str]) -> pd.DataFrame:
     rows = [
         (end, tag, word, one.counts[word])
         for end in ("head", "tail")
