@@ -46,7 +46,7 @@ def deepfocus(model, old, new, text):
 def start_by(peer, settings, out):
     """Save the model with the new tokenizer and the peer's rows."""
     (name,), text = settings.models, out / "text.txt"
-    text.write_text("\n".join(one.text for one in Texts(settings).documents("train")), "utf-8")
+    text.write_text("\n".join(one.text for one in Texts(settings, text.parent).documents("train")), "utf-8")
     model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     old, new = map(AutoTokenizer.from_pretrained, (name, out / "ours" / "model"))
     torch.manual_seed(settings.seed)

@@ -18,8 +18,8 @@ DISCOUNT = 0.9
 
 def network(model):
     """The base of a model that was trained with one row for all that is new."""
-    unknown = model.reading.unknown
-    never = torch.tensor([token for token in model.reading.special if token != unknown])
+    unknown = model.vocabulary.unknown
+    never = torch.tensor([token for token in model.vocabulary.special if token != unknown])
 
     def base(tokens, asked):
         logits = model.body(input_ids=tokens.where(tokens < NEW, unknown)).logits[asked]

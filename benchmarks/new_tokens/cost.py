@@ -13,11 +13,9 @@ from pathlib import Path
 import streams
 import torch
 
-from dualprocess.results.writer import Store
 from dualprocess.training import starting
-from dualprocess.training.data.line_batches import LineSequences
-from dualprocess.training.data.token_store import Texts, tokenise
-from dualprocess.training.new_tokens import open_runs
+from dualprocess.training.launch import Launch
+from dualprocess.training.new_tokens import TREATMENTS
 
 ROUNDS = 40
 
@@ -27,15 +25,10 @@ def stepper(text, out, way, layers):
     settings = streams.settings(
         "code", text, layers=layers, new_tokens=way.replace("plain", "alias")
     )
-    texts = Texts(settings)
-    key, survey = open_runs.tokenizer_key(settings), texts.survey(out)
-
-    def tokenizer():
-        return open_runs.new_tokenizer(texts, settings)
-
-    tokens = tokenise(texts, survey, key, tokenizer, Store(out), quiet=True, numbered=True)
-    data, rows = LineSequences(tokens, settings), range(settings.batch)
-    model = open_runs.new_model(starting.new_config(settings), settings, torch.device("cpu"), data)
+    treatment = TREATMENTS[settings.new_tokens](settings, Launch(settings, out, "cpu"), causal=True)
+    data, rows = treatment.data(), range(settings.batch)
+    body = starting.new_model(starting.new_config(settings), data.tokenizer, settings)
+    model = treatment.model(body, data)
     optimizer = torch.optim.AdamW(model.parameters(), fused=True)
     ready = [data.batch(step, rows)["input_ids"] for step in range(ROUNDS)]
 

@@ -69,7 +69,7 @@ def measure(name, text, out):
     ):
         model, tokenizer = scoring.trained("code", text, out, **TRIES[name])
     if is_aided:
-        model = OpenModel(model.body, replace(model.reading, new_tokens="alias"))
+        model = OpenModel(model.body, replace(model.vocabulary, new_tokens="alias"))
     return scoring.scores(model.odds, text, tokenizer)
 
 

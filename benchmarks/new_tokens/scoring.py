@@ -12,7 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 from dualprocess import Predictor, studies
 from dualprocess.common.labels import IGNORED
 from dualprocess.models.open_model import ordinary, true_ids
-from dualprocess.training.new_tokens.open_scores import open_scores
+from dualprocess.training.new_tokens.scores import open_scores
 from dualprocess.training.samples import spread
 
 LENGTH, HELD_OUT, FITTED_ON = 128, 40_000, 20_000

@@ -30,7 +30,7 @@ def test_from_text_to_a_comparison(files, tmp_path, capsys):
     assert main(["report", str(vanilla), str(temporary), f"--out={tmp_path}/both"]) == 0
     page = (tmp_path / "both/report.html").read_text()
     assert "=&lt;b&gt;$_x$/temporary has not learned the text: its loss" in page
-    assert "add the control" in page and "<b>$" not in page
+    assert "<b>$" not in page
     assert "=<b>$_x$/temporary" in capsys.readouterr().out
 
 
@@ -59,7 +59,7 @@ def test_the_comparison_follows_the_metrics(files, tmp_path):
     assert "10.5% higher" in said(2.1, 1) and "1.00 against 0.50: better" in said(2.1, 1)
     assert "9.5% lower" in said(1.9, 0) and "worse" in said(1.9, 0)
     assert "no clear change" in said(2, 0.7) and "never stopped" in said(2, 0.7)
-    assert "add the control" not in said(2, 1) and "also differ in seed" in said(2, 1, seed=1)
+    assert "helped: they also differ in seed" in said(2, 1, seed=1)
     assert "cannot be compared" in said(2, 1, tokens_digest="other")
     assert "against" not in said(2, 1, status="diverged")
 

@@ -12,7 +12,7 @@ from dualprocess.common.devices import advising_on_memory, free_memory, resolve_
 from dualprocess.models.predictions import mean_loss
 from dualprocess.studies import FinetuneSettings
 from dualprocess.training import starting
-from dualprocess.training.step import check_launch
+from dualprocess.training.trainer import check_launch
 from tests.bare import finetune
 from tests.probing import tiny
 from tests.training import toy
@@ -61,7 +61,7 @@ def test_the_first_model_is_gone_when_its_control_loads(files, tmp_path, monkeyp
     monkeypatch.setattr(starting, "pretrained_model", watched)
     own = {"model": tiny.save(tmp_path / "start", "gpt2"), "text": files / "text.txt"}
     finetune(FinetuneSettings(**own, **toy.SMALL, quiet=True), out=tmp_path / "out")
-    assert alive == [False]
+    assert len(loaded) == 3 and not any(alive)  # The first is only checked.
 
 
 def test_the_allocators_cache_counts_as_free(monkeypatch):

@@ -84,6 +84,6 @@ def test_held_out_text_that_is_trained_on_is_named(files, tmp_path, capsys, trai
         if numbers:
             paths[flag] = tmp_path / f"{flag}.txt"
             paths[flag].write_text("".join(f"line {number}\n" for number in numbers))
-    Texts(toy.settings(files, **paths)).survey(tmp_path)
+    assert Texts(toy.settings(files, **paths), tmp_path).survey
     said = capsys.readouterr().err
     assert warning in said if warning else not said

@@ -121,8 +121,8 @@ def test_new_inputs_are_as_in_an_untied_model_with_a_new_input_table(files, tmp_
     own = {"vocab_size": len(data.tokenizer), "initializer_range": 0.3, "tie_word_embeddings": True}
     config = AutoConfig.for_model(**toy.CONFIG | own | {"model_type": family})
     model = (AutoModelForCausalLM if causal else AutoModelForMaskedLM).from_config(config)
-    evaluator = Evaluator(model, data, settings, print)
-    found = evaluator.measure(2.0)
+    evaluator = Evaluator(model, print, data, settings, std_at=float)
+    found = evaluator.measure(2)
     table = model.get_input_embeddings()
     table.weight = torch.nn.Parameter(table.weight.clone())
     target = Tables(model, None, std=2.0).targets()[0]
@@ -142,7 +142,7 @@ def test_copying_is_scored_on_the_token_that_followed(files, tmp_path, monkeypat
     data = Sequences(tokens_of(settings, tmp_path, causal=True), settings, causal=True)
     said = []
     model = tiny.model("llama")
-    metrics = Evaluator(model, data, settings, said.append).measure(1.0)
+    metrics = Evaluator(model, said.append, data, settings, std_at=float).measure(1)
     assert (metrics["copy"], metrics["copy_unseen"]) == (share, share)
     assert "syllogism" not in metrics and "No syllogism test" in said[0]
 

@@ -54,9 +54,9 @@ def last(results, run=None):
 
 
 def tokens_of(settings, out, tokenizer=None, causal=False):
-    texts = Texts(settings)
+    texts = Texts(settings, out)
 
     def make():
         return tokenizer or symbol_tokenizer(texts.documents("train"), 10_000, causal=causal)
 
-    return tokenise(texts, texts.survey(out), "key", make, Store(out), quiet=True)
+    return tokenise(texts, "key", make, Store(out), quiet=True)

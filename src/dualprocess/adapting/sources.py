@@ -5,17 +5,16 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from ..common.errors import InputError
-from ..common.methods import Method
 from ..common.processes import is_main_process
 from ..common.progress import warn
 from ..models.loading import Files, load_model
@@ -23,9 +22,10 @@ from ..probing.tasks.base import Labelling
 from ..results.folder_format import MODEL
 from ..training import starting
 from ..training.data.batches import Sequences
+from ..training.launch import Launch
 from ..training.model_config import auto_class, outline
-from ..training.running import Planned, describe, say
-from ..training.runs import LanguageRun, Stage, run_row
+from ..training.plan import RunPlan, Stage, run_row
+from ..training.samples import closed_samples
 from .damping import damp
 from .evaluation import AdaptEvaluator, Splice, original_scores
 from .mixes import MOST_TOKENS
@@ -69,54 +69,63 @@ class SourceModel:
         change: Change,
         data: Sequences,
         settings: AdaptSettings,
-        *,
+        launch: Launch,
         tagging: Labelling | None,
-        out: Path,
-        device: torch.device,
     ) -> None:
         self._name, self._files, self._change, self._data = name, files, change, data
-        self._settings, self._tagging, self._out, self._device = settings, tagging, out, device
+        self._settings, self._tagging, self._launch = settings, tagging, launch
         self._outline = model = outline(change.config(files.config))
         starting.check_fit(model, data, settings.length)
         tables = sum(table.numel() for table in token_tables(model))
-        starting.check_memory(model, device, None if settings.full_steps else tables)
-        describe(settings, data, model)
+        starting.check_memory(model, launch.device, None if settings.full_steps else tables)
+        launch.describe(data, model)
         self._trained = self._fresh_in_text() if change.is_partial else None
         self._before: dict[bool, dict[str, Any]] = {}
 
-    def runs(self) -> list[Planned]:
+    def runs(self) -> list[RunPlan]:
         names = run_names(self._settings)
         return [self._planned(names[self._name, rule], rule) for rule in self._settings.rows]
 
-    def floor(self) -> Planned:
+    def floor(self) -> RunPlan:
         """The same architecture with random weights: what the tables can learn by themselves."""
         return self._planned(FLOOR, "random", is_floor=True)
 
-    def _planned(self, name: str, rule: Rule, *, is_floor: bool = False) -> Planned:
+    def _planned(self, name: str, rule: Rule, *, is_floor: bool = False) -> RunPlan:
         settings, data = self._settings, self._data
         row = run_row("floor" if is_floor else "adapted", settings, self._outline, data)
         del row["models"]
         row |= {"model": self._name, "rows": rule, "folder": model_folder(settings, name)}
         first = range(1 if self._trained == [] else settings.steps)  # No step would change a row.
-        stages = [Stage(first, settings.lr, 0.0, self._tables_alone, self._damp)]
+        rows = range(max(_STATES_SAMPLED // settings.length, 1))
+        stages: list[Stage] = [
+            TableStage(
+                steps=first,
+                lr=settings.lr,
+                weight_decay=0.0,
+                data=data,
+                ids=self._trained,
+                sampled_rows=rows,
+            )
+        ]
         if settings.full_steps:
             steps = range(first.stop, first.stop + settings.full_steps)
-            stages.append(Stage(steps, settings.full_lr, settings.weight_decay, _everything))
+            decay = settings.weight_decay
+            stages.append(Stage(steps=steps, lr=settings.full_lr, weight_decay=decay, data=data))
         known = getattr(self._files.config, "dualprocess", {})
-        run = LanguageRun(
-            row=row,
+        keep = known.get("keep", []) if self._change.is_partial else []
+        return RunPlan(
             name=name,
-            method=Method(),
-            std=drawn_std(self._outline),
-            keep=[],
-            facts={"keep": known.get("keep", [])} if self._change.is_partial else {},
-            model_folder=row["folder"],
+            row=row,
+            data=data,
             stages=stages,
-            evaluator=lambda *given: AdaptEvaluator(
-                *given, vocabulary=self._change.new, **self._before[is_floor]
+            start=partial(self._start, rule, is_floor),
+            evaluator=lambda model, say: AdaptEvaluator(
+                model, data, settings, say, vocabulary=self._change.new, **self._before[is_floor]
             ),
+            samples=partial(closed_samples, data=data),
+            facts=lambda step: {"std": drawn_std(self._outline), "keep": keep},
+            model_folder=row["folder"],
         )
-        return Planned(run, data, partial(self._start, rule, is_floor))
 
     def _start(self, rule: Rule, is_floor: bool) -> Any:
         config, seed = self._files.config, self._settings.seed
@@ -124,7 +133,7 @@ class SourceModel:
             model = starting.untrained(copy.deepcopy(config), seed)
         else:
             model = load_model(self._files, auto_class(config))
-        model.to(self._device)
+        model.to(self._launch.device)
         if is_floor not in self._before:
             self._before[is_floor] = self._measured(model, is_floor) if is_main_process() else {}
         apply(self._change, model, rule, self._sample, seed)
@@ -133,8 +142,8 @@ class SourceModel:
     def _measured(self, model: Any, is_floor: bool) -> dict[str, Any]:
         """What evaluations need of the model as it came."""
         if self._tagging:
-            say(self._settings, "Fitting the part-of-speech probe.")
-            return {"splice": Splice(self._tagging, model, self._files.tokenizer, self._out)}
+            self._launch.say("Fitting the part-of-speech probe.")
+            return {"splice": Splice(self._tagging, model, self._files.tokenizer, self._launch.out)}
         if self._data.causal and not is_floor:
             return {"original": original_scores(model, self._data, self._change)}
         return {}
@@ -158,27 +167,31 @@ class SourceModel:
             )
         return found
 
-    def _damp(self, model: Any, optimizer: Optimizer) -> None:
-        rows = range(max(_STATES_SAMPLED // self._settings.length, 1))
-        damp(model, optimizer, self._data.batch(0, rows))
+
+@dataclass(kw_only=True)
+class TableStage(Stage):
+    """Trains the token tables alone, and of those only the rows of `ids`, if there are any."""
+
+    ids: list[int] | None
+    sampled_rows: range
+    """The rows of the first batch on which the damping is measured."""
+
+    def parameters(self, model: nn.Module) -> list[nn.Parameter]:
+        return [table for table in token_tables(model) if isinstance(table, nn.Parameter)]
+
+    def optimizer(self, model: nn.Module) -> Optimizer:
+        optimizer = super().optimizer(model)
+        damp(model, optimizer, self.data.batch(0, self.sampled_rows))
+        return optimizer
 
     @contextmanager
-    def _tables_alone(self, model: Any) -> Iterator[None]:
+    def hooks(self, model: nn.Module) -> Iterator[None]:
         """AdamW does not move a row whose gradient is always zero, as long as nothing decays."""
-        model.requires_grad_(False)
         with ExitStack() as hooks:
             for table, axis in token_tables(model).items():
-                if isinstance(table, torch.nn.Parameter):
-                    table.requires_grad_()
-                    if self._trained is not None:
-                        hooks.enter_context(table.register_hook(_only(self._trained, table, axis)))
+                if self.ids is not None and isinstance(table, nn.Parameter):
+                    hooks.enter_context(table.register_hook(_only(self.ids, table, axis)))
             yield
-
-
-@contextmanager
-def _everything(model: Any) -> Iterator[None]:
-    model.requires_grad_()
-    yield
 
 
 def _only(ids: Sequence[int], table: Tensor, axis: int) -> Any:

@@ -3,20 +3,18 @@
 from dataclasses import replace
 from functools import partial
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
-from ..common.settings import absent_values, changed, recorded
+from ..common.settings import changed, recorded
 from ..models.loading import Files, load_tokenizer, signature
 from ..models.network import Network
 from ..results import Results
-from ..results.writer import ResultsWriter
 from ..training import starting
 from ..training.data import vocabulary
 from ..training.data.batches import Sequences
-from ..training.data.token_store import Survey, Texts, tokenise
+from ..training.launch import Launch
 from ..training.model_config import outline
-from ..training.running import Planned, begin, carry_out, is_quiet, say
+from ..training.plan import RunPlan
 from . import inputs
 from .replacing import Change
 from .settings import AdaptSettings
@@ -31,11 +29,11 @@ def adapt(settings: AdaptSettings, *, out: str | PathLike[str], device: str = "a
     """
     manifest = {"command": "adapt"} | recorded(settings)
     settings, tagging, manifest["treebank_digest"] = inputs.with_treebanks_apart(settings)
-    place, texts = begin(settings, device)
+    launch = Launch(settings, out, device)
     added = inputs.tokens_to_add(settings.add_tokens) if settings.add_tokens else []
     sources = {}
     for name in settings.models:
-        say(settings, f"Loading {name}.")
+        launch.say(f"Loading {name}.")
         sources[name] = starting.pretrained_files(name, None, allow_pickle=settings.allow_pickle)
     check_kinds(sources, settings)
     if not changed(settings, ["length"]):
@@ -45,44 +43,34 @@ def adapt(settings: AdaptSettings, *, out: str | PathLike[str], device: str = "a
         name: inputs.undertrained(settings.undertrained, files) if settings.undertrained else []
         for name, files in sources.items()
     }
-    survey = texts.survey(Path(out))
     digests = {name: one and vocabulary.digest(one) for name, one in given.items()}
     manifest |= {
         "length": settings.length,
-        "text_digest": survey.digest,
         "weights_digest": [signature(files.weights.parent) for files in sources.values()],
         "tokenizer_digest": list(digests.values()),
         "undertrained_ids": list(again.values()),
     }
     names = [*run_names(settings).values()]
-    folder = ResultsWriter(
-        out,
-        kind="adapt",
-        settings=manifest,
-        absent=absent_values(settings),
-        device=str(place),
-        also=[model_folder(settings, name) for name in (*names, FLOOR)],
-    )
+    models = [model_folder(settings, name) for name in (*names, FLOOR)]
 
-    def plan() -> list[Planned]:
-        planned: list[Planned] = []
-        floor: list[Planned] = []
+    def plan() -> list[RunPlan]:
+        planned: list[RunPlan] = []
+        floor: list[RunPlan] = []
         for name, files in sources.items():
             causal = files.is_decoder
             key = digests[name] or [settings.symbols, settings.vocab, causal]
-            make = partial(_tokenizer, given[name], settings, texts, survey, causal)
-            tokens = tokenise(texts, survey, key, make, folder, quiet=is_quiet(settings))
+            make = partial(_tokenizer, given[name], settings, launch, causal)
+            tokens = launch.tokens(key, make)
             old, new = Vocabulary(files.tokenizer), Vocabulary(tokens.tokenizer)
             change = Change(old, new, files.config.get_text_config().vocab_size, again[name])
             data = Sequences(tokens, settings, causal=causal)
-            own: dict[str, Any] = {"tagging": tagging, "out": folder.path, "device": place}
-            source = SourceModel(name, files, change, data, settings, **own)
+            source = SourceModel(name, files, change, data, settings, launch, tagging)
             planned += source.runs()
-            if settings.floor and names[1:] and not floor and not change.is_partial:
+            if settings.floor and len(names) > 1 and not floor and not change.is_partial:
                 floor = [source.floor()]
         return planned + floor
 
-    return carry_out(plan, folder, settings, place)
+    return launch.train(launch.folder("adapt", manifest, models), plan)
 
 
 def _longest(files: Files) -> int:
@@ -103,12 +91,11 @@ def _given_tokenizer(settings: AdaptSettings, files: Files, added: list[str]) ->
     return tokenizer
 
 
-def _tokenizer(
-    given: Any, settings: AdaptSettings, texts: Texts, survey: Survey, causal: bool
-) -> Any:
+def _tokenizer(given: Any, settings: AdaptSettings, launch: Launch, causal: bool) -> Any:
     if given is not None:
         return given
-    say(settings, "Training a tokenizer.")
+    launch.say("Training a tokenizer.")
+    texts = launch.texts
     if settings.symbols:
         return vocabulary.symbol_tokenizer(texts.documents("train"), settings.vocab, causal=causal)
-    return vocabulary.subword_tokenizer(texts.sample(survey), settings.vocab, causal=causal)
+    return vocabulary.subword_tokenizer(texts.sample(), settings.vocab, causal=causal)

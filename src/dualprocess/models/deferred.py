@@ -48,16 +48,20 @@ class Deferred(Tensor):
         return self.computed
 
     @classmethod
-    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        own, *others = args or [None]
-        if isinstance(own, Deferred) and own.computed is None and not kwargs:
+    def __torch_function__(
+        cls, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        first, *others = args or [None]
+        if isinstance(first, Deferred) and first.computed is None and not kwargs:
             if func in _DESCRIPTIONS:
                 return super().__torch_function__(func, types, args)
-            if func in _CONVERSIONS and all(other in (own.dtype, own.device) for other in others):
-                return own
+            if func in _CONVERSIONS and all(
+                other in (first.dtype, first.device) for other in others
+            ):
+                return first
             if func in _ELEMENTWISE and all(isinstance(other, int | float) for other in others):
-                steps = *own.steps, lambda logits: func(logits, *others)
-                return Deferred.of(own.states, own.weight, own.bias, *steps)
+                steps = *first.steps, lambda logits: func(logits, *others)
+                return Deferred.of(first.states, first.weight, first.bias, *steps)
         args, kwargs = tree_map_only(Deferred, Deferred.compute, (args, kwargs or {}))
         return func(*args, **kwargs)
 
@@ -69,7 +73,7 @@ def after(steps: tuple[Step, ...], logits: Tensor) -> Tensor:
 
 
 @contextmanager
-def deferring(layer: Any) -> Iterator[None]:
+def deferring(layer: nn.Linear) -> Iterator[None]:
     """Within it, `layer` returns a `Deferred`, provided that it is a linear map and no more."""
     if getattr(getattr(layer, "forward", None), "__func__", None) is not nn.Linear.forward:
         yield

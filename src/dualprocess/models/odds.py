@@ -35,8 +35,8 @@ class Odds:
         pointed = _Total.apply(self._places.where(self._tokens == targets[..., None], NEVER))
         known = targets < self._rows.shape[-1]
         row = targets.where(known, self._unknown).clamp(min=0)
-        own, all_rows = _RowAndTotal.apply(self._rows, row)
-        named = own.where(known | (pointed <= NEVER / 2), NEVER)  # A repeat has no row.
+        logit, all_rows = _RowAndTotal.apply(self._rows, row)
+        named = logit.where(known | (pointed <= NEVER / 2), NEVER)  # A repeat has no row.
         total = torch.logaddexp(all_rows, _Total.apply(self._places))
         return (total - torch.logaddexp(named, pointed)).where(targets != IGNORED, 0)
 
@@ -84,10 +84,10 @@ class _RowAndTotal(torch.autograd.Function):
     def forward(ctx: Any, logits: Tensor, row: Tensor) -> tuple[Tensor, Tensor]:
         shares, row = logits.log_softmax(-1), row[..., None]
         ctx.save_for_backward(shares, row)
-        own = logits.gather(-1, row)[..., 0]
-        return own, own - shares.gather(-1, row)[..., 0]
+        logit = logits.gather(-1, row)[..., 0]
+        return logit, logit - shares.gather(-1, row)[..., 0]
 
     @staticmethod
-    def backward(ctx: Any, d_own: Tensor, d_total: Tensor) -> tuple[Tensor, None]:
+    def backward(ctx: Any, d_logit: Tensor, d_total: Tensor) -> tuple[Tensor, None]:
         shares, row = ctx.saved_tensors
-        return shares.exp().mul_(d_total[..., None]).scatter_add_(-1, row, d_own[..., None]), None
+        return shares.exp().mul_(d_total[..., None]).scatter_add_(-1, row, d_logit[..., None]), None

@@ -1,4 +1,4 @@
-"""A decoder together with the way in which it reads and names tokens outside its vocabulary."""
+"""A decoder together with how it reads and names tokens outside its vocabulary."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from ..common.errors import InputError
 from ..common.labels import IGNORED
@@ -22,7 +23,6 @@ NEW = 2**30
 HEAD_FILE = "copy_head.safetensors"
 # The padding that a further pass through the model must save, to be worth its overhead.
 _TOKENS_PER_PASS, _TOKENS_PER_PASS_ELSEWHERE = {"cpu": 200}, 20_000
-Treatment = Literal["unknown", "rows", "alias", "copy"]
 
 
 def ordinary(vocabulary: Mapping[str, int], special: Iterable[int]) -> dict[str, int]:
@@ -42,7 +42,7 @@ def true_ids(symbols: Iterable[str], known: Mapping[str, int]) -> tuple[list[int
 class OpenVocabulary:
     """How a model treats new tokens. `config.json` records it."""
 
-    new_tokens: Treatment = "unknown"
+    new_tokens: Literal["unknown", "rows", "alias", "copy"] = "unknown"
     unknown: int
     special: Sequence[int]
     """Ids that are never an event of a line, the spare ones among them."""
@@ -67,18 +67,20 @@ class OpenVocabulary:
 class OpenModel(nn.Module):
     """It is saved as its body alone, for plain `from_pretrained`, with any copy head beside it."""
 
-    def __init__(self, body: Any, reading: OpenVocabulary) -> None:
+    def __init__(self, body: PreTrainedModel, vocabulary: OpenVocabulary) -> None:
         super().__init__()
-        self.body, self.config, self.reading = body, body.config, reading
-        self._aliasing = reading.aliasing(NEW)
+        self.body, self.config, self.vocabulary = body, body.config, vocabulary
+        self._aliasing = vocabulary.aliasing(NEW)
         self.head = None
-        if reading.new_tokens == "copy":
+        if vocabulary.new_tokens == "copy":
             width = body.get_output_embeddings().weight.shape[1]
-            self.head = CopyHead(width, unknown=reading.unknown, ignore=reading.special)
+            self.head = CopyHead(width, unknown=vocabulary.unknown, ignore=vocabulary.special)
 
     @classmethod
-    def restore(cls, body: Any, tokenizer: Any, folder: Path) -> Self:
-        """Around a decoder of symbols from `folder`. One without a reading has `unknown` alone."""
+    def restore(
+        cls, body: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, folder: Path
+    ) -> Self:
+        """Around a decoder of symbols from `folder`. By default it is read as `unknown`."""
         plain = {"unknown": tokenizer.unk_token_id, "special": tokenizer.all_special_ids}
         with torch.random.fork_rng([]):
             model = cls(
@@ -111,7 +113,7 @@ class OpenModel(nn.Module):
         tokens, asked = batch["tokens"], batch["labels"] != IGNORED
         hidden, logits = self._run(batch["input_ids"], asked)
         places = self.head._scores(hidden, tokens, logits.shape[-1])[asked]
-        odds = Odds(logits, places, tokens[asked.nonzero()[:, 0]], self.reading.unknown)
+        odds = Odds(logits, places, tokens[asked.nonzero()[:, 0]], self.vocabulary.unknown)
         return odds.losses(batch["labels"][asked]).sum()
 
     def odds(self, tokens: Tensor, asked: Tensor) -> Odds:
@@ -119,15 +121,15 @@ class OpenModel(nn.Module):
 
         Both are `[batch, length]`. Pad on the right, with any known token.
         """
-        reading, aliased = self.reading, self._aliasing(tokens)
+        vocabulary, aliased = self.vocabulary, self._aliasing(tokens)
         hidden, logits = self._run(aliased.input_ids, asked)
         if self.head is not None:
             places = self.head._scores(hidden, tokens, logits.shape[-1])[asked]
         else:
             places = self._through_aliases(logits, aliased.names(asked))
-        never = sorted({*reading.special} - {reading.unknown})
+        never = sorted({*vocabulary.special} - {vocabulary.unknown})
         rows = logits.index_fill(1, tokens.new_tensor(never), NEVER)
-        return Odds(rows, places, tokens[asked.nonzero()[:, 0]], reading.unknown)
+        return Odds(rows, places, tokens[asked.nonzero()[:, 0]], vocabulary.unknown)
 
     def num_parameters(self) -> int:
         return sum(weights.numel() for weights in self.parameters())
@@ -154,17 +156,17 @@ class OpenModel(nn.Module):
 
         `logits` is `[positions, vocabulary]`, and `names` `[positions, length]`.
         """
-        reading, named, rows = self.reading, names != NOBODY, names.clamp(min=0)
+        vocabulary, named, rows = self.vocabulary, names != NOBODY, names.clamp(min=0)
         sharers = torch.zeros_like(logits).scatter_add_(1, rows, named.float())
         places = logits.gather(1, rows) - sharers.gather(1, rows).log()
-        if reading.new_tokens == "unknown":
-            share = torch.tensor(reading.first_share)
+        if vocabulary.new_tokens == "unknown":
+            share = torch.tensor(vocabulary.first_share)
             places += (1 - share).log()
-            logits[:, reading.unknown] += share.log() * named.any(1)
-        elif reading.new_tokens == "rows":  # A first use is any spare row that is not used yet.
-            spare = list(reading.spare)
+            logits[:, vocabulary.unknown] += share.log() * named.any(1)
+        elif vocabulary.new_tokens == "rows":  # A first use is any spare row that is not used yet.
+            spare = list(vocabulary.spare)
             unused = logits[:, spare].where(sharers[:, spare] == 0, NEVER)
-            logits[:, reading.unknown] = unused.logsumexp(1)
+            logits[:, vocabulary.unknown] = unused.logsumexp(1)
         return places.where(named, NEVER)
 
 

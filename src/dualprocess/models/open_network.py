@@ -1,15 +1,14 @@
-"""A model of symbols, run together with its way of treating new ones."""
-
-from typing import Any
+"""A model of symbols, run together with its treatment of new ones."""
 
 from torch import Tensor
+from transformers import PreTrainedConfig, PreTrainedTokenizerBase
 
 from ..common.labels import IGNORED
 from .network import Network
 from .open_model import OpenModel
 
 
-def is_open(config: Any) -> bool:
+def is_open(config: PreTrainedConfig) -> bool:
     """Whether it was trained with `--new-tokens`."""
     return "reading" in getattr(config, "dualprocess", {})
 
@@ -17,7 +16,7 @@ def is_open(config: Any) -> bool:
 class OpenNetwork(Network):
     """It takes true ids, and its predictions include the copy head's or the aliases'."""
 
-    def __init__(self, model: OpenModel, tokenizer: Any) -> None:
+    def __init__(self, model: OpenModel, tokenizer: PreTrainedTokenizerBase) -> None:
         super().__init__(model.body, tokenizer, decoder=True)
         self._whole = model.eval()
 

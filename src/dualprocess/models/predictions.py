@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
+from transformers import PreTrainedModel
 
 from ..common.labels import IGNORED
 from ..forgetting.tables.lookup import unwrapped
@@ -19,7 +20,7 @@ Batch = dict[str, Tensor]
 _MOST_PICKED = 0.7  # With more positions scored, copying them costs more than it saves.
 
 
-def predict(model: Any, batch: Batch) -> tuple[Tensor, Tensor]:
+def predict(model: nn.Module, batch: Batch) -> tuple[Tensor, Tensor]:
     """Logits `[positions, vocabulary]` and their labels `[positions]`.
 
     A masked model scores few positions, so only those are handed to its output layer. Most of a
@@ -29,11 +30,11 @@ def predict(model: Any, batch: Batch) -> tuple[Tensor, Tensor]:
     return logits.flatten(0, 1), _labels_of(logits, batch)
 
 
-def mean_loss(model: Any, batch: Batch) -> Tensor:
+def mean_loss(model: nn.Module, batch: Batch) -> Tensor:
     """The cross-entropy of `predict`, where possible without holding all the logits."""
     inner: Any = [*unwrapped(model)][-1]
 
-    def score(_: nn.Module, given: Any, output: Any) -> Tensor:
+    def score(_: nn.Module, given: object, output: Any) -> Tensor:
         logits, labels = output.logits, _labels_of(output.logits, batch)
         if isinstance(logits, Deferred) and logits.computed is None:
             return tiled_loss(logits, labels)
@@ -44,7 +45,7 @@ def mean_loss(model: Any, batch: Batch) -> Tensor:
         return _run(model, batch)
 
 
-def _run(model: Any, batch: Batch) -> Any:
+def _run(model: nn.Module, batch: Batch) -> Any:
     inner: Any = [*unwrapped(model)][-1]
     ids, labels = batch["input_ids"], batch["labels"].flatten()
     inputs: dict[str, Any] = {"input_ids": ids, "return_dict": True}
@@ -66,7 +67,9 @@ def _labels_of(logits: Tensor, batch: Batch) -> Tensor:
 
 
 @contextmanager
-def output_layer_in_float32(model: Any, pick: Callable[[Tensor], Tensor]) -> Iterator[None]:
+def output_layer_in_float32(
+    model: PreTrainedModel, pick: Callable[[Tensor], Tensor]
+) -> Iterator[None]:
     """For one pass, that layer reads what `pick` makes of its input, and leaves any autocast.
 
     Logits near 1,000, as Pythia's are, lie 8 apart in bf16.

@@ -10,10 +10,14 @@ from torch.overrides import TorchFunctionMode
 _LEAST_WEIGHTS = 2**18  # oneDNN compiles for each shape, which a small layer does not repay.
 
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+def has_onednn(x: Tensor) -> bool:
     """torch multiplies float32 with MKL, and on AMD's AVX-512 its oneDNN is up to twice as fast."""
-    has_onednn = torch.backends.mkldnn.enabled and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-    if x.is_cpu and has_onednn and torch.backends.cpu.get_cpu_capability() == "AVX512":
+    is_on = torch.backends.mkldnn.enabled and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+    return x.is_cpu and bool(is_on) and torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    if has_onednn(x):
         return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
     return nn.functional.linear(x, weight, bias)
 

@@ -12,6 +12,7 @@ from torch.autograd.function import once_differentiable
 
 from ..common.labels import IGNORED
 from .deferred import Deferred, Step, after
+from .products import has_onednn, linear
 
 _CPU_LOGITS, _OTHER_LOGITS = 2**21, 2**27  # In a tile. A GPU needs large ones to be busy.
 _FEWEST_POSITIONS = 256  # Each tile reads the table twice and adds to its gradient.
@@ -50,16 +51,16 @@ class _SummedLoss(torch.autograd.Function):
         size = -(-len(states) // _tiles(len(states), weight)) or 1
         losses = states.new_empty(len(states))
         # oneDNN cannot add in place, which costs little only while the table stays in cache.
-        by_column = d_weight is not None and _has_onednn(weight) and weight.numel() <= _CPU_LOGITS
+        by_column = d_weight is not None and has_onednn(weight) and weight.numel() <= _CPU_LOGITS
         columns = weight.new_zeros(weight.T.shape) if by_column else None
         for start in range(0, len(states), size):
             tile = slice(start, start + size)
-            logits = _linear(states[tile], weight, bias)
+            logits = linear(states[tile], weight, bias)
             losses[tile], d_logits = _loss_and_gradient(logits, labels[tile], steps)
             if d_states is not None:
-                d_states[tile] = _linear(d_logits, weight.T)
+                d_states[tile] = linear(d_logits, weight.T)
             if columns is not None:
-                columns += _linear(states[tile].T, d_logits.T)
+                columns += linear(states[tile].T, d_logits.T)
             elif d_weight is not None:
                 d_weight.addmm_(d_logits.T, states[tile])
             if d_bias is not None:
@@ -78,18 +79,6 @@ class _SummedLoss(torch.autograd.Function):
             None,
             None,
         )
-
-
-def _has_onednn(x: Tensor) -> bool:
-    """torch multiplies float32 with MKL, and on AMD's AVX-512 its oneDNN is up to twice as fast."""
-    is_on = hasattr(torch.ops.mkldnn, "_linear_pointwise") and bool(torch.backends.mkldnn.enabled)
-    return x.is_cpu and is_on and torch.backends.cpu.get_cpu_capability() == "AVX512"
-
-
-def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    if _has_onednn(x):
-        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
-    return torch.nn.functional.linear(x, weight, bias)
 
 
 def _loss_and_gradient(

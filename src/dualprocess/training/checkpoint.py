@@ -1,10 +1,13 @@
 """What a language run has achieved, and its place in a results folder."""
 
 import shutil
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any, Self
+from typing import Self
 
+import numpy as np
 import torch
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from ..common.errors import InputError
@@ -22,7 +25,7 @@ from ..results.folder_format import (
 )
 from ..results.reader import read_checkpoint
 from ..results.writer import ResultsWriter, differences
-from .runs import LanguageRun
+from .plan import RunPlan
 
 
 @dataclass(kw_only=True)
@@ -34,9 +37,11 @@ class LanguageRecord:
     losses: tuple[float, int] = (0.0, 0)
     """The sum and count of training losses since the last evaluation."""
     metrics: list[Metric] = field(default_factory=list)
+    best_step: int | None = None
+    """The evaluation of least cost so far, if the run is to end with its weights."""
 
     @classmethod
-    def resume(cls, folder: ResultsWriter, run: LanguageRun) -> tuple[Self, dict[str, Any]]:
+    def resume(cls, folder: ResultsWriter, run: RunPlan) -> tuple[Self, dict[str, np.ndarray]]:
         """The record and the checkpoint's arrays. A run that lost its final model starts anew."""
         record, arrays = cls._saved(folder, run)
         if record.status == FINISHED and not _has_model(folder, run, record.step):
@@ -44,7 +49,7 @@ class LanguageRecord:
         return record, arrays
 
     @classmethod
-    def _saved(cls, folder: ResultsWriter, run: LanguageRun) -> tuple[Self, dict[str, Any]]:
+    def _saved(cls, folder: ResultsWriter, run: RunPlan) -> tuple[Self, dict[str, np.ndarray]]:
         """An ended run needs no checkpoint."""
         try:
             saved = read_checkpoint(folder.path, run.name)
@@ -55,7 +60,8 @@ class LanguageRecord:
             if row.get("status") not in (FINISHED, DIVERGED):
                 return cls(), {}
             step, metrics = folder.last_step(run.name), folder.metrics(run.name)
-            return cls(status=row["status"], step=step, metrics=metrics), {}
+            best = int(float(row["best_step"])) if row.get("best_step") else None
+            return cls(status=row["status"], step=step, metrics=metrics, best_step=best), {}
         arrays, state = saved
         # Settings that are newer than the checkpoint have been checked against the manifest.
         if differences(state.pop("row", None), run.row, absent=run.row):
@@ -65,39 +71,41 @@ class LanguageRecord:
             )
         return cls(**state | {"metrics": [Metric(*row) for row in state["metrics"]]}), arrays
 
-    def enter(self, folder: ResultsWriter, run: LanguageRun) -> None:
+    def metrics_at(self, step: int) -> dict[str, float]:
+        return {row.metric: row.value for row in self.metrics if row.step == step}
+
+    def enter(self, folder: ResultsWriter, run: RunPlan) -> None:
         """Bring the folder's tables up to date."""
-        folder.set_run(
-            run.name, run.row | {"status": self.status, "last_step": self.step}, self.metrics
-        )
+        row = run.row | {"status": self.status, "last_step": self.step}
+        if self.best_step is not None:
+            row["best_step"] = self.best_step
+        folder.set_run(run.name, row, self.metrics)
         folder.flush()
 
-    def save(
-        self, folder: ResultsWriter, run: LanguageRun, model: Any, optimizer: Optimizer
-    ) -> None:
+    def save(self, folder: ResultsWriter, run: RunPlan, tensors: Mapping[str, Tensor]) -> None:
         """An ended run's checkpoint has no weights: they are in its model folder."""
         arrays = {}
-        for name, weights in _trained(model) if self.status == UNFINISHED else ():
-            for part, values in {"weights": weights, **optimizer.state.get(weights, {})}.items():
-                arrays[f"{part}/{name}"] = values.detach().cpu().numpy()
+        if self.status == UNFINISHED:
+            arrays = {key: values.detach().cpu().numpy() for key, values in tensors.items()}
         folder.write_checkpoint(run.name, arrays, asdict(self) | {"row": run.row})
         self.enter(folder, run)
 
 
-def restore(arrays: dict[str, Any], model: Any, optimizer: Optimizer) -> None:
-    """Load what `LanguageRecord.save` wrote, emptying `arrays`."""
+def restore_optimizer(
+    optimizer: Optimizer, trained: Mapping[str, nn.Parameter], arrays: dict[str, np.ndarray]
+) -> None:
+    """Move the state out of a checkpoint's `arrays`, whose keys are `PART/PARAMETER`."""
     saved = optimizer.state_dict()
     order = [id(weights) for group in optimizer.param_groups for weights in group["params"]]
-    for name, weights in _trained(model) if arrays else ():
-        weights.data.copy_(torch.from_numpy(arrays.pop(f"weights/{name}")).view_as(weights))
-        own = [key for key in arrays if key.partition("/")[2] == name]
-        state = {key.partition("/")[0]: torch.from_numpy(arrays.pop(key)) for key in own}
-        if state:
-            saved["state"][order.index(id(weights))] = state | {"step": state["step"].reshape(())}
+    for key in list(arrays):
+        part, _, name = key.partition("/")
+        values = torch.from_numpy(arrays.pop(key))
+        state = saved["state"].setdefault(order.index(id(trained[name])), {})
+        state[part] = values.reshape(()) if part == "step" else values
     optimizer.load_state_dict(saved)
 
 
-def _has_model(folder: ResultsWriter, run: LanguageRun, step: int) -> bool:
+def _has_model(folder: ResultsWriter, run: RunPlan, step: int) -> bool:
     """Whether the final model is whole, or can be copied from the last of the series."""
     model, last = folder.path / run.model_folder, folder.path / CHECKPOINTS / f"step-{step}"
     has_copy = run.saves_series and is_whole(last, MODEL_FILES)
@@ -109,7 +117,3 @@ def _has_model(folder: ResultsWriter, run: LanguageRun, step: int) -> bool:
         with folder.write_folder(run.model_folder) as draft:
             shutil.copytree(last, draft, dirs_exist_ok=True)
     return has_copy
-
-
-def _trained(model: Any) -> list[tuple[str, Any]]:
-    return [(name, weights) for name, weights in model.named_parameters() if weights.requires_grad]

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import torch
 from torch.nn.functional import cross_entropy
+from transformers import PreTrainedModel
 
 from ..common import draws
 from ..common.errors import InputError
@@ -29,12 +29,19 @@ _SEED = 0  # Runs under every seed meet the same vectors and prompts.
 
 
 class Evaluator:
-    """Leaves the model as it was. docs/language.md defines the metrics."""
+    """Leaves the model as it was. docs/training.md defines the metrics."""
 
     def __init__(
-        self, model: Any, data: Sequences, settings: ForgettingSettings, say: Callable[[str], None]
+        self,
+        model: PreTrainedModel,
+        say: Callable[[str], None],
+        data: Sequences,
+        settings: ForgettingSettings,
+        std_at: Callable[[int], float],
     ) -> None:
+        """`std_at` gives the scale that the run had last drawn rows at, by a step."""
         self._model, self._data, self._examples, self._say = model, data, settings.examples, say
+        self._std_at, self._unseen_std = std_at, settings.unseen_std
         self._batches = list(data.held_out())
         ranked = torch.tensor(commonest(data.counts, mass=1))
         self._head = commonest(data.counts, mass=_HEAD_MASS)
@@ -43,8 +50,8 @@ class Evaluator:
         self._deciles[ranked] = torch.arange(len(ranked)) * 10 // len(ranked)
         self._ranked, self._copied = ranked, min(_COPIED, settings.length // 2)
 
-    def measure(self, scale: float | str) -> dict[str, float]:
-        """`scale` is that of the random vectors, as the setting `unseen_std` gives it."""
+    def measure(self, step: int) -> dict[str, float]:
+        scale = self._unseen_std or self._std_at(step)
         with undisturbed(self._model):
             std = Unseen(self._network(), scale, _SEED).std
         if not 0 < std < math.inf:
@@ -86,8 +93,8 @@ class Evaluator:
                     vectors = embeddings(batch["input_ids"])
                 with embeddings.register_forward_hook(lambda *_, fed=vectors: fed):
                     logits, labels = predict(model, batch)
-                own = cross_entropy(logits.float(), labels, ignore_index=IGNORED, reduction="none")
-                losses.append(own[labels != IGNORED].cpu())
+                each = cross_entropy(logits.float(), labels, ignore_index=IGNORED, reduction="none")
+                losses.append(each[labels != IGNORED].cpu())
         return torch.cat(losses)
 
     def _copying(self, std: float) -> dict[str, float]:

@@ -3,12 +3,13 @@
 import gc
 import math
 import time
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import torch
-from transformers import TrainerCallback
+from torch import Tensor, nn
+from torch.optim import Optimizer
+from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
 from ..common.pacing import Pacer
 from ..common.progress import Progress
@@ -18,11 +19,10 @@ from ..models.network import NotFinite
 from ..results.folder_format import CHECKPOINTS, DIVERGED, FINISHED, UNFINISHED, Metric
 from ..results.reader import read_timings
 from ..results.writer import ResultsWriter
-from .checkpoint import LanguageRecord, restore
-from .data.batches import Sequences
-from .runs import LanguageRun, Stage
+from .checkpoint import LanguageRecord, restore_optimizer
+from .plan import RunPlan, Stage
 from .settings import LanguageSettings
-from .step import LanguageTrainer, new_optimizer
+from .trainer import LanguageTrainer
 
 _LIVE_METRICS = (
     "train_loss",
@@ -51,76 +51,99 @@ class LanguageLoop(TrainerCallback):
 
     def __init__(
         self,
-        run: LanguageRun,
-        data: Sequences,
+        run: RunPlan,
         settings: LanguageSettings,
         folder: ResultsWriter,
-        arguments: Any,
+        arguments: TrainingArguments,
     ) -> None:
-        self._run, self._data, self._settings = run, data, settings
-        self._folder, self._arguments = folder, arguments
+        self._run, self._settings, self._folder, self._arguments = run, settings, folder, arguments
         self._writes = arguments.process_index == 0
-        whole = Stage(range(settings.steps), settings.lr, settings.weight_decay)
-        self._stages = run.stages or [whole]
-        self._end, self._stopping = self._stages[-1].steps.stop, False
+        self._end, self._stopping = run.stages[-1].steps.stop, False
         self._stops = evaluation_steps(self._end, settings.evals)
-        self._stops += [stage.steps.stop for stage in self._stages]
+        self._stops += [stage.steps.stop for stage in run.stages]
         self._pacer = Pacer(settings.checkpoint_seconds)
         self.record, self._arrays = LanguageRecord.resume(folder, run)
 
-    def carry_out(self, model: Any, *, at_start: Sequence[Metric] = ()) -> None:
+    def carry_out(self, at_start: Sequence[Metric] = ()) -> None:
         """`at_start` are the metrics of step 0, if another run has measured the same weights."""
-        settings, record = self._settings, self.record
-        self._model = model.to(self._arguments.device)
+        run, record = self._run, self.record
+        self._model = model = run.start().to(self._arguments.device)
         self._first, self._earlier = record.step, read_timings(self._folder.path)
-        title, quiet = f"Training {self._run.name}", settings.quiet or not self._writes
+        title, quiet = f"Training {run.name}", self._settings.quiet or not self._writes
         with hushed(), Progress(title, self._end, done=record.step, quiet=quiet) as progress:
             self._progress = progress
-            self._evaluator = self._run.evaluator(model, self._data, settings, progress.note_once)
+            self._evaluator = run.evaluator(model, progress.note_once)
+            waiting = self._prepared()
+            self._restore_weights()
             if record.step:
                 progress.note(f"Resuming from step {record.step:,}.")
             elif self._writes:
                 record.metrics = list(at_start)
                 self._evaluate()
             with held_signals() as self._signals:
-                for stage in self._stages:
-                    # A checkpoint at a stage's last step is that stage's, so it is entered again.
-                    if record.step <= stage.steps.stop and not self._stopping:
-                        with stage.choosing(model):
-                            self._train(stage)
-                        gc.collect()  # `Trainer` is a cycle, and holds the optimizer's state.
-        del self._model, self._evaluator  # The next run needs room.
+                while waiting and not self._stopping:
+                    self._train(*waiting.pop(0))
+                    gc.collect()  # `Trainer` is a cycle, and holds the optimizer's state.
+        del self._model, self._evaluator, self._trained, self._best  # The next run needs room.
         if record.status == UNFINISHED:
             raise KeyboardInterrupt  # Another process was told to stop.
 
-    def _train(self, stage: Stage) -> None:
-        self._optimizer = new_optimizer(self._model, stage)
-        stage.hooking(self._model, self._optimizer)
-        restore(self._arrays, self._model, self._optimizer)
-        if self.record.step < stage.steps.stop:
+    def _prepared(self) -> list[tuple[Stage, list[nn.Parameter], Optimizer]]:
+        """Each stage with its parameters and optimizer. `_trained` gets those of all, by name."""
+        model, prepared = self._model, []
+        chosen = [list(stage.parameters(model)) for stage in self._run.stages]
+        for stage, parameters in zip(self._run.stages, chosen, strict=True):
+            _unfreeze_only(model, parameters)
+            prepared.append((stage, parameters, stage.optimizer(model)))
+        ever = {weights for parameters in chosen for weights in parameters}
+        self._trained = {name: one for name, one in model.named_parameters() if one in ever}
+        return prepared
+
+    def _restore_weights(self) -> None:
+        """What then remains of the checkpoint is the state of one stage's optimizer."""
+        saved: dict[str, dict[str, Tensor]] = {"weights": {}, "best": {}}
+        for key in list(self._arrays):
+            part, _, name = key.partition("/")
+            if part in saved:
+                saved[part][name] = torch.from_numpy(self._arrays.pop(key))
+        self._set_weights(saved["weights"])
+        self._best = saved["best"]
+
+    def _set_weights(self, values: Mapping[str, Tensor]) -> None:
+        for name, value in values.items():
+            self._trained[name].data.copy_(value.view_as(self._trained[name]))
+
+    def _train(self, stage: Stage, parameters: list[nn.Parameter], optimizer: Optimizer) -> None:
+        step = self.record.step
+        if step >= stage.steps.stop:
+            return
+        if step > stage.steps.start:
+            restore_optimizer(optimizer, self._trained, self._arrays)
+        self._arrays, self._optimizer = {}, optimizer
+        _unfreeze_only(self._model, parameters)
+        with stage.hooks(self._model):
             self._trainer = LanguageTrainer(
                 self._model,
-                self._optimizer,
-                self._run,
-                self._data,
+                optimizer,
                 self._settings,
                 self._arguments,
                 stage=stage,
-                first=self.record.step,
-                callbacks=[self],
+                first=step,
+                callbacks=[*self._run.callbacks, self],
             )
             self._trainer.train()
-            del self._trainer
-        del self._optimizer
+        del self._trainer, self._optimizer
 
-    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_train_begin(self, *_: object, **__: object) -> None:
         self._began = time.monotonic()
 
-    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_step_end(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object
+    ) -> None:
         record, trainer = self.record, self._trainer
         # A signal reaches the processes at different moments, and they must stop at the same step.
-        own = torch.stack([trainer.step_loss, trainer.step_loss.new_tensor(len(self._signals))])
-        loss, stopping = trainer.accelerator.reduce(own, "mean").tolist()
+        local = torch.stack([trainer.step_loss, trainer.step_loss.new_tensor(len(self._signals))])
+        loss, stopping = trainer.accelerator.reduce(local, "mean").tolist()
         trainer.step_loss.zero_()
         self._pacer.spent["training"] += time.monotonic() - self._began
         record.step = state.global_step
@@ -148,20 +171,23 @@ class LanguageLoop(TrainerCallback):
                 self._progress.paused(f"evaluating step {record.step:,}"),
             ):
                 try:
-                    found = self._evaluator.measure(self._run.tested_std(record.step))
+                    found = dict(self._evaluator.measure(record.step))
                 except NotFinite:
                     found = {"loss": math.nan}
             found |= {"train_loss": total / count} if count else {}
             record.metrics += [
                 Metric(record.step, layer, name, round(float(value), 6))
-                for name, own in found.items()
-                for layer, value in (enumerate(own) if np.ndim(own) else [(None, own)])
+                for name, values in found.items()
+                for layer, value in (
+                    enumerate(np.ravel(values)) if np.ndim(values) else [(None, values)]
+                )
             ]
             record.losses = (0.0, 0)
             loss = found["open_loss" if "open_loss" in found else "loss"]
             if record.status == FINISHED and not math.isfinite(loss):
                 record.status = DIVERGED
-        last = {row.metric: row.value for row in record.metrics if row.step == record.step}
+        last = record.metrics_at(record.step)
+        self._keep_if_best(last)
         names = [name for name in _LIVE_METRICS if name in last]
         self._progress.show(
             ["step", *names], [[str(record.step), *(f"{last[n]:.3f}" for n in names)]]
@@ -172,13 +198,30 @@ class LanguageLoop(TrainerCallback):
         if record.status == UNFINISHED:  # An ended run is entered only once its model is saved.
             record.enter(self._folder, self._run)
 
+    def _keep_if_best(self, metrics: Mapping[str, float]) -> None:
+        record, cost = self.record, self._run.cost(metrics)
+        if cost is None or math.isnan(cost):
+            return
+        best = record.best_step
+        least = None if best is None else self._run.cost(record.metrics_at(best))
+        if least is None or cost < least:
+            record.best_step = record.step
+            self._best = {
+                name: one.data.to("cpu", copy=True) for name, one in self._trained.items()
+            }
+
     def _save(self) -> None:
         with self._pacer.saving():
             if self.record.status == FINISHED:
+                self._set_weights(self._best)
                 self._save_model(self._run.model_folder)
-                samples = self._run.samples(self._model, self._data)
+                samples = self._run.samples(self._model)
                 self._folder.write_note(f"samples-{self._run.name}", samples)
-            self.record.save(self._folder, self._run, self._model, self._optimizer)
+            tensors = {f"best/{name}": values for name, values in self._best.items()}
+            for name, weights in self._trained.items():
+                parts = {"weights": weights, **self._optimizer.state.get(weights, {})}
+                tensors |= {f"{part}/{name}": values for part, values in parts.items()}
+            self.record.save(self._folder, self._run, tensors)
         timing = {
             "run": self._run.name,
             "device": str(self._arguments.device),
@@ -191,6 +234,11 @@ class LanguageLoop(TrainerCallback):
 
     def _save_model(self, name: str) -> None:
         with self._folder.write_folder(name) as draft:
-            self._model.config.dualprocess = self._run.about(self.record.step)
-            self._model.save_pretrained(draft)
-            self._data.tokenizer.save_pretrained(draft)
+            self._model.config.dualprocess = dict(self._run.facts(self.record.step))
+            self._run.save(self._model, draft)
+
+
+def _unfreeze_only(model: nn.Module, parameters: Iterable[nn.Parameter]) -> None:
+    model.requires_grad_(False)
+    for weights in parameters:
+        weights.requires_grad_()

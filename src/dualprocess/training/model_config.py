@@ -1,11 +1,16 @@
 """A model's config, made to suit a tokenizer."""
 
 import copy
-from typing import Any
 
 import torch
 from torch import nn
-from transformers import AutoModelForCausalLM, AutoModelForMaskedLM
+from transformers import (
+    AutoModelForCausalLM,
+    AutoModelForMaskedLM,
+    PreTrainedConfig,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+)
 
 from ..common.errors import InputError
 from ..models.loading import explained, is_decoder
@@ -13,17 +18,17 @@ from ..models.loading import explained, is_decoder
 ROLES = ("mask", "sep", "eos", "cls", "bos", "unk", "pad")
 
 
-def auto_class(config: Any) -> Any:
+def auto_class(config: PreTrainedConfig) -> type[AutoModelForCausalLM | AutoModelForMaskedLM]:
     return AutoModelForCausalLM if is_decoder(config) else AutoModelForMaskedLM
 
 
-def outline(config: Any) -> Any:
+def outline(config: PreTrainedConfig) -> PreTrainedModel:
     """The model without values in its weights, which takes no time or memory."""
     with explained(f"a {config.model_type} model"), torch.device("meta"):
         return auto_class(config).from_config(copy.deepcopy(config), trust_remote_code=False)
 
 
-def resized_config(config: Any, rows: int) -> Any:
+def resized_config(config: PreTrainedConfig, rows: int) -> PreTrainedConfig:
     """A copy with `rows` rows in every token table."""
     config = copy.deepcopy(config)
     text = config.get_text_config()
@@ -32,7 +37,9 @@ def resized_config(config: Any, rows: int) -> Any:
     return config
 
 
-def fitted_config(config: Any, tokenizer: Any, rows: int) -> Any:
+def fitted_config(
+    config: PreTrainedConfig, tokenizer: PreTrainedTokenizerBase, rows: int
+) -> PreTrainedConfig:
     """The same, with the tokenizer's special ids."""
     config, ids = resized_config(config, rows), special_ids(tokenizer)
     for holder in (config, config.get_text_config()):
@@ -42,14 +49,14 @@ def fitted_config(config: Any, tokenizer: Any, rows: int) -> Any:
     return config
 
 
-def special_ids(tokenizer: Any) -> dict[str, int | None]:
+def special_ids(tokenizer: PreTrainedTokenizerBase) -> dict[str, int | None]:
     """A padding row never learns from being read, so a pad with another role too gets none."""
     ids = {f"{role}_token_id": getattr(tokenizer, f"{role}_token_id") for role in ROLES}
     pad = ids.pop("pad_token_id")
     return ids | {"pad_token_id": None if pad in ids.values() else pad}
 
 
-def position_tables(model: Any) -> list[nn.Embedding]:
+def position_tables(model: PreTrainedModel) -> list[nn.Embedding]:
     """Those that count positions from after a padding row, as RoBERTa's does."""
     size = getattr(model.config.get_text_config(), "max_position_embeddings", None)
     tables = (module for module in model.modules() if isinstance(module, nn.Embedding))
@@ -61,7 +68,7 @@ def position_tables(model: Any) -> list[nn.Embedding]:
     ]
 
 
-def _check_padding(config: Any, pad: int | None) -> None:
+def _check_padding(config: PreTrainedConfig, pad: int | None) -> None:
     positions = getattr(config.get_text_config(), "max_position_embeddings", None) or 0
     if not positions or (pad is not None and pad < positions - 1):
         return

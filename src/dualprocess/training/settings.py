@@ -89,7 +89,7 @@ class ForgettingSettings(LanguageSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if (flags := changed(self, ["keep_top", "keep_mass", "keep_file"]))[1:]:
+        if len(flags := changed(self, ["keep_top", "keep_mass", "keep_file"])) > 1:
             raise InputError(f"give {flags[0]} or {flags[1]}, not both")
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 import transformers
-from transformers import AutoConfig
+from transformers import AutoConfig, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 from ..common.devices import free_memory
 from ..common.errors import InputError
@@ -25,7 +25,7 @@ _SIZES = {"tiny": (4, 128, 4), "small": (6, 384, 6), "base": (12, 768, 12)}  # L
 _BYTES_TO_TRAIN = 12  # A weight's gradient and AdamW's two moments, in float32.
 
 
-def new_config(settings: PretrainSettings) -> Any:
+def new_config(settings: PretrainSettings) -> PreTrainedConfig:
     """ModernBERT or Llama at a preset size, or the user's own config.
 
     Both have rotary positions. With BERT's learned ones, a small model is slow to use context.
@@ -46,17 +46,28 @@ def new_config(settings: PretrainSettings) -> Any:
     return transformers.ModernBertConfig(**shape, layer_types=["full_attention"] * layers)
 
 
-def described(config: Any) -> dict[str, Any]:
+def described(config: PreTrainedConfig) -> dict[str, Any]:
     """A config as JSON, by which a folder notices that the file was edited."""
     return {k: v for k, v in json.loads(config.to_json_string()).items() if "version" not in k}
 
 
-def new_model(config: Any, tokenizer: Any, settings: PretrainSettings, device: torch.device) -> Any:
-    """Random weights that depend on the seed alone, with a row for each of the tokenizer's ids."""
-    config = fitted_config(config, tokenizer, len(tokenizer))
+def new_outline(
+    config: PreTrainedConfig, data: Sequences, settings: PretrainSettings, device: torch.device
+) -> PreTrainedModel:
+    """The new model without its weights' values, once it is known to suit the data and device."""
     with explained(settings.model_config or "the model"):
-        check_memory(outline(config), device)
-        model = untrained(config, settings.seed)
+        model = outline(fitted_config(config, data.tokenizer, len(data.tokenizer)))
+    check_memory(model, device)
+    check_fit(model, data, settings.length)
+    return model
+
+
+def new_model(
+    config: PreTrainedConfig, tokenizer: PreTrainedTokenizerBase, settings: PretrainSettings
+) -> PreTrainedModel:
+    """Random weights that depend on the seed alone, with a row for each of the tokenizer's ids."""
+    with explained(settings.model_config or "the model"):
+        model = untrained(fitted_config(config, tokenizer, len(tokenizer)), settings.seed)
     if settings.init_std is not None:
         for target in Tables(model, None, std=settings.init_std).targets(output=True):
             shard = shard_of(target.parameter)
@@ -64,7 +75,7 @@ def new_model(config: Any, tokenizer: Any, settings: PretrainSettings, device: t
     return model
 
 
-def untrained(config: Any, seed: int) -> Any:
+def untrained(config: PreTrainedConfig, seed: int) -> PreTrainedModel:
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(seed % 2**63)
         return auto_class(config).from_config(config, dtype=torch.float32, trust_remote_code=False)
@@ -89,11 +100,11 @@ def files_to_finetune(settings: FinetuneSettings) -> Files:
     if not settings.tokenizer:
         return files
     try:
-        own = find(None).tokenizer.get_vocab()
+        expected = find(None).tokenizer.get_vocab()
     except Unusable:
         return files
     rows, special = files.config.get_text_config().vocab_size, files.tokenizer.all_special_ids
-    differing = own.items() ^ files.tokenizer.get_vocab().items()
+    differing = expected.items() ^ files.tokenizer.get_vocab().items()
     if tokens := {token for token, at in differing if at < rows or at not in special}:
         raise InputError(
             f"{settings.tokenizer} is not the tokenizer of {settings.model}: they differ in "
@@ -104,7 +115,7 @@ def files_to_finetune(settings: FinetuneSettings) -> Files:
     return files
 
 
-def pretrained_model(files: Files, device: torch.device) -> Any:
+def pretrained_model(files: Files, device: torch.device) -> PreTrainedModel:
     """With its token table frozen: probabilistic forgetting gives it no update anyway."""
     model = load_model(files, auto_class(files.config))
     check_memory(model, device)
@@ -112,12 +123,12 @@ def pretrained_model(files: Files, device: torch.device) -> Any:
     return model
 
 
-def check_tokenizer(tokenizer: Any, name: str, *, causal: bool) -> None:
+def check_tokenizer(tokenizer: PreTrainedTokenizerBase, name: str, *, causal: bool) -> None:
     if not causal and tokenizer.mask_token_id is None:
         raise InputError(f"the tokenizer of {name} has no mask token, which a masked model needs")
 
 
-def check_fit(model: Any, data: Sequences, length: int) -> None:
+def check_fit(model: PreTrainedModel, data: Sequences, length: int) -> None:
     """A token past the table's end does no harm as long as no batch holds it."""
     network = Network(model, data.tokenizer, decoder=is_decoder(model.config))
     if length > network.max_tokens:
@@ -132,7 +143,7 @@ def check_fit(model: Any, data: Sequences, length: int) -> None:
         )
 
 
-def _users_config(source: str, *, causal: bool) -> Any:
+def _users_config(source: str, *, causal: bool) -> PreTrainedConfig:
     path = Path(source).expanduser()
     if path.is_file():
         with explained(source):
@@ -149,7 +160,7 @@ def _users_config(source: str, *, causal: bool) -> Any:
     return config
 
 
-def _check_kind(config: Any, source: str) -> None:
+def _check_kind(config: PreTrainedConfig, source: str) -> None:
     masked = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING
     if config.is_encoder_decoder or not (masked or is_decoder(config)):
         raise InputError(
@@ -158,7 +169,7 @@ def _check_kind(config: Any, source: str) -> None:
         )
 
 
-def check_memory(model: Any, device: torch.device, trained: int | None = None) -> None:
+def check_memory(model: PreTrainedModel, device: torch.device, trained: int | None = None) -> None:
     """`trained` is how many of its weights are trained, if not all."""
     count, free = model.num_parameters(), free_memory(device)
     if model.device == device:

@@ -2,49 +2,31 @@
 
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
-import torch
-
 from ..common.errors import InputError
-from ..common.settings import absent_values, recorded
-from ..models.loading import is_decoder, load_tokenizer, signature
+from ..common.methods import Method
+from ..common.settings import recorded
+from ..forgetting.counting import commonest
+from ..forgetting.tables.targets import Tables
+from ..integrations import transformers as adapters
+from ..models.loading import is_decoder, signature
 from ..results import Results
 from ..results.folder_format import CONTROL_MODEL, MODEL
 from ..results.token_files import read_ids
-from ..results.writer import ResultsWriter
 from . import starting
 from .data import vocabulary
 from .data.batches import Sequences
-from .data.line_batches import LineSequences
-from .data.token_store import Survey, Texts, TokenStore, tokenise
-from .new_tokens import open_runs
-from .running import MUCH_UNKNOWN, Planned, begin, carry_out, describe, is_quiet, say
-from .runs import LanguageRun, fine_tuning, pretraining
-from .settings import FinetuneSettings, ForgettingSettings, LanguageSettings, PretrainSettings
+from .evaluation import Evaluator
+from .launch import Launch
+from .new_tokens import TREATMENTS
+from .plan import Model, RunPlan, Stage, rate_share, run_row
+from .samples import closed_samples
+from .settings import FinetuneSettings, ForgettingSettings, PretrainSettings
 
-_KIND = "language"
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Commission:
-    """Where the two commands differ."""
-
-    manifest: dict[str, Any]
-    inputs: dict[str, Any]
-    """What the files that the settings name hold, for the manifest. Older folders lack it."""
-    tokenizer_key: Any
-    tokenizer: Callable[[Texts, Survey], Any]
-    model: Callable[[Sequences], Any]
-    """From the data to the weights that each run starts from."""
-    runs: Callable[[Any, Sequences], list[LanguageRun]]
-    data: Callable[[TokenStore], Sequences]
-    numbered: bool = False
-    """Whether symbols outside the vocabulary keep ids of their own."""
+_KIND, _MODELS = "language", (MODEL, CONTROL_MODEL)
 
 
 def pretrain(
@@ -54,48 +36,40 @@ def pretrain(
 
     Under `torchrun`, every process makes this call.
     """
-    place, texts = begin(settings, device)
+    launch = Launch(settings, out, device)
     config = starting.new_config(settings)
-    causal, given = is_decoder(config), None
-    if settings.tokenizer:
-        given = load_tokenizer(settings.tokenizer)
-        starting.check_tokenizer(given, settings.tokenizer, causal=causal)
-
-    inputs: dict[str, Any] = {} if given is None else {"tokenizer_digest": vocabulary.digest(given)}
+    treatment = TREATMENTS[settings.new_tokens](settings, launch, causal=is_decoder(config))
+    inputs: dict[str, Any] = {}  # What the named files hold. Older folders lack it.
+    if treatment.given is not None:
+        inputs["tokenizer_digest"] = vocabulary.digest(treatment.given)
     if settings.model_config:
-        inputs |= {"architecture": starting.described(config)}
+        inputs["architecture"] = starting.described(config)
+    manifest = {"command": "pretrain"} | _keep_digest(settings) | inputs | recorded(settings)
 
-    def tokenizer(texts: Texts, survey: Survey) -> Any:
-        if given is not None:
-            return given
-        say(settings, "Training a tokenizer.")
-        if settings.symbols:
-            documents = texts.documents("train")
-            return vocabulary.symbol_tokenizer(documents, settings.vocab, causal=causal)
-        return vocabulary.subword_tokenizer(texts.sample(survey), settings.vocab, causal=causal)
+    def plan() -> list[RunPlan]:
+        data = treatment.data()
+        body = starting.new_outline(config, data, settings, launch.device)
+        outline, initial = treatment.model(body, data), settings.init_std or _initial_std(body)
+        keep, method = _method(settings, data, initial, settings.init_std)
+        if method.reset and not method.resets(settings.steps):
+            raise InputError(
+                "nothing would ever be reset: the first reset falls on step "
+                f"{method.reset.schedule.first:,}; check --every, --start, --until and --steps"
+            )
+        launch.describe(data, outline)
+        if method.reset and method.reset.until is None:
+            launch.say("Without --until, the rows that are not spared end nearly random.")
+        row = run_row(method.name, settings, outline, data) | method.row("pretrain")
+        row |= {"init_std": initial, "keep_mass": settings.keep_mass if method.reset else None}
 
-    job = _Commission(
-        manifest={"command": "pretrain"} | _kept(settings),
-        inputs=inputs,
-        data=lambda tokens: Sequences(tokens, settings, causal=causal),
-        tokenizer_key=[inputs.get("tokenizer_digest"), settings.symbols, settings.vocab, causal],
-        tokenizer=tokenizer,
-        model=lambda data: starting.new_model(config, data.tokenizer, settings, place),
-        runs=partial(pretraining, settings),
-    )
-    if settings.new_tokens:
-        if not causal:
-            raise InputError("--new-tokens needs --symbols and --causal")
-        job = replace(
-            job,
-            tokenizer_key=open_runs.tokenizer_key(settings),
-            tokenizer=lambda texts, survey: open_runs.new_tokenizer(texts, settings),
-            numbered=True,
-            data=partial(LineSequences, settings=settings),
-            model=partial(open_runs.new_model, config, settings, place),
-            runs=partial(open_runs.pretraining, settings, texts),
-        )
-    return _carry_out(job, settings, texts, Path(out), place)
+        def start() -> Model:
+            return treatment.model(starting.new_model(config, data.tokenizer, settings), data)
+
+        run = _plan(settings, data, method, keep, initial, row, start, length=settings.length)
+        run.saves_series = True
+        return [treatment.amended(run)]
+
+    return launch.train(launch.folder(_KIND, manifest, _MODELS, absent=inputs), plan)
 
 
 def finetune(
@@ -105,72 +79,112 @@ def finetune(
 
     Under `torchrun`, every process makes this call.
     """
-    place, texts = begin(settings, device)
-    say(settings, f"Loading {settings.model}.")
+    launch = Launch(settings, out, device)
+    launch.say(f"Loading {settings.model}.")
     files = starting.files_to_finetune(settings)
     starting.check_tokenizer(files.tokenizer, settings.model, causal=files.is_decoder)
-    digest = vocabulary.digest(files.tokenizer)
+    inputs = {"tokenizer_digest": vocabulary.digest(files.tokenizer)}
     manifest = {"command": "finetune", "weights_digest": signature(files.weights.parent)}
-    job = _Commission(
-        manifest=manifest | _kept(settings),
-        data=lambda tokens: Sequences(tokens, settings, causal=files.is_decoder),
-        inputs={"tokenizer_digest": digest},
-        tokenizer_key=digest,
-        tokenizer=lambda texts, survey: files.tokenizer,
-        model=lambda data: starting.pretrained_model(files, place),
-        runs=partial(fine_tuning, settings),
+    manifest |= _keep_digest(settings) | inputs | recorded(settings)
+
+    def plan() -> list[RunPlan]:
+        """The run that was asked for, then its control. Both are tested at `reset_std`."""
+        tokens = launch.tokens(inputs["tokenizer_digest"], lambda: files.tokenizer)
+        data = Sequences(tokens, settings, causal=files.is_decoder)
+        start = partial(starting.pretrained_model, files, launch.device)
+        model = start()
+        starting.check_fit(model, data, settings.length)
+        std = _initial_std(model) if settings.reset_std == "init" else settings.reset_std
+        keep, asked = _method(settings, data, std)
+        launch.describe(data, model)
+        methods = [asked, Method()] if asked.techniques and settings.control else [asked]
+        runs = []
+        for method, folder in zip(methods, _MODELS, strict=False):
+            name = method.name if method.techniques else "control"
+            row = run_row(name, settings, model, data) | method.row("finetune")
+            spared = len({*keep} - {*data.special})
+            row |= {"p": row["p"] or 0.0, "reset_std": std, "keep_top": spared}
+            runs.append(_plan(settings, data, method, keep, std, row, start))
+            runs[-1].model_folder = folder
+        return runs
+
+    folder = launch.folder(_KIND, manifest, _MODELS, absent=inputs)
+    return launch.train(folder, plan, start_alike=True)
+
+
+def _plan(
+    settings: ForgettingSettings,
+    data: Sequences,
+    method: Method,
+    keep: list[int],
+    initial_std: float,
+    row: dict[str, Any],
+    start: Callable[[], Model],
+    **facts: int,
+) -> RunPlan:
+    """A run of one stage that forgets by `method`, sparing the ids in `keep`."""
+    stage = Stage(
+        steps=range(settings.steps),
+        lr=settings.lr,
+        weight_decay=settings.weight_decay,
+        data=data,
+        techniques=method.techniques,
     )
-    return _carry_out(job, settings, texts, Path(out), place)
+    callbacks = []
+    for kind, options in filter(None, (technique.callback() for technique in method.techniques)):
+        if kind == "ForgettingCallback" and (peak := getattr(settings, "table_lr", None)):
+            options["table_lr"] = partial(_table_rate, peak, options["every"], settings.warmup)
+        callbacks.append(getattr(adapters, kind)(**options, keep=keep, seed=settings.seed))
+    std_at = partial(method.last_std, model_std=initial_std)
+    spared = sorted(keep) if method.techniques else []
+    return RunPlan(
+        name=row["method"],
+        row=row,
+        data=data,
+        stages=[stage],
+        start=start,
+        evaluator=partial(Evaluator, data=data, settings=settings, std_at=std_at),
+        samples=partial(closed_samples, data=data),
+        facts=lambda step: {"std": std_at(step), "keep": spared, **facts},
+        callbacks=callbacks,
+    )
 
 
-def _kept(settings: ForgettingSettings) -> dict[str, str]:
+def _table_rate(peak: float, period: int, warmup: float, age: int) -> float:
+    return peak * rate_share(age, period, warmup)
+
+
+def _method(
+    settings: PretrainSettings | FinetuneSettings,
+    data: Sequences,
+    initial: float,
+    init_std: float | None = None,
+) -> tuple[list[int], Method]:
+    """The ids to spare, and the method with numbers in place of `init` and `keep_mass`."""
+    if settings.keep_file:
+        common = read_ids(settings.keep_file)
+        if common[-1] >= len(data.counts):
+            raise InputError(
+                f"{settings.keep_file} holds the id {common[-1]:,}, and the tokenizer's ids end at "
+                f"{len(data.counts) - 1:,}; is it another model's?"
+            )
+    elif settings.keep_mass:
+        common = commonest(data.counts, mass=settings.keep_mass)
+    else:
+        common = commonest(data.counts, top=settings.keep_top)
+    if int(data.counts[common].count_nonzero()) == (count := int(data.counts.count_nonzero())):
+        raise InputError(f"that would spare all {count:,} different tokens of the text")
+    std = initial if settings.reset_std == "init" else settings.reset_std
+    method = Method.of(vars(settings) | {"reset_std": std, "keep_top": len(common)}, init_std)
+    return common + (data.special if settings.keep_special else []), method
+
+
+def _initial_std(model: Model) -> float:
+    return Tables(model, None, std="init").targets()[0].std
+
+
+def _keep_digest(settings: ForgettingSettings) -> dict[str, str]:
     """For the manifest, so that a folder is not resumed with an edited `--keep-file`."""
     if not settings.keep_file:
         return {}
     return {"keep_digest": f"{zlib.crc32(str(read_ids(settings.keep_file)).encode()):08x}"}
-
-
-def _carry_out(
-    job: _Commission, settings: LanguageSettings, texts: Texts, out: Path, device: torch.device
-) -> Results:
-    survey = texts.survey(out)
-    manifest = job.manifest | job.inputs | recorded(settings) | {"text_digest": survey.digest}
-    folder = ResultsWriter(
-        out,
-        kind=_KIND,
-        settings=manifest,
-        absent=absent_values(settings) | job.inputs,
-        device=str(device),
-        also=(MODEL, CONTROL_MODEL),
-    )
-
-    def plan() -> list[Planned]:
-        make, quiet = lambda: job.tokenizer(texts, survey), is_quiet(settings)
-        tokens = tokenise(
-            texts, survey, job.tokenizer_key, make, folder, quiet=quiet, numbered=job.numbered
-        )
-        data = job.data(tokens)
-        model = job.model(data)
-        starting.check_fit(model.body if job.numbered else model, data, settings.length)
-        runs, unused = job.runs(model, data), [model]
-        _describe(settings, data, model, runs)
-        return [
-            Planned(run, data, lambda: unused.pop() if unused else job.model(data)) for run in runs
-        ]
-
-    return carry_out(plan, folder, settings, device, start_alike=True)
-
-
-def _describe(
-    settings: LanguageSettings, data: Sequences, model: Any, runs: list[LanguageRun]
-) -> None:
-    describe(settings, data, model)
-    is_closed = getattr(settings, "symbols", False) and not isinstance(data, LineSequences)
-    if is_closed and (share := data.unseen_share()) > MUCH_UNKNOWN:
-        say(
-            settings,
-            f"Warning: {share:.0%} of the held-out symbols are new to this model, which cannot "
-            "predict them. With --causal --new-tokens copy it can.",
-        )
-    if (reset := runs[0].method.reset) and reset.until is None:
-        say(settings, "Without --until, the rows that are not spared end nearly random.")

@@ -95,8 +95,8 @@ class Sequences:
         for epoch in np.unique(epochs).tolist():
             drawn = _draw(self._settings.seed, "order", epoch, torch.arange(1), 5)[0]
             shift, *keys = (int(key) for key in drawn * 2**23)
-            own = epochs == epoch
-            places[own], shifts[own] = shuffled(places[own], count, keys), shift
+            within = epochs == epoch
+            places[within], shifts[within] = shuffled(places[within], count, keys), shift
         return places, shifts
 
     def _split(self, parts: dict[str, Stream]) -> tuple[Stream, Stream]:

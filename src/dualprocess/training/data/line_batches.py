@@ -1,6 +1,6 @@
 """Batches for an open vocabulary: a sequence is one line, or a piece of a long one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,12 +11,13 @@ from torch import Tensor
 from ...common.errors import InputError
 from ...common.labels import IGNORED
 from ...common.methods.base import Technique
-from ...forgetting.aliasing import chances
-from ...models.open_model import NEW, OpenVocabulary
+from ...corpora.documents import Document
+from ...forgetting.aliasing import Aliased, Order, chances
+from ...models.open_model import OpenVocabulary
 from ...models.predictions import Batch
-from ..settings import PretrainSettings
+from ..settings import LanguageSettings, PretrainSettings
 from .batches import Sequences
-from .token_store import Stream, TokenStore
+from .token_store import Stream, Texts, TokenStore
 from .vocabulary import spare_ids
 
 _AT_A_TIME = 2**20
@@ -25,7 +26,7 @@ _TOKENS_IN_A_HELD_OUT_BATCH = 2_048
 _LEAST_HIDDEN, _MOST_HIDDEN = 1e-3, 0.5
 
 
-def training_end(sizes: np.ndarray, settings: PretrainSettings) -> int:
+def training_end(sizes: np.ndarray, settings: LanguageSettings) -> int:
     """How many symbols of lines of these `sizes` are trained on, where the rest is held out.
 
     The cut is at the end of a line, unless that would hold out under half of what is wanted.
@@ -36,28 +37,49 @@ def training_end(sizes: np.ndarray, settings: PretrainSettings) -> int:
     return int(whole if ends[-1] - whole >= wanted / 2 else ends[-1] - wanted)
 
 
+def split_documents(texts: Texts, settings: PretrainSettings, part: str) -> Iterator[Document]:
+    """A part's lines. Where the text is still whole, it is cut as `LineSequences` will cut it."""
+    if "dev" in texts.parts:
+        yield from texts.documents(part)
+        return
+    sizes = np.fromiter((len(one.symbols()) for one in texts.documents("train")), np.int64)
+    left = training_end(sizes, settings)
+    for document in texts.documents("train"):
+        symbols = document.symbols()
+        if piece := symbols[left:] if part == "dev" else symbols[:left]:
+            yield document._replace(text=" ".join(piece), items=tuple(piece))
+        left = max(left - len(symbols), 0)
+
+
 class LineSequences(Sequences):
     """Each sequence opens with the separator and is padded, so it never sees another line."""
 
-    def __init__(self, tokens: TokenStore, settings: PretrainSettings) -> None:
+    def __init__(
+        self,
+        tokens: TokenStore,
+        settings: PretrainSettings,
+        order: Order,
+        example: Callable[[Tensor, Tensor, Aliased], Batch],
+    ) -> None:
+        """`order` and `example` are those of the treatment of new tokens."""
         assert settings.new_tokens
-        self._own = settings
+        self._make_example = example
         super().__init__(tokens, settings, causal=True)
         self._pieces = self._cut(self.train)
         spare, unknown = spare_ids(self.tokenizer), self.tokenizer.unk_token_id
-        self.reading = OpenVocabulary(
+        self.vocabulary = OpenVocabulary(
             new_tokens=settings.new_tokens,
             unknown=unknown,
             special=self.special,
             spare=spare,
-            alias_order=settings.alias_order if settings.new_tokens == "alias" else "recent",
+            alias_order=order,
         )
         self.hidden_share = self._drift()
         """The share of training events whose known token is treated as new."""
-        self._aliasing = self.reading.aliasing(
+        self._aliasing = self.vocabulary.aliasing(
             len(self.tokenizer), counts=self.counts, half=self._half(), seed=settings.seed
         )
-        self.reading = replace(self.reading, first_share=self._first_share())
+        self.vocabulary = replace(self.vocabulary, first_share=self._first_share())
 
     @property
     def epochs(self) -> float:
@@ -69,22 +91,15 @@ class LineSequences(Sequences):
         return self.hidden_share + 1 - int(self.counts.sum()) / int(self._pieces[:, 1].sum())
 
     def batch(self, step: int, rows: range, techniques: Sequence[Technique] = ()) -> Batch:
-        """The copy head's body reads aliases, but its `labels` are true ids, as `tokens` are."""
         whole = self._pieces[self._order(step, range(self._settings.batch), len(self._pieces))[0]]
         tokens, real = self._read(self.train, whole[rows])
-        for way in techniques:
-            tokens = way.renamed(tokens, self._settings.seed, step)
-        aliased = self._aliasing(tokens, step, real)
-        batch = {"input_ids": aliased.input_ids[:, :-1], "labels": aliased.labels[:, 1:]}
-        if self.reading.new_tokens == "rows":
-            batch["labels"] = aliased.input_ids.where(real, IGNORED)[:, 1:]
-        elif self.reading.new_tokens == "copy":
-            tokens = tokens.where(~aliased.new, tokens + 2 * NEW)
-            batch |= {"tokens": tokens[:, :-1], "labels": tokens.where(real, IGNORED)[:, 1:]}
+        for technique in techniques:
+            tokens = technique.renamed(tokens, self._settings.seed, step)
+        batch = self._make_example(tokens, real, self._aliasing(tokens, step, real))
         return batch | {"events": torch.tensor(whole[:, 1].mean() * len(rows), dtype=torch.float32)}
 
     def held_out(self) -> Iterator[Batch]:
-        """True ids as `tokens`, and the next ones as `labels`. The same for every way and seed."""
+        """True ids as `tokens`, and the next ones as `labels`. No treatment or seed alters them."""
         return self.sample(self.dev, self._settings.eval_size)
 
     def sample(self, stream: Stream, size: int) -> Iterator[Batch]:
@@ -101,7 +116,7 @@ class LineSequences(Sequences):
             return parts["train"], parts["dev"]
         whole = parts["train"]
         sizes = self._lines(whole)[:, 1]
-        symbols = training_end(sizes, self._own)
+        symbols = training_end(sizes, self._settings)
         if not symbols:
             raise InputError(f"{self._settings.text[0]} is too short to hold any of it out")
         cut = symbols + int(np.searchsorted(sizes.cumsum(), symbols, "right"))  # With separators.
@@ -160,7 +175,7 @@ class LineSequences(Sequences):
         """Of the new tokens in training that could have been repeats, the share that were not."""
         tokens, real = self._read(self.train, _spread(self._pieces, _SAMPLED_SEQUENCES))
         new = self._aliasing(tokens, 0, real).new
-        distinct = sum(len(row[own].unique()) for row, own in zip(tokens, new, strict=True))
+        distinct = sum(len(row[renamed].unique()) for row, renamed in zip(tokens, new, strict=True))
         openers = int(new.any(1).sum())
         return round((distinct - openers + 1) / (int(new.sum()) - openers + 2), 6)
 

@@ -5,12 +5,14 @@ import json
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from filelock import FileLock
+from transformers import PreTrainedTokenizerBase
 
 from ...common.errors import InputError
 from ...common.processes import is_main_process
@@ -49,10 +51,10 @@ class Survey(NamedTuple):
 class Texts(Corpus):
     """The text of a training run."""
 
-    def __init__(self, settings: LanguageSettings) -> None:
+    def __init__(self, settings: LanguageSettings, out: Path) -> None:
         super().__init__(settings, quiet=settings.quiet)
         self._columns = [settings.field, settings.group, settings.order]
-        self._quiet = settings.quiet
+        self._quiet, self._out = settings.quiet, out
         self._most_held_out = settings.eval_size * settings.length * _CHARACTERS_IN_A_TOKEN
 
     def stamps(self) -> list[Any]:
@@ -61,9 +63,10 @@ class Texts(Corpus):
         sizes = [[part, str(file.resolve()), *_stamp(file)] for part, file in found]
         return [self._columns, *sizes]
 
-    def survey(self, out: Path) -> Survey:
-        """Check every line, unless these very files have been tokenised into `out`."""
-        for file in (out / folder_format.TOKENS).glob("*/about.json"):
+    @cached_property
+    def survey(self) -> Survey:
+        """Check every line, unless these very files have been tokenised into the folder."""
+        for file in (self._out / folder_format.TOKENS).glob("*/about.json"):
             about = _about(file.parent)
             if about.get("stamps") == self.stamps():
                 return Survey(*about["survey"])
@@ -88,9 +91,9 @@ class Texts(Corpus):
             return repeated((document.text for document in self.documents("dev")), training)
         return None if "dev" in self.parts else end.repeated(training)
 
-    def sample(self, survey: Survey) -> Iterator[str]:
+    def sample(self) -> Iterator[str]:
         """Training documents from all through the corpus, few enough to train a tokenizer on."""
-        stride = survey.characters["train"] // _SAMPLE_CHARACTERS + 1
+        stride = self.survey.characters["train"] // _SAMPLE_CHARACTERS + 1
         return (one.text for at, one in enumerate(self.documents("train")) if at % stride == 0)
 
 
@@ -127,7 +130,7 @@ class Stream:
 
 @dataclass(frozen=True)
 class TokenStore:
-    tokenizer: Any
+    tokenizer: PreTrainedTokenizerBase
     parts: dict[str, Stream]
     digest: str
     """Equal for equal tokens, so runs that share it can be compared."""
@@ -135,9 +138,8 @@ class TokenStore:
 
 def tokenise(
     texts: Texts,
-    survey: Survey,
-    key: Any,
-    make: Callable[[], Any],
+    key: object,
+    make: Callable[[], PreTrainedTokenizerBase],
     store: Store,
     *,
     quiet: bool,
@@ -148,6 +150,7 @@ def tokenise(
     `make` gives the tokenizer, and `key` is all that decides it apart from the text. If
     `numbered`, each symbol outside the vocabulary has an id of its own within its line.
     """
+    survey = texts.survey
     digest = hashlib.blake2b(json.dumps([survey.digest, key]).encode(), digest_size=8)
     name = f"{folder_format.TOKENS}/{digest.hexdigest()}"
     folder = store.path / name
@@ -180,7 +183,11 @@ def discard(out: Path) -> None:
 
 
 def _write(
-    texts: Texts, tokenizer: Any, folder: Path, progress: Progress, numbered: bool
+    texts: Texts,
+    tokenizer: PreTrainedTokenizerBase,
+    folder: Path,
+    progress: Progress,
+    numbered: bool,
 ) -> dict[str, Any]:
     separator = frame_of(tokenizer, causal=True).separator
     encode = encoder(tokenizer, numbered=numbered)
@@ -188,7 +195,7 @@ def _write(
     for part in texts.parts:
         with (folder / f"{part}.bin").open("wb") as file:
             for group in _groups(texts.documents(part)):
-                ids = [token for own in encode(group) for token in (*own, *separator)]
+                ids = [token for line in encode(group) for token in (*line, *separator)]
                 file.write(np.array(ids, _ID).tobytes())
                 progress.advance(sum(len(document.text) for document in group))
             sizes[part] = file.tell() // _ID.itemsize

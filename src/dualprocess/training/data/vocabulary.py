@@ -4,10 +4,10 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
-from transformers import PreTrainedTokenizerFast
+from transformers import PreTrainedTokenizerBase, PreTrainedTokenizerFast
 
 from ...common.errors import InputError
 from ...common.progress import warn
@@ -29,19 +29,19 @@ class Frame(NamedTuple):
     separator: list[int]
 
 
-def frame_of(tokenizer: Any, *, causal: bool) -> Frame:
+def frame_of(tokenizer: PreTrainedTokenizerBase, *, causal: bool) -> Frame:
     ends = [
         token for token in (tokenizer.sep_token_id, tokenizer.eos_token_id) if token is not None
     ]
     sample = tokenizer("a", return_special_tokens_mask=True)
     ids, added = sample["input_ids"], sample["special_tokens_mask"]
-    own = [place for place, mark in enumerate(added) if not mark] or [len(ids)]
-    opening, closing = ids[: own[0]], ids[own[-1] + 1 :]
+    content = [place for place, mark in enumerate(added) if not mark] or [len(ids)]
+    opening, closing = ids[: content[0]], ids[content[-1] + 1 :]
     # A separator at the start would say that a document begins there.
     return Frame([] if opening == ends[:1] else opening, [] if causal else closing, ends[:1])
 
 
-def subword_tokenizer(texts: Iterable[str], vocab: int, *, causal: bool) -> Any:
+def subword_tokenizer(texts: Iterable[str], vocab: int, *, causal: bool) -> PreTrainedTokenizerBase:
     """Byte-level BPE, which reads any text and trains to the same result each time."""
     if vocab < _BYTES + len(_SPECIAL):
         raise InputError(f"vocab must be at least {_BYTES + len(_SPECIAL)}, to hold every byte")
@@ -61,7 +61,7 @@ def subword_tokenizer(texts: Iterable[str], vocab: int, *, causal: bool) -> Any:
 
 def symbol_tokenizer(
     documents: Iterable[Document], vocab: int, *, causal: bool, spare: int = 0
-) -> Any:
+) -> PreTrainedTokenizerBase:
     """A token for each of the commonest symbols, then `spare` ones."""
     aliases = [f"{_SPARE}{number}]" for number in range(spare)]
     reserved = {*_SPECIAL.values(), *aliases}
@@ -81,7 +81,7 @@ def symbol_tokenizer(
     ranked = [*_SPECIAL.values(), *sorted(counts, key=lambda symbol: (-counts[symbol], symbol))]
     ids = {symbol: number for number, symbol in enumerate(ranked[:vocab] + aliases)}
     tokenizer = Tokenizer(models.WordLevel(ids, unk_token=_SPECIAL["unk"]))
-    if any(symbol.split()[1:] for symbol in counts):
+    if any(len(symbol.split()) > 1 for symbol in counts):
         tokenizer.pre_tokenizer = pre_tokenizers.CharDelimiterSplit(TAB)
     else:
         tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
@@ -91,19 +91,21 @@ def symbol_tokenizer(
     return wrapped
 
 
-def digest(tokenizer: Any) -> str:
+def digest(tokenizer: PreTrainedTokenizerBase) -> str:
     """It changes when a token or its id does."""
     content = json.dumps(sorted(tokenizer.get_vocab().items())).encode()
     return hashlib.blake2b(content, digest_size=8).hexdigest()
 
 
-def spare_ids(tokenizer: Any) -> list[int]:
+def spare_ids(tokenizer: PreTrainedTokenizerBase) -> list[int]:
     """The ids that serve as aliases, in order."""
-    names = [name for name in tokenizer.all_special_tokens if name.startswith(_SPARE)]
-    return sorted(tokenizer.convert_tokens_to_ids(names))
+    special = zip(tokenizer.all_special_tokens, tokenizer.all_special_ids, strict=True)
+    return sorted(token for name, token in special if name.startswith(_SPARE))
 
 
-def encoder(tokenizer: Any, *, numbered: bool) -> Callable[[Sequence[Document]], list[list[int]]]:
+def encoder(
+    tokenizer: PreTrainedTokenizerBase, *, numbered: bool
+) -> Callable[[Sequence[Document]], list[list[int]]]:
     """From documents to their ids, without special tokens."""
     if numbered:
         known = ordinary(tokenizer.get_vocab(), tokenizer.all_special_ids)
@@ -125,7 +127,7 @@ def _short_pieces(texts: Iterable[str], size: int = 2_000) -> Iterator[str]:
             yield text[start : start + size]
 
 
-def _wrapped(tokenizer: Tokenizer, *, causal: bool) -> Any:
+def _wrapped(tokenizer: Tokenizer, *, causal: bool) -> PreTrainedTokenizerBase:
     """A decoder's text opens with the separator, as its documents did in training."""
     first, last = _SPECIAL["sep" if causal else "cls"], _SPECIAL["sep"]
     single = f"{first} $A" if causal else f"{first} $A {last}"

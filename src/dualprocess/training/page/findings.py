@@ -1,15 +1,16 @@
-"""Whether forgetting helped a language model, in sentences, and what to try next."""
+"""Whether forgetting helped a language model, in sentences."""
 
 import math
 from collections.abc import Iterator, Sequence
 
 from ...pages.views import RunView
 from . import plots
+from .samples import saved_samples
 
 TESTS = ("copy", "copy_unseen", "syllogism", "syllogism_unseen")
 _SAME_TEST = ("tokens_digest", "length", "eval_size", "causal", "mask_rate")
 _SAME_TRAINING = ("model", "architecture", "weights", "steps", "batch", "lr", "seed")
-_CLEAR = 0.02  # In nats. Seeds differ by about so much.
+CLEAR = 0.02  # In nats. Seeds differ by about so much.
 
 
 def unfinished(runs: Sequence[RunView]) -> Iterator[str]:
@@ -25,43 +26,33 @@ def failure(run: RunView, metric: str) -> str:
     uniform = math.log(run.settings.get("vocab") or math.inf)
     if not run.final(metric) > uniform:
         return ""
-    wide = max(run.method.last_std(run.settings["last_step"], 0), run.settings.get("init_std") or 0)
-    advice = "Draw rows at the model's own scale" if wide > 0.1 else "Change --lr"
     return (
         f"{run.label} has not learned the text: its loss of {run.final(metric):.2f} is worse than "
-        f"a uniform guess, which scores {uniform:.2f}. {advice}, or give it more --steps."
+        f"a uniform guess, which scores {uniform:.2f}."
     )
 
 
 def against_plain(runs: Sequence[RunView]) -> Iterator[str]:
-    """Each finished run against a run without forgetting that met the same test."""
+    """Each finished run against a run without forgetting that met the same test.
+
+    A run that forgets is set against a control that started at its resets' scale, if there is one.
+    """
     ended = [run for run in runs if run.settings["status"] == "finished"]
     plain = [run for run in ended if _is_plain(run) and not failure(run, "loss")]
     for run in ended:
         if failed := failure(run, "loss"):
             yield failed
+        elif _is_plain(run):
             continue
-        if _is_plain(run):
-            if len(runs) == 1:
-                yield f"{run.label} did not forget. {_next_step(run)}"
-            continue
-        if fitting := [other for other in plain if not differing(run, other)]:
+        elif fitting := [
+            one for one in (*_controls(run, ended), *plain) if not differing(run, one)
+        ]:
             yield _comparison(run, min(fitting, key=lambda other: _distance(run, other)))
         elif plain:
             what = ", ".join(differing(run, plain[0]))
             yield f"{run.label} cannot be compared with {plain[0].label}: they differ in {what}."
         else:
-            yield (
-                f"{run.label} has no run without forgetting beside it. Train one, and compare them "
-                "with: dualprocess report A B"
-            )
-    scaled = [run.label for run in ended if _needs_control(run, runs)]
-    if scaled:
-        yield (
-            f"{' and '.join(scaled)} drew at a larger scale than the table started at. That alone "
-            "changes how a model learns, so add the control: --init-std at that scale, without "
-            "--every."
-        )
+            yield f"{run.label} has no run without forgetting beside it, so its effect is unknown."
     endless = [run.label for run in ended if run.method.reset and not run.method.reset.until]
     if endless:
         yield (
@@ -89,29 +80,17 @@ def _comparison(run: RunView, plain: RunView) -> str:
             )
             verdict = "no clear change" if abs(gain) <= noise else "better" if gain > 0 else "worse"
             text += f" {metric} is {pair(metric)}: {verdict}."
-    if other := differing(run, plain, _alike(run)):
-        text += f" They also differ in {', '.join(other)}."
     return f"{text} {_verdict(run, plain)}"
-
-
-def _next_step(run: RunView) -> str:
-    if run.settings.get("p") == 0:
-        return "To see whether forgetting helps, run it again with --p 0.1."
-    flags = "--every 1 --reset-std init --keep-mass 0.5"
-    if run.settings.get("symbols"):
-        flags = "--causal --new-tokens copy"
-    return f"If it must use tokens that it never saw, train another with {flags}."
 
 
 def _is_plain(run: RunView) -> bool:
     return run.settings["method"] == "vanilla" or run.settings.get("p") == 0
 
 
-def _needs_control(run: RunView, runs: Sequence[RunView]) -> bool:
-    reset, initial = run.method.reset, run.settings.get("init_std")
-    if not (reset and initial and reset.reset_std > initial):
-        return False
-    return run.method.control(initial) not in [other.method for other in runs]
+def _controls(run: RunView, runs: Sequence[RunView]) -> list[RunView]:
+    scale = run.method.reset.reset_std if run.method.reset else None
+    controls = [one for one in runs if one.settings["method"] == "control"]
+    return [one for one in controls if scale and one.settings.get("init_std") == scale]
 
 
 def differing(run: RunView, other: RunView, names: Sequence[str] = _SAME_TEST) -> list[str]:
@@ -119,8 +98,9 @@ def differing(run: RunView, other: RunView, names: Sequence[str] = _SAME_TEST) -
     return [name.replace("tokens_digest", "their text or tokenizer") for name in found]
 
 
-def _distance(run: RunView, other: RunView) -> tuple[int, bool]:
-    return len(differing(run, other, _alike(run))), run.folder != other.folder
+def _distance(run: RunView, other: RunView) -> tuple[int, bool, bool]:
+    unlike = len(differing(run, other, _alike(run)))
+    return unlike, _is_plain(other), run.folder != other.folder
 
 
 def _alike(run: RunView) -> tuple[str, ...]:
@@ -133,18 +113,29 @@ def _alike(run: RunView) -> tuple[str, ...]:
 
 def _verdict(run: RunView, plain: RunView) -> str:
     """By the loss on ordinary text, and by how well the model reads past new tokens."""
+    what = "forgetting" if run.method.techniques else "the table's scale"
+    if reason := doubt(run, plain, "loss"):
+        return f"We cannot tell whether {what} helped: {reason}."
     price = run.final("loss") - plain.final("loss")
     gain = plain.final("replaced_head_loss") - run.final("replaced_head_loss")
-    what = "Forgetting" if run.method.techniques else "The table's scale"
-    less = "a lower --p" if run.settings.get("p") else "a higher --keep-mass, or an earlier --until"
-    if not run.method.techniques:
-        less = "a smaller --init-std"
-    if price < -_CLEAR or (gain > _CLEAR and price <= _CLEAR):
-        return f"{what} helped, at no price in perplexity. Confirm it with another --seed."
-    if gain > _CLEAR:
-        return f"{what} helped it read past new tokens, at a price. To pay less, try {less}."
-    more = "--causal --new-tokens copy" if run.settings.get("symbols") else "more --steps"
-    return f"{what} did not help here. Try {less}, or {more}."
+    if price < -CLEAR or (gain > CLEAR and price <= CLEAR):
+        return f"On this one seed, {what} helped, at no price in perplexity."
+    if gain > CLEAR:
+        return f"On this one seed, {what} helped it read past new tokens, at a price."
+    return f"On this one seed, {what} did not help."
+
+
+def doubt(run: RunView, plain: RunView, loss: str) -> str:
+    """Why a difference between the two could not be put down to forgetting, if it could not."""
+    if names := differing(run, plain, _alike(run)):
+        return f"they also differ in {', '.join(names)}"
+    reset, initial = run.method.reset, plain.settings.get("init_std")
+    if reset and initial and reset.reset_std != initial:
+        return "its rows were also drawn at another scale, which alone changes how a model learns"
+    guessing = (saved_samples(plain) or {}).get("by_counts", math.inf)
+    if min(run.final(loss), plain.final(loss)) > guessing - CLEAR:
+        return "neither does better than guessing by how common each token is"
+    return ""
 
 
 def perplexity(loss: float) -> float:

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 
 from ...pages.page import Table
 from ...pages.views import RunView
-from .findings import change, differing, failure, perplexity
+from .findings import CLEAR, change, differing, doubt, failure, perplexity
 
 LOSSES = ("open_loss", "known_loss", "first_loss", "repeat_loss")
 SHARES = ("repeat_top1", "top1", "top10")
-WAYS = {
+TREATMENTS = {
     "unknown": "One trained row stands for every symbol outside the vocabulary.",
     "rows": "Each new symbol has a random row of its own.",
     "alias": "New symbols get spare ids, for one sequence at a time.",
@@ -42,12 +42,6 @@ def findings(runs: Sequence[RunView]) -> Iterator[str]:
     ended = [run for run in ended if not failure(run, "open_loss")]
     for run in ended:
         yield " ".join(_about(run, [other for other in ended if other is not run]))
-    ways = {run.settings["new_tokens"] for run in ended}
-    if ways and (missing := [way for way in ("copy", "unknown") if way not in ways]):
-        yield (
-            f"Next, train the same with --new-tokens {missing[0]}, and compare them with: "
-            "dualprocess report A B"
-        )
 
 
 def _about(run: RunView, others: Sequence[RunView]) -> Iterator[str]:
@@ -61,16 +55,17 @@ def _about(run: RunView, others: Sequence[RunView]) -> Iterator[str]:
             f"Another {run.final('repeat_share'):.1%} repeat one, and its first guess names "
             f"{run.final('repeat_top1'):.0%} of those."
         )
-    way = run.settings["new_tokens"]
+    treatment = run.settings["new_tokens"]
     plain = [one for one in others if not one.method.techniques and not differing(run, one)]
-    twins = [one for one in plain if one.settings["new_tokens"] == way and run.method.techniques]
-    usual = [one for one in plain if one.settings["new_tokens"] == "unknown" != way]
+    twins = [
+        one for one in plain if one.settings["new_tokens"] == treatment and run.method.techniques
+    ]
+    usual = [one for one in plain if one.settings["new_tokens"] == "unknown" != treatment]
     for other in (twins or usual)[:1]:
-        own, theirs = run.final("open_loss"), other.final("open_loss")
-        yield f"Against {other.label}, perplexity is {change(own, theirs)}."
-        if twins:
-            yield f"Forgetting {'helped' if own < theirs else 'did not help'}."
-        if names := differing(run, other, ("architecture", "steps", "batch", "lr", "seed")):
-            yield f"They also differ in {', '.join(names)}."
-    if run.method.techniques and not twins:
-        yield "To see whether its forgetting helped, train the same without --every."
+        loss, other_loss = run.final("open_loss"), other.final("open_loss")
+        yield f"Against {other.label}, perplexity is {change(loss, other_loss)}."
+        if reason := doubt(run, other, "open_loss"):
+            yield f"We cannot tell what made the difference: {reason}."
+        elif twins:
+            verb = "helped" if loss < other_loss - CLEAR else "did not help"
+            yield f"On this one seed, forgetting {verb}."

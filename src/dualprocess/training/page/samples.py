@@ -14,11 +14,15 @@ _ROW = {"before": str, "truth": str, "next": [{"token": str, "probability": floa
 _NOTE = {"by_counts": float, "rows": [_ROW | {"after?": str, "kind?": str, "new?": float}]}
 
 
+def saved_samples(run: RunView) -> dict[str, Any] | None:
+    return read_note(run.folder, f"samples-{run.settings['run']}", _NOTE)
+
+
 def samples_section(runs: Sequence[RunView]) -> list[Section]:
     """Empty for runs that saved none, as unfinished and older ones."""
     blocks: list[str | Table] = []
     for run in runs:
-        note = read_note(run.folder, f"samples-{run.settings['run']}", _NOTE)
+        note = saved_samples(run)
         if note and len(blocks) < 2 * _MOST_RUNS:
             is_open = "open_loss" in run.curves
             header = ["Held-out text", "True token", "The model's guesses", "Something new"]
@@ -26,7 +30,7 @@ def samples_section(runs: Sequence[RunView]) -> list[Section]:
                 f"{run.label} has a loss of {run.final('open_loss' if is_open else 'loss'):.2f}. "
                 f"Guessing by how common each token is scores {note['by_counts']:.2f}, and a "
                 f"uniform guess {math.log(run.settings['vocab']):.2f}.",
-                Table(header[: 3 + is_open], [_cells(row) for row in note["rows"]]),
+                Table(header if is_open else header[:3], [_cells(row) for row in note["rows"]]),
             ]
     remark = "The places are spread through the held-out text, and none was chosen by its answer."
     return [Section("Examples", [remark, *blocks])] if blocks else []

@@ -84,8 +84,9 @@ def _described(run: RunView) -> list[str]:
     if run.settings.get("p") == 0:
         return [run.label, "control: The same fine-tuning, without random rows."]
     text = f"{run.method.name}: {run.method.label}"
-    if way := run.settings.get("new_tokens"):
-        text = f"{way}: {new_tokens.WAYS.get(way, '')} {text if run.method.techniques else ''}"
+    if treatment := run.settings.get("new_tokens"):
+        forgetting = text if run.method.techniques else ""
+        text = f"{treatment}: {new_tokens.TREATMENTS.get(treatment, '')} {forgetting}"
     return [run.label, text]
 
 

@@ -5,22 +5,21 @@ exactly, and without the pickles that `Trainer` itself would save.
 """
 
 import os
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import torch
-from torch.optim import AdamW, Optimizer
+from torch import nn
+from torch.optim import Optimizer
 from torch.utils.data import DataLoader, Dataset
-from transformers import Trainer, TrainerCallback, TrainingArguments
+from transformers import Trainer, TrainerCallback, TrainerState, TrainingArguments
 from transformers.trainer_callback import PrinterCallback
 
 from ..common import draws
 from ..common.errors import InputError
 from ..common.processes import local_rank
-from .data.batches import Batch, Sequences
-from .runs import LanguageRun, Stage, rate_share
+from .data.batches import Batch
+from .plan import Model, Stage, rate_share
 from .settings import LanguageSettings, PretrainSettings
 
 _UNSUPPORTED = {
@@ -53,7 +52,9 @@ class _Arguments(TrainingArguments):
         return min(super().n_gpu, 1)
 
 
-def training_arguments(settings: LanguageSettings, out: Path, device: torch.device) -> Any:
+def training_arguments(
+    settings: LanguageSettings, out: Path, device: torch.device
+) -> TrainingArguments:
     """Making them joins the other processes, if there are any."""
     is_preset = isinstance(settings, PretrainSettings) and not settings.model_config
     arguments = _Arguments(
@@ -77,27 +78,15 @@ def uses_bfloat16(settings: LanguageSettings, device: torch.device) -> bool:
     return settings.bfloat16 and (has_it or launched_so)
 
 
-def new_optimizer(model: Any, stage: Stage) -> Optimizer:
-    """Biases and norms do not decay."""
-    trained = [weights for weights in model.parameters() if weights.requires_grad]
-    groups: list[dict[str, Any]] = [
-        {"params": [weights for weights in trained if weights.ndim > 1]},
-        {"params": [weights for weights in trained if weights.ndim < 2], "weight_decay": 0.0},
-    ]
-    return AdamW(groups, lr=stage.lr, weight_decay=stage.weight_decay, fused=True)
-
-
 class LanguageTrainer(Trainer):
     """Trains `stage` from step `first` on. `step_loss` sums this process's losses until read."""
 
     def __init__(
         self,
-        model: Any,
+        model: Model,
         optimizer: Optimizer,
-        run: LanguageRun,
-        data: Sequences,
         settings: LanguageSettings,
-        arguments: Any,
+        arguments: TrainingArguments,
         *,
         stage: Stage,
         first: int,
@@ -107,34 +96,33 @@ class LanguageTrainer(Trainer):
         rates = torch.optim.lr_scheduler.LambdaLR(
             optimizer, lambda more: rate_share(done + more, len(stage.steps), settings.warmup)
         )
-        batches = _Batches(
-            partial(data.batch, techniques=run.method.techniques), settings, steps, arguments
-        )
+        self._batches = _Batches(stage, settings, steps, arguments)
         arguments.max_steps = steps.stop
         arguments.use_cache = getattr(model.config, "use_cache", False)  # Trainer copies it back.
         super().__init__(
             model,
             arguments,
-            train_dataset=batches,
+            train_dataset=self._batches,
             optimizers=(optimizer, rates),
-            callbacks=[_Clock(first, settings.seed), *run.callbacks(settings.seed), *callbacks],
+            callbacks=[_Clock(first, settings.seed), *callbacks],
         )
         self.remove_callback(PrinterCallback)
         self.model_accepts_loss_kwargs = False  # Our loss is a mean, for Trainer to divide.
-        self._loss, self._bfloat16 = run.loss, uses_bfloat16(settings, arguments.device)
+        self._loss, self._bfloat16 = stage.loss, uses_bfloat16(settings, arguments.device)
         self.step_loss = torch.zeros((), device=arguments.device)
 
     def get_train_dataloader(self) -> DataLoader:
-        batches: Any = self.train_dataset
-        return DataLoader(batches, batch_size=None)
+        return DataLoader(self._batches, batch_size=None)
 
-    def compute_loss(self, model: Any, inputs: Any, *_: Any, **__: Any) -> torch.Tensor:
+    def compute_loss(
+        self, model: nn.Module, inputs: Batch, *_: object, **__: object
+    ) -> torch.Tensor:
         with torch.autocast(self.args.device.type, torch.bfloat16, enabled=self._bfloat16):
             loss = self._loss(model, inputs)
         self.step_loss += loss.detach() / self.args.gradient_accumulation_steps
         return loss
 
-    def floating_point_ops(self, inputs: Any) -> int:
+    def floating_point_ops(self, inputs: Batch) -> int:
         """Counting them walks through all the weights at every step, and nothing reads it."""
         return 0
 
@@ -142,8 +130,10 @@ class LanguageTrainer(Trainer):
 class _Batches(Dataset):
     """One process's parts of the batches of `steps`, in order."""
 
-    def __init__(self, make: Callable, settings: LanguageSettings, steps: range, arguments: Any):
-        self._make, self._parts, self._steps = make, settings.accumulate, steps
+    def __init__(
+        self, stage: Stage, settings: LanguageSettings, steps: range, arguments: TrainingArguments
+    ) -> None:
+        self._make, self._parts, self._steps = stage.batch, settings.accumulate, steps
         self._size = settings.batch // (arguments.world_size * self._parts)
         self._first_part = arguments.process_index * self._parts
 
@@ -162,10 +152,14 @@ class _Clock(TrainerCallback):
     def __init__(self, first: int, seed: int) -> None:
         self._first, self._seed = first, seed
 
-    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_train_begin(
+        self, args: TrainingArguments, state: TrainerState, *_: object, **__: object
+    ) -> None:
         state.global_step = self._first
 
-    def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_step_begin(
+        self, args: TrainingArguments, state: TrainerState, *_: object, **__: object
+    ) -> None:
         stream = f"language/dropout/{args.process_index}/{state.global_step}"
         seed = int(draws.stream_key(self._seed, stream)[0]) % 2**32
         torch.default_generator.manual_seed(seed)
