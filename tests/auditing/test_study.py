@@ -10,7 +10,8 @@ import torch
 
 from dualprocess import Forgetting, InputError
 from dualprocess.auditing import study as token_audit
-from dualprocess.auditing.page.sections import findings, visible
+from dualprocess.auditing.page import plots
+from dualprocess.auditing.page.sections import findings, sections, summary, visible
 from dualprocess.cli import main
 from dualprocess.results import load
 from dualprocess.results.token_files import read_ids
@@ -41,6 +42,23 @@ def here(saved, tmp_path, monkeypatch):
 
 def run(model="series/step-60", out="out", **changes):
     return bare.tokens(TokensSettings(model=model, quiet=True, **changes), out=out, device="cpu")
+
+
+def test_untrained_special_tokens_are_named_and_the_worst_are_labelled(recwarn):
+    table = run()
+    flagged = table.query("undertrained and kind == 'special'")["token"].tolist()
+    worst = table.query("kind == 'ordinary'").nlargest(8, "score")["id"]
+    rows = summary(load("out")).rows
+    assert flagged and {row[0] for row in rows if "special" in row} == set(flagged)
+    blocks = sections([load("out")])[0].blocks
+    assert next(block for block in blocks if hasattr(block, "rows")).rows[0] == rows[0]
+    figure = next(block.figure for block in blocks if hasattr(block, "figure"))
+    labels = {label.xy[0]: label.get_text() for label in figure.axes[0].texts}
+    assert set(worst) <= labels.keys() and set(flagged) <= set(labels.values())
+    figure = plots.scores_by_id(table, {5: "語 $x"})
+    figure.savefig("labels.png")
+    assert figure.axes[0].texts[0].get_text() == "⟨U+8A9E⟩ $x"
+    assert not [one for one in recwarn if "Glyph" in str(one.message)]
 
 
 def test_the_table_and_the_ids_to_spare():

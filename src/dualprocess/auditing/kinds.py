@@ -3,10 +3,11 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from tokenizers import Tokenizer, models
+from transformers import TokenizersBackend
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 
 _BYTE_OF = {letter: byte for byte, letter in bytes_to_unicode().items()}
@@ -32,7 +33,7 @@ class TokenKinds(NamedTuple):
         return np.flatnonzero(self.kinds == kind)
 
 
-def token_kinds(tokenizer: Any, rows: int) -> TokenKinds:
+def token_kinds(tokenizer: TokenizersBackend, rows: int) -> TokenKinds:
     core = tokenizer.backend_tokenizer
     core.no_truncation()  # transformers sets both again at each call of its own.
     core.no_padding()
@@ -50,7 +51,8 @@ def token_kinds(tokenizer: Any, rows: int) -> TokenKinds:
             texts[token], kinds[token] = piece, "special"
         elif raw := _raw_bytes(piece, decoded[token]):
             texts[token], kinds[token] = _spelled(raw), "byte"
-            impossible += [token] * (raw in _NEVER_IN_UTF_8)
+            if raw in _NEVER_IN_UTF_8:
+                impossible.append(token)
         else:
             text = piece if shows_pieces else decoded[token]
             texts[token], kinds[token] = text.translate(_ESCAPES), "ordinary"

@@ -2,10 +2,10 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
 
 import numpy as np
 from tokenizers import models
+from transformers import TokenizersBackend
 
 from ..common.errors import InputError
 from ..corpora.documents import Document
@@ -28,7 +28,7 @@ class Passages:
     def __init__(
         self,
         documents: Iterable[Document],
-        tokenizer: Any,
+        tokenizer: TokenizersBackend,
         *,
         length: int,
         causal: bool,
@@ -84,8 +84,8 @@ class Passages:
         for ids in documents:
             parts = -(-len(ids) // self.length)
             for part in range(parts):
-                own = ids[len(ids) * part // parts : len(ids) * (part + 1) // parts]
-                rows.append(own + [_EMPTY] * (self.length - len(own)))
+                piece = ids[len(ids) * part // parts : len(ids) * (part + 1) // parts]
+                rows.append(piece + [_EMPTY] * (self.length - len(piece)))
         return np.array(rows, np.int32).reshape(-1, self.length)
 
     def _take(self, passages: np.ndarray) -> None:

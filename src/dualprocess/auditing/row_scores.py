@@ -5,7 +5,7 @@ wrong answers, so they all drift the same way. An untied input row that is never
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -49,7 +49,7 @@ def row_scores(network: Network, vocabulary: TokenKinds) -> RowScores:
     return RowScores(scores, ", and ".join(sign.basis for sign in signs))
 
 
-def _output_table(network: Network) -> Any:
+def _output_table(network: Network) -> Tensor | None:
     """None for an untied model that was saved without its head."""
     inputs = network.embeddings.weight
     head = getattr(network.model.get_output_embeddings(), "weight", None)
@@ -101,7 +101,7 @@ def _by_norm(table: Tensor, ordinary: np.ndarray, unused: Sequence[np.ndarray]) 
     return RowScores(_scaled(norms, ordinary, floor), "the input row's norm")
 
 
-def _scaled(sign: np.ndarray, ordinary: np.ndarray, unused: Any) -> np.ndarray:
+def _scaled(sign: np.ndarray, ordinary: np.ndarray, unused: float | np.floating) -> np.ndarray:
     trained = np.quantile(sign[ordinary], _WELL_TRAINED)
     return (trained - sign) / max(trained - unused, 1e-12)
 

@@ -6,16 +6,17 @@ from typing import Literal
 
 from ..common import shared_flags
 from ..common.errors import InputError
-from ..common.settings import Settings, changed, setting
+from ..common.settings import changed, setting
+from ..corpora.config import ReadSettings
 
-_NEED_TEXT = ("field", "group", "order", "measure", "length", "unseen_std", "keep_mass")
+_NEED_TEXT = ("field", "measure", "length", "unseen_std", "keep_mass")
 
 
 @dataclass(frozen=True, kw_only=True)
-class TokensSettings(Settings):
+class TokensSettings(ReadSettings):
     """List the tokens that a model has not learnt, and those that it leans on.
 
-    Scores every row of the token table, checks the worst with prompts, and writes tokens.csv.
+    Scores every token's embedding, checks the worst with prompts, and writes tokens.csv.
     """
 
     model: str = setting(
@@ -25,13 +26,6 @@ class TokensSettings(Settings):
     )
     text: tuple[Path, ...] = setting(
         (), help="Files or folders of your own text, in which tokens are counted and measured."
-    )
-    field: str = shared_flags.field("text")
-    group: str | None = setting(
-        None, help="In a table of events: the column, such as a session, whose rows are a sequence."
-    )
-    order: str | None = setting(
-        None, help="In a table of events: the column of numbers or ISO dates that orders them."
     )
     verify: int | None = setting(
         None,
@@ -50,7 +44,7 @@ class TokensSettings(Settings):
         None,
         above=0,
         help="The scale of the random rows: a number, the model's initial scale, or that of its "
-        "embedding table now. By default the scale at which pretrain last drew rows, else init.",
+        "embeddings now. By default the scale at which pretrain last drew rows, else init.",
     )
     keep_mass: float = setting(
         0.8,
@@ -71,5 +65,7 @@ class TokensSettings(Settings):
         super().__post_init__()
         if not self.model.strip():
             raise InputError("name a model, before any flag that takes several values")
+        if not self.text and self.has_events:
+            raise InputError(f"--{'group' if self.group else 'order'} needs --text")
         if not self.text and (flags := changed(self, _NEED_TEXT)):
             raise InputError(f"{flags[0]} needs --text")

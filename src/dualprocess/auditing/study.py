@@ -9,19 +9,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, PreTrainedConfig, TokenizersBackend
 
-from ..common.devices import resolve_device
+from ..common.devices import advising_on_memory, resolve_device
 from ..common.errors import InputError
 from ..common.progress import Progress
 from ..common.settings import absent_values, recorded
-from ..corpora.config import TextSettings
 from ..corpora.corpus import Corpus
 from ..models.checkpoint_walk import first_sound, local_signature, refuse_changed, working_on
 from ..models.encoding import framing
 from ..models.loading import (
     Files,
     Unusable,
+    check_weights_fit,
     fetch,
     is_decoder,
     load,
@@ -48,6 +48,7 @@ _KIND = "tokens"
 _EXAMPLES, _AROUND = 20, 8
 
 
+@advising_on_memory("choose a smaller model, a lower --length, or another --device")
 def tokens(
     settings: TokensSettings, *, out: str | PathLike[str], device: str = "auto"
 ) -> pd.DataFrame:
@@ -60,9 +61,11 @@ def tokens(
     latest_first = checkpoints[::-1]
     if len(seeds := sorted({one.seed or 0 for one in latest_first})) > 1:
         raise InputError(f"{settings.model} has the seeds {seeds}; choose one with --model-seeds")
-    place, corpus = resolve_device(device), _corpus(settings)
+    place = resolve_device(device)
+    corpus = Corpus(settings, hold_out=False, quiet=settings.quiet) if settings.text else None
     look = partial(outline, tokenizer=settings.tokenizer, allow_pickle=settings.allow_pickle)
     config, tokenizer = first_sound(latest_first, look)
+    check_weights_fit(settings.model, config, place)
     passages = _read(corpus, config, tokenizer, settings) if corpus else None
     manifest = {**recorded(settings), "text_digest": passages and passages.digest}
     with ResultsWriter(
@@ -74,19 +77,14 @@ def tokens(
         also=(TABLE, KEEP),
     ) as writer:
         _Auditor(settings, passages, writer, place).run(latest_first)
-        table = read_tokens(out)
-        mend_keep(writer.path, table)
-        return table
+        audit = read_tokens(out)
+        mend_keep(writer.path, audit)
+        return audit
 
 
-def _corpus(settings: TokensSettings) -> Corpus | None:
-    if not settings.text:
-        return None
-    flags = {name: getattr(settings, name) for name in ("text", "field", "group", "order")}
-    return Corpus(TextSettings(**flags), hold_out=False, quiet=settings.quiet)
-
-
-def _read(corpus: Corpus, config: Any, tokenizer: Any, settings: TokensSettings) -> Passages:
+def _read(
+    corpus: Corpus, config: PreTrainedConfig, tokenizer: TokenizersBackend, settings: TokensSettings
+) -> Passages:
     positions = getattr(config.get_text_config(), "max_position_embeddings", None) or 0
     # RoBERTa counts positions from 2.
     room = positions - sum(map(len, framing(tokenizer))) - 2 if positions > 0 else settings.length
@@ -120,8 +118,8 @@ class _Auditor:
         listed = False
         for checkpoint in latest_first:
             try:
-                if not self._is_done(checkpoint, needs_table=not listed):
-                    self._audit(checkpoint, with_table=not listed)
+                if not self._is_done(checkpoint, needs_list=not listed):
+                    self._examine(checkpoint, with_list=not listed)
                 listed = True
             except Unusable as gap:
                 if not checkpoint.in_series:
@@ -133,15 +131,15 @@ class _Auditor:
             first = next(iter(self._note["gaps"].values()))
             raise InputError(f"none of the {len(latest_first)} checkpoints could be read: {first}")
 
-    def _is_done(self, checkpoint: Checkpoint, needs_table: bool) -> bool:
+    def _is_done(self, checkpoint: Checkpoint, needs_list: bool) -> bool:
         if not self._writer.metrics(checkpoint.source):
             return False
         out = self._writer.path
         refuse_changed(checkpoint, self._note["signatures"].get(checkpoint.source), out)
         is_listed = self._note.get("table", {}).get("source") == checkpoint.source
-        return not needs_table or (is_listed and (out / TABLE).exists())
+        return not needs_list or (is_listed and (out / TABLE).exists())
 
-    def _audit(self, checkpoint: Checkpoint, with_table: bool) -> None:
+    def _examine(self, checkpoint: Checkpoint, with_list: bool) -> None:
         settings, name = self._settings, checkpoint.source
         with working_on(checkpoint, self._writer.path) as scratch:
             files = fetch(
@@ -151,18 +149,18 @@ class _Auditor:
                 cache=scratch if checkpoint.in_series else None,
             )
             network, predicts = _load(files, self._device)
-            table, basis = self._scored(network)
+            audit, basis = self._scored(network)
             if self._passages:
-                self._add_text(table, self._passages, network if predicts else None, name)
-            if with_table:
+                self._add_text(audit, self._passages, network if predicts else None, name)
+            if with_list:
                 facts = {"source": name, "basis": basis, "predicts": predicts}
                 facts["weights_digest"] = signature(files.weights.parent)
-                self._list(table, network, facts)
+                self._list(audit, network, facts)
             fingerprint = network.fingerprint() if checkpoint.in_series else None
         self._note["signatures"][name] = local_signature(checkpoint)
         self._writer.write_note(_KIND, self._note)
         row = {"model": checkpoint.model, "step": checkpoint.step, "fingerprint": fingerprint}
-        metrics = (Metric(checkpoint.step or 0, None, *pair) for pair in _metrics(table))
+        metrics = (Metric(checkpoint.step or 0, None, *pair) for pair in _metrics(audit))
         self._writer.set_run(name, row, metrics)
         self._writer.flush()
 
@@ -185,14 +183,14 @@ class _Auditor:
         return pd.DataFrame(columns), basis
 
     def _add_text(
-        self, table: pd.DataFrame, passages: Passages, network: Network | None, title: str
+        self, audit: pd.DataFrame, passages: Passages, network: Network | None, title: str
     ) -> None:
         """Without a `network` that predicts, there are only counts."""
         settings, found = self._settings, {}
-        if (highest := int(passages.counts.nonzero()[0][-1])) >= len(table):
+        if (highest := int(passages.counts.nonzero()[0][-1])) >= len(audit):
             raise InputError(
                 f"the tokenizer does not fit the model: the text gives token {highest:,}, and the "
-                f"model has {len(table):,}"
+                f"model has {len(audit):,}"
             )
         if network:
             most = (
@@ -200,41 +198,41 @@ class _Auditor:
                 if settings.measure is None
                 else settings.measure
             )
-            allowed = table["id"][table["kind"] != "special"].to_numpy()
+            allowed = audit["id"][audit["kind"] != "special"].to_numpy()
             chosen = chosen_tokens(passages, allowed, most, settings.seed)
             unseen = Unseen(network, settings.unseen_std, settings.seed)
             with Progress(f"{title}: replacing rows", 1, quiet=settings.quiet) as progress:
                 found = reliance(network, passages, chosen, unseen, progress.advance)
-        readable = pd.Series(passages.readable).reindex(table.index, fill_value=0)
-        table["count"] = pd.Series(passages.counts).reindex(table.index, fill_value=0)
-        table["reliance"] = table["id"].map(found).astype(float).round(5)
-        table["loss_change"] = (table["reliance"] * readable / readable.sum()).round(10)
+        readable = pd.Series(passages.readable).reindex(audit.index, fill_value=0)
+        audit["count"] = pd.Series(passages.counts).reindex(audit.index, fill_value=0)
+        audit["reliance"] = audit["id"].map(found).astype(float).round(5)
+        audit["loss_change"] = (audit["reliance"] * readable / readable.sum()).round(10)
 
-    def _list(self, table: pd.DataFrame, network: Network, facts: dict[str, Any]) -> None:
-        """Verify the worst tokens, and write the table."""
+    def _list(self, audit: pd.DataFrame, network: Network, facts: dict[str, Any]) -> None:
+        """Verify the worst tokens, and write every token's row."""
         checked = verdicts.Verification({}, [], 0, 0)
         if facts["predicts"]:
-            ordinary = table["id"][table["kind"] == "ordinary"].to_numpy()
-            checked = verdicts.verify(network, table["score"].to_numpy(), ordinary, self._settings)
-        table["verified"] = table["id"].map(checked.verified).astype("Int64")
-        table["undertrained"] = verdicts.undertrained(table, checked.suspects)
-        table["keep"] = verdicts.spared(table, self._settings.keep_mass)
-        write_tokens(self._writer.path, table)
-        self._note["rows"] = len(table)
+            ordinary = audit["id"][audit["kind"] == "ordinary"].to_numpy()
+            checked = verdicts.verify(network, audit["score"].to_numpy(), ordinary, self._settings)
+        audit["verified"] = audit["id"].map(checked.verified).astype("Int64")
+        audit["undertrained"] = verdicts.undertrained(audit, checked.suspects)
+        audit["keep"] = verdicts.spared(audit, self._settings.keep_mass)
+        write_tokens(self._writer.path, audit)
+        self._note["rows"] = len(audit)
         self._note["table"] = facts | {
             "suspects": len(checked.suspects),
             "confirmed": sum(checked.verified[token] for token in checked.suspects),
             "controls": checked.controls,
             "controls_repeated": checked.controls_repeated,
             "unknown": network.tokenizer.unk_token_id,
-            "examples": list(self._examples(table)),
+            "examples": list(self._examples(audit)),
         }
 
-    def _examples(self, table: pd.DataFrame) -> Iterator[dict[str, Any]]:
+    def _examples(self, audit: pd.DataFrame) -> Iterator[dict[str, Any]]:
         """The text around a use of each of the commonest undertrained tokens."""
         if not self._passages:
             return
-        met = table[table["undertrained"] & (table["count"] > 0)]
+        met = audit[audit["undertrained"] & (audit["count"] > 0)]
         for token in met.nlargest(_EXAMPLES, "count")["id"].tolist():
             before, after = self._passages.around(token, _AROUND)
             yield {"id": token, "before": before, "after": after}
@@ -252,14 +250,14 @@ def _load(files: Files, device: torch.device) -> tuple[Network, bool]:
     return load(files, device), False
 
 
-def _metrics(table: pd.DataFrame) -> Iterator[tuple[str, float]]:
+def _metrics(audit: pd.DataFrame) -> Iterator[tuple[str, float]]:
     """What can be followed through a series."""
-    ordinary = table[table["kind"] == "ordinary"]
+    ordinary = audit[audit["kind"] == "ordinary"]
     yield "looks_unused", float((ordinary["score"] >= LOOKS_UNUSED).sum())
-    if "count" not in table:
+    if "count" not in audit:
         return
-    own = table[table["kind"].isin(["ordinary", "byte"])]
-    for number, band in own.groupby(bands(own["count"].to_numpy())):
+    textual = audit[audit["kind"].isin(["ordinary", "byte"])]
+    for number, band in textual.groupby(bands(textual["count"].to_numpy())):
         found = {
             "score": band["score"].median(),
             "measured": band["reliance"].count(),

@@ -50,18 +50,18 @@ def verify(
     return Verification(verified, suspects, *facts)
 
 
-def undertrained(table: pd.DataFrame, suspects: list[int]) -> pd.Series:
+def undertrained(audit: pd.DataFrame, suspects: list[int]) -> pd.Series:
     """The row looks unused, or it is among the worst and the prompts confirm it."""
-    confirmed = table["id"].isin(suspects) & table["verified"].eq(1).fillna(False)
-    return ((table["score"] >= LOOKS_UNUSED) | confirmed).astype(bool)
+    confirmed = audit["id"].isin(suspects) & audit["verified"].eq(1).fillna(False)
+    return ((audit["score"] >= LOOKS_UNUSED) | confirmed).astype(bool)
 
 
-def spared(table: pd.DataFrame, mass: float) -> pd.Series:
+def spared(audit: pd.DataFrame, mass: float) -> pd.Series:
     """The special tokens and all that are trained. With a text, of the trained ones only the
     commonest, and those that the model leans on more than on the median of the commonest."""
-    worth = ~table["undertrained"] & table["kind"].isin(["ordinary", "byte"])
-    if "count" in table:
-        counts = torch.tensor(table["count"].where(table["kind"] != "special", 0).to_numpy())
-        common = table["id"].isin(commonest(counts, mass=mass))
-        worth &= common | (table["reliance"] > table["reliance"][common].median())
-    return worth | (table["kind"] == "special")
+    worth = ~audit["undertrained"] & audit["kind"].isin(["ordinary", "byte"])
+    if "count" in audit:
+        counts = torch.tensor(audit["count"].where(audit["kind"] != "special", 0).to_numpy())
+        common = audit["id"].isin(commonest(counts, mass=mass))
+        worth &= common | (audit["reliance"] > audit["reliance"][common].median())
+    return worth | (audit["kind"] == "special")

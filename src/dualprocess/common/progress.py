@@ -44,7 +44,7 @@ class Progress:
         self._console = Console(stderr=True, quiet=quiet, highlight=False)
         if not self._console.is_terminal:
             self._console.width = LOG_WIDTH
-        self._table: Table | None = None
+        self._figures: Table | None = None
         self._started = self._logged = time.monotonic()
         self._live: Live | None = None
         self._noted: set[str] = set()
@@ -73,8 +73,8 @@ class Progress:
         if not self._live and time.monotonic() - self._logged > _SECONDS_BETWEEN_LOG_LINES:
             self._logged = time.monotonic()
             self.note(self._status())
-            if self._table:
-                self._console.print(self._table)
+            if self._figures:
+                self._console.print(self._figures)
 
     @contextmanager
     def paused(self, activity: str) -> Iterator[None]:
@@ -90,7 +90,7 @@ class Progress:
 
     def show(self, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
         """Replace the table of live figures under the bar."""
-        self._table = text_table(header, rows)
+        self._figures = text_table(header, rows)
 
     def note(self, message: str) -> None:
         """Print a line that stays."""
@@ -118,7 +118,7 @@ class Progress:
         bar = ProgressBar(
             total=None if self._total is None else self._total or 1, completed=self._done, width=60
         )
-        return Group(Text(self._status()), bar, Text(), self._table or Text())
+        return Group(Text(self._status()), bar, Text(), self._figures or Text())
 
 
 def warn(message: str) -> None:

@@ -4,7 +4,6 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
 
 
 class Terminated(KeyboardInterrupt):
@@ -14,7 +13,7 @@ class Terminated(KeyboardInterrupt):
 def raise_on_sigterm() -> AbstractContextManager[None]:
     """Turn SIGTERM into `Terminated` inside the block."""
 
-    def terminate(*_: Any) -> None:
+    def terminate(*_: object) -> None:
         raise Terminated
 
     return _handling([signal.SIGTERM], terminate)
@@ -29,7 +28,7 @@ def held_signals() -> Iterator[list[int]]:
     """
     held: list[int] = []
 
-    def hold(number: int, _: Any) -> None:
+    def hold(number: int, _: object) -> None:
         if held and number == signal.SIGINT:
             raise KeyboardInterrupt
         held.append(number)

@@ -24,7 +24,7 @@ def first_sound(checkpoints: Sequence[Checkpoint], look: Callable[[Checkpoint], 
         except Unusable as error:
             errors.append(error)
     whole = f"none of the {len(errors)} checkpoints of {checkpoints[0].model} can be used: "
-    raise InputError(f"{whole}{errors[0]}" if errors[1:] else str(errors[0]))
+    raise InputError(f"{whole}{errors[0]}" if len(errors) > 1 else str(errors[0]))
 
 
 def local_signature(checkpoint: Checkpoint) -> str | None:

@@ -1,9 +1,10 @@
 """Sentences as a model receives them, and which tokens make up each word."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from transformers import TokenizersBackend
 
 MASK = -1
 
@@ -24,7 +25,7 @@ class Encoded(NamedTuple):
     """Pairs of a position in `ids` and the number of the random vector to feed there."""
 
 
-def encode(tokenizer: Any, texts: Sequence[Text]) -> Iterator[Encoded]:
+def encode(tokenizer: TokenizersBackend, texts: Sequence[Text]) -> Iterator[Encoded]:
     """Tokenise the words joined by spaces, and find each word again by character offsets.
 
     Passing words one by one would lose the leading space that byte-level tokenizers keep.
@@ -45,23 +46,23 @@ def encode(tokenizer: Any, texts: Sequence[Text]) -> Iterator[Encoded]:
             yield _swapped(text, np.array(ids, np.int32), spans, tokenizer.mask_token_id)
 
 
-def framing(tokenizer: Any) -> tuple[list[int], list[int]]:
+def framing(tokenizer: TokenizersBackend) -> tuple[list[int], list[int]]:
     """The special tokens that the tokenizer puts before a text, and after it."""
     sample = tokenizer("a", return_special_tokens_mask=True)
     ids, added = sample["input_ids"], sample["special_tokens_mask"]
-    own = [place for place, mark in enumerate(added) if not mark] or [len(ids)]
-    return ids[: own[0]], ids[own[-1] + 1 :]
+    plain = [place for place, mark in enumerate(added) if not mark] or [len(ids)]
+    return ids[: plain[0]], ids[plain[-1] + 1 :]
 
 
 def _spans(words: Sequence[str], offsets: np.ndarray, added: np.ndarray) -> np.ndarray:
     """A word owns the space before it, and every token that overlaps either."""
-    (own,) = np.nonzero(~added)
-    starts = offsets[own, 0]
-    lasts = np.maximum(offsets[own, 1] - 1, starts)
+    (plain,) = np.nonzero(~added)
+    starts = offsets[plain, 0]
+    lasts = np.maximum(offsets[plain, 1] - 1, starts)
     ends = np.cumsum([len(word) + 1 for word in words]) - 1
     begins = np.concatenate([[0], ends[:-1]])
     spans = np.stack([np.searchsorted(lasts, begins), np.searchsorted(starts, ends)], axis=1)
-    return (spans + (own[0] if len(own) else 0)).astype(np.int32)
+    return (spans + (plain[0] if len(plain) else 0)).astype(np.int32)
 
 
 def _swapped(text: Text, ids: np.ndarray, spans: np.ndarray, mask: int | None) -> Encoded:

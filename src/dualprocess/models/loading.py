@@ -22,6 +22,7 @@ from transformers import (
     AutoModelForMaskedLM,
     AutoTokenizer,
     PreTrainedConfig,
+    TokenizersBackend,
 )
 
 from ..common.devices import free_memory
@@ -273,7 +274,7 @@ def load_tokenizer(
     return tokenizer
 
 
-def _is_misguessed(tokenizer: Any, folder: Path) -> bool:
+def _is_misguessed(tokenizer: TokenizersBackend, folder: Path) -> bool:
     """Where no class is named, transformers takes the architecture's usual one, with that one's
     splitting and special tokens. That is right for many published models, and wrong for ours."""
     saved, settings = folder / "tokenizer.json", folder / "tokenizer_config.json"

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from itertools import islice
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from transformers import TokenizersBackend
 
 from ..common.labels import IGNORED
 from .encoding import framing
@@ -81,7 +81,7 @@ def _prompts(network: Network) -> list[Tensor]:
     return [torch.tensor(prompt) for prompt in prompts if len(prompt) <= network.max_tokens]
 
 
-def _known(tokenizer: Any, text: str) -> list[int]:
+def _known(tokenizer: TokenizersBackend, text: str) -> list[int]:
     """The text's ids; none if the tokenizer does not know all of it."""
     ids = tokenizer(text, add_special_tokens=False)["input_ids"]
     return [] if tokenizer.unk_token_id in ids else ids

@@ -5,9 +5,9 @@ import string
 from collections import defaultdict
 from collections.abc import Callable
 from itertools import permutations
-from typing import Any
 
 import torch
+from transformers import TokenizersBackend
 
 from ..common.errors import InputError
 from .encoding import Encoded, Text, encode
@@ -55,7 +55,7 @@ def syllogism_scores(
     return scores | {"syllogism_baseline": 0.5}
 
 
-def letter_tokens(tokenizer: Any) -> dict[str, int]:
+def letter_tokens(tokenizer: TokenizersBackend) -> dict[str, int]:
     """The capital letters that are one token after a space, with their ids."""
     texts = [Text(("are", letter)) for letter in string.ascii_uppercase]
     letters = {}

@@ -1,11 +1,12 @@
-"""The figures of a `tokens` report. They name no token, as no font has every token's letters."""
+"""The figures of a `tokens` report."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.ticker import FuncFormatter
 
 from ...pages.series import step_axis
@@ -16,29 +17,40 @@ from .saved import Band
 _KINDS = ("ordinary", "byte", "unreachable", "special", "padding")
 
 
-def scores_by_id(table: pd.DataFrame) -> Figure:
-    figure, (panel,) = panels(1, height=3.2)
+def scores_by_id(audit: pd.DataFrame, names: Mapping[int, str]) -> Figure:
+    """The tokens in `names` are labelled beside the panel, as the worst lie close together."""
+    figure, (panel,) = panels(1, height=3.4, width=8)
+    for line, token in enumerate(audit["score"][list(names)].sort_values(ascending=False).index):
+        panel.annotate(
+            _drawable(names[token]),
+            (token, audit["score"][token]),
+            xytext=(1.05, 0.98 - 0.075 * line),
+            textcoords="axes fraction",
+            verticalalignment="center",
+            fontsize=8,
+            arrowprops={"arrowstyle": "-", "color": "grey", "linewidth": 0.4, "relpos": (0, 0.5)},
+        )
     for index, kind in enumerate(_KINDS):
-        _points(panel, table[table["kind"] == kind], "id", "score", kind, index)
-    _points(panel, table[table["verified"].eq(1).fillna(False)], "id", "score", "verified", 6)
+        _points(panel, audit[audit["kind"] == kind], "id", "score", kind, index)
+    _points(panel, audit[audit["verified"].eq(1).fillna(False)], "id", "score", "verified", 6)
     _score_axis(panel)
-    panel.set_xlabel("Id")
+    panel.set_xlabel("Token id")
     panel.xaxis.set_major_formatter(FuncFormatter(lambda value, _: short_number(value)))
     return with_legend(figure)
 
 
-def against_count(table: pd.DataFrame) -> Figure:
+def against_count(audit: pd.DataFrame) -> Figure:
     """The score, and the reliance if any was measured."""
-    table = table[table["kind"].isin(["ordinary", "byte"])]
-    columns = ["score", "reliance"] if table["reliance"].count() else ["score"]
+    audit = audit[audit["kind"].isin(["ordinary", "byte"])]
+    columns = ["score", "reliance"] if audit["reliance"].count() else ["score"]
     figure, axes = panels(len(columns), height=3.2, width=4.4)
     for panel, column in zip(axes, columns, strict=True):
-        _points(panel, table[~table["undertrained"]], "count", column, "trained", 0)
-        _points(panel, table[table["undertrained"]], "count", column, "undertrained", 1)
+        _points(panel, audit[~audit["undertrained"]], "count", column, "trained", 0)
+        _points(panel, audit[audit["undertrained"]], "count", column, "undertrained", 1)
         panel.set_xscale("symlog", linthresh=1, linscale=0.4)
         panel.xaxis.set_major_formatter(FuncFormatter(lambda value, _: short_number(value)))
         panel.set(xlabel="Count in the text", ylabel="Reliance (nats per use)")
-        panel.set_xlim(-0.3, 1.5 * max(table["count"].max(), 1))
+        panel.set_xlim(-0.3, 1.5 * max(audit["count"].max(), 1))
     _score_axis(axes[0])
     return with_legend(figure)
 
@@ -56,6 +68,13 @@ def bands_by_step(bands: Sequence[Band]) -> Figure:
     for panel in (leaning, scores):
         step_axis(panel, bands[0].score.index.tolist())
     return with_legend(figure)
+
+
+def _drawable(name: str) -> str:
+    """No font has every token's letters."""
+    known = get_font(findfont(FontProperties())).get_charmap()
+    name = "".join(letter if ord(letter) in known else f"⟨U+{ord(letter):04X}⟩" for letter in name)
+    return name if len(name) <= 28 else f"{name[:27]}…"
 
 
 def _points(panel: Axes, rows: pd.DataFrame, x: str, y: str, label: str, index: int) -> None:

@@ -1,4 +1,4 @@
-"""What a `tokens` folder holds beside its table: the note, and the metrics of a series."""
+"""What a `tokens` folder holds beside tokens.csv: the note, and the metrics of a series."""
 
 import re
 from pathlib import Path
@@ -10,14 +10,14 @@ from ...pages.series import repeats
 from ...results import Results
 from ...results.reader import read_note
 
-_TABLE = {
+_LISTING = {
     **dict.fromkeys(("source", "basis"), str),
     **dict.fromkeys(("suspects", "confirmed", "controls", "controls_repeated"), int),
     "predicts": bool,
     "unknown": int | None,
     "examples": [{"id": int, "before": str, "after": str}],
 }
-_NOTE = {"table?": _TABLE, "signatures?": {str: str | None}, "gaps?": {str: str}}
+_NOTE = {"table?": _LISTING, "signatures?": {str: str | None}, "gaps?": {str: str}}
 _LEAST_RELIANCE = 0.05  # Nats per use.
 
 

@@ -16,7 +16,10 @@ from .saved import Band, bands, by_step, note
 
 _Blocks = Iterator[str | Code | Table | Plot]
 _ON_THE_PAGE, _IN_A_TERMINAL = 2_000, 15
+_LABELLED_SPECIAL, _LABELLED_ORDINARY = 4, 8
 _SIGNS = {" ": "␣", "\n": "↵", "\t": "⇥"}
+_BLANKS = {" ": "a space", "\n": "a line break", "\t": "a tab"}
+_VERIFIED = " So is one of the worst that is verified: asked to repeat it, the model cannot."
 _BLANK_LETTERS = "\u115f\u1160\u2800\u3164\uffa0"
 _FORMATS = {"id": "d", "kind": "s", "score": ".3f", "count": ",", "reliance": ".3f", "prompts": "s"}
 
@@ -41,65 +44,82 @@ def sections(results: Sequence[Results]) -> list[Section]:
     """Several folders follow one another, as their tokens need not be the same."""
     found = []
     for number, folder in enumerate(results, 1):
-        prefix = f"{folder.path.resolve().name}: " if results[1:] else ""
+        prefix = f"{folder.path.resolve().name}: " if len(results) > 1 else ""
         parts: dict[str, _Blocks] = {"Results": iter(["No checkpoint has been read yet."])}
         if facts := _facts(folder):
-            table = read_tokens(folder.path)
+            audit = read_tokens(folder.path)
             parts = {
-                "The worst tokens": _worst(table, facts, number),
-                "Your text": _text(table, facts, number),
+                "The worst tokens": _worst(audit, facts, number),
+                "Your text": _text(audit, facts, number),
                 "Through training": _series(folder, number),
-                "What to do": _remedies(table, facts, folder),
+                "What to do": _remedies(audit, facts, folder),
             }
         parts["Skipped"] = _skipped(folder)
-        found += [Section(prefix + name, own) for name, part in parts.items() if (own := [*part])]
+        found += [Section(prefix + name, shown) for name in parts if (shown := [*parts[name]])]
     return found
 
 
 def summary(results: Results) -> Table:
     if not _facts(results):
         return Table(["Token"], [])
-    table = read_tokens(results.path)
-    return _listing(table[table["kind"] == "ordinary"].nlargest(_IN_A_TERMINAL, "score"))
+    return _listing(_leading(read_tokens(results.path), _IN_A_TERMINAL, _IN_A_TERMINAL))
+
+
+def _leading(audit: pd.DataFrame, special: int, ordinary: int) -> pd.DataFrame:
+    """Up to so many undertrained special tokens, then the worst ordinary ones. Numbered special
+    tokens come last, so that hundreds of reserved ones do not hide a chat marker."""
+    ranked = audit.sort_values("score", ascending=False, kind="stable")
+    flagged = ranked[ranked["undertrained"] & (ranked["kind"] == "special")]
+    flagged = flagged.sort_values("token", key=lambda x: x.str.contains("[0-9]"), kind="stable")
+    return pd.concat([flagged[:special], ranked[ranked["kind"] == "ordinary"][:ordinary]])
 
 
 def findings(results: Results) -> Iterator[str]:
     if facts := _facts(results):
-        table = read_tokens(results.path)
-        yield f"{_overview(table, facts)} {_verification(facts)}"
-        if "count" in table:
-            yield f"{_share(table, facts)} {_measured(table)}"
-        if len(curves := by_step(results)) > 1 and (own := bands(curves)):
-            yield _moving(own)
-        yield f"Every token is in {results.path / TABLE}. {_sparing(table, results)}"
+        audit = read_tokens(results.path)
+        yield f"{_overview(audit, facts)} {_verification(facts)}"
+        if "count" in audit:
+            yield f"{_share(audit, facts)} {_measured(audit)}"
+        if len(curves := by_step(results)) > 1 and (found := bands(curves)):
+            yield _moving(found)
+        yield f"Every token is in {results.path / TABLE}. {_sparing(audit, results)}"
 
 
 def _facts(results: Results) -> dict[str, Any] | None:
     return note(results.path).get("table")
 
 
-def _worst(table: pd.DataFrame, facts: dict[str, Any], number: int) -> _Blocks:
-    yield f"{_overview(table, facts)} {_verification(facts)}"
+def _worst(audit: pd.DataFrame, facts: dict[str, Any], number: int) -> _Blocks:
+    yield f"{_overview(audit, facts)} {_verification(facts)}"
     yield (
         f"The score comes from the weights alone, here from {facts['basis']}. It is 0 for a "
         f"well-trained row and 1 for one that training never used; from {LOOKS_UNUSED} a row looks "
-        "unused. A token is undertrained if its row does, or if it is among the worst and the "
-        "prompts confirm it. ␣ is a space, ↵ a line break, ⇥ a tab. "
-        "Verified means that the model cannot repeat the token."
+        "unused, and its token is called undertrained." + (_VERIFIED if facts["suspects"] else "")
     )
-    ordinary = table[table["kind"] == "ordinary"]
-    worst = ordinary.nlargest(_ON_THE_PAGE, "score")
-    yield f"The {len(worst):,} ordinary tokens with the highest scores; {TABLE} has every token."
+    worst = _leading(audit, _ON_THE_PAGE, _ON_THE_PAGE)
+    labelled = _leading(audit, _LABELLED_SPECIAL, _LABELLED_ORDINARY)["token"].map(visible)
+    caption = "Every row's score, with the worst tokens named. Dotted: where a row looks unused."
+    yield Plot(f"tokens-scores-{number}", plots.scores_by_id(audit, dict(labelled)), caption)
+    listed = "".join(worst["token"])
+    signs = [f" {_SIGNS[blank]} is {name}." for blank, name in _BLANKS.items() if blank in listed]
+    special = "The undertrained special tokens, then the" if _flagged(audit, "special") else "The"
+    yield f"{special} ordinary tokens with the highest scores; {TABLE} has all.{''.join(signs)}"
     yield _listing(worst, searchable=True)
-    yield Plot(f"tokens-scores-{number}", plots.scores_by_id(table), "Every row's score.")
-    others = table[table["undertrained"] & ~table["kind"].isin(["ordinary", "padding"])]
+    others = audit[audit["undertrained"] & audit["kind"].isin(["byte", "unreachable"])]
     if len(others):
-        yield "Special, byte and unreachable tokens that look unused. These get no prompts."
+        yield (
+            "Other rows that look unused. A byte is part of a character or a control code, and an "
+            "unreachable token is one that the tokenizer never gives."
+        )
         yield _listing(others.nlargest(_ON_THE_PAGE, "score"), searchable=True)
 
 
-def _overview(table: pd.DataFrame, facts: dict[str, Any]) -> str:
-    kinds = table.groupby("kind")["undertrained"].agg(["sum", "size"])
+def _flagged(audit: pd.DataFrame, *kinds: str) -> bool:
+    return bool((audit["undertrained"] & audit["kind"].isin(kinds)).any())
+
+
+def _overview(audit: pd.DataFrame, facts: dict[str, Any]) -> str:
+    kinds = audit.groupby("kind")["undertrained"].agg(["sum", "size"])
     parts = [f"{row['sum']:,} of {row['size']:,} {kind}" for kind, row in kinds.iterrows()]
     parts.sort(key=lambda part: not part.endswith("ordinary"))
     return f"Undertrained rows in {facts['source']}: {', '.join(parts)}."
@@ -121,57 +141,57 @@ def _verification(facts: dict[str, Any]) -> str:
     )
 
 
-def _text(table: pd.DataFrame, facts: dict[str, Any], number: int) -> _Blocks:
-    if "count" not in table:
+def _text(audit: pd.DataFrame, facts: dict[str, Any], number: int) -> _Blocks:
+    if "count" not in audit:
         return
-    yield _share(table, facts)
+    yield _share(audit, facts)
     examples = []
-    for example in (one for one in facts["examples"] if one["id"] in table.index):
-        row = table.iloc[example["id"]]
+    for example in (one for one in facts["examples"] if one["id"] in audit.index):
+        row = audit.iloc[example["id"]]
         before, after = (visible(example[side], spaces=False) for side in ("before", "after"))
         token = visible(row["token"])
         examples.append([token, f"{row['count']:,}", f"{before}⟦{token}⟧{after}"])
     if examples:
         yield Table(["Undertrained token", "Count", "Example"], examples)
     caption = "Ordinary and byte tokens, by how often the text holds them."
-    yield Plot(f"tokens-counts-{number}", plots.against_count(table), caption)
+    yield Plot(f"tokens-counts-{number}", plots.against_count(audit), caption)
     yield (
-        f"{_measured(table)} Reliance is the loss, in nats, that each use of a token adds to its "
+        f"{_measured(audit)} Reliance is the loss, in nats, that each use of a token adds to its "
         "passage when the model reads a random row in its place. Near 0, the model gets what it "
         "needs from the context, or needs nothing of that token. Each figure rests on four "
         "passages at most, so trust groups of tokens more than one."
     )
-    if len(measured := table.dropna(subset="reliance")):
+    if len(measured := audit.dropna(subset="reliance")):
         yield _listing(measured.nlargest(_ON_THE_PAGE, "reliance"), searchable=True)
 
 
-def _share(table: pd.DataFrame, facts: dict[str, Any]) -> str:
-    total, met = table["count"].sum(), table[table["undertrained"] & (table["count"] > 0)]
+def _share(audit: pd.DataFrame, facts: dict[str, Any]) -> str:
+    total, met = audit["count"].sum(), audit[audit["undertrained"] & (audit["count"] > 0)]
     words = f"None of the text's {total:,} tokens falls on an undertrained row."
     if uses := met["count"].sum():
         words = (
             f"Of the text's {total:,} tokens, {uses:,} ({_percent(uses, total)}) fall on "
             f"{len(met):,} undertrained rows."
         )
-    if unknown := table["count"].get(facts["unknown"], 0):
+    if unknown := audit["count"].get(facts["unknown"], 0):
         words += f" The tokenizer does not know {unknown:,} ({_percent(unknown, total)})."
     return words
 
 
-def _measured(table: pd.DataFrame) -> str:
-    met = int((table["count"] > 0).sum())
+def _measured(audit: pd.DataFrame) -> str:
+    met = int((audit["count"] > 0).sum())
     return (
-        f"Reliance was measured for {table['reliance'].count():,} of its {met:,} different tokens."
+        f"Reliance was measured for {audit['reliance'].count():,} of its {met:,} different tokens."
     )
 
 
 def _series(results: Results, number: int) -> _Blocks:
     if len(curves := by_step(results)) < 2:
         return
-    if own := bands(curves):
-        yield _moving(own)
+    if found := bands(curves):
+        yield _moving(found)
         caption = "By band of counts in the text. Shading: one standard error over tokens."
-        yield Plot(f"tokens-bands-{number}", plots.bands_by_step(own), caption)
+        yield Plot(f"tokens-bands-{number}", plots.bands_by_step(found), caption)
         rows = [
             [
                 band.label,
@@ -179,7 +199,7 @@ def _series(results: Results, number: int) -> _Blocks:
                 *(_cell(curve.iloc[-1], ".3f") for curve in (band.reliance, band.error)),
                 _cell(band.moved_at, ","),
             ]
-            for band in own
+            for band in found
         ]
         yield Table(["Count", "Measured", "Last reliance", "Standard error", "Moves at step"], rows)
     else:
@@ -189,8 +209,8 @@ def _series(results: Results, number: int) -> _Blocks:
     yield Table(["Step", "Ordinary rows that look unused"], rows)
 
 
-def _moving(own: Sequence[Band]) -> str:
-    measured = [band for band in own if band.reliance.count()]
+def _moving(found: Sequence[Band]) -> str:
+    measured = [band for band in found if band.reliance.count()]
     if not measured:
         return "No reliance was measured, so there is no saying when tokens move into the weights."
     parts = [
@@ -203,20 +223,20 @@ def _moving(own: Sequence[Band]) -> str:
     )
 
 
-def _remedies(table: pd.DataFrame, facts: dict[str, Any], results: Results) -> _Blocks:
-    yield _sparing(table, results)
-    if facts["predicts"] and (table["undertrained"] & (table["kind"] == "ordinary")).any():
+def _remedies(audit: pd.DataFrame, facts: dict[str, Any], results: Results) -> _Blocks:
+    yield _sparing(audit, results)
+    if facts["predicts"] and _flagged(audit, "ordinary"):
         yield "To start the undertrained rows again from their pieces, and train only those:"
         words = ["adapt", facts["source"], "--undertrained", str(results.path), "--text", "TEXT"]
         yield Code(f"dualprocess {shlex.join(words)}")
 
 
-def _sparing(table: pd.DataFrame, results: Results) -> str:
+def _sparing(audit: pd.DataFrame, results: Results) -> str:
     which = "the trained ones"
-    if "count" in table:
+    if "count" in audit:
         which = "the trained ones that are common in the text, or that the model leans on as much"
     return (
-        f"{results.path / KEEP} lists {table['keep'].sum():,} ids for forgetting to spare, for "
+        f"{results.path / KEEP} lists {audit['keep'].sum():,} ids for forgetting to spare, for "
         f"--keep-file or, as a list, Forgetting(keep=...): the special tokens, and {which}."
     )
 
@@ -242,7 +262,7 @@ def _listing(rows: pd.DataFrame, searchable: bool = False) -> Table:
     return Table(["Token", *map(str.capitalize, columns)], cells, searchable)
 
 
-def _cell(value: Any, form: str) -> str:
+def _cell(value: float | str | None, form: str) -> str:
     return "" if pd.isna(value) else format(value, form)
 
 

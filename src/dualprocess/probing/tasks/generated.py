@@ -1,9 +1,10 @@
 """`prev`, `dup` and `ind`: tasks on random sequences, which only the context can solve."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+
+from transformers import TokenizersBackend
 
 from ...common.errors import InputError
 from ...models.encoding import MASK, Text, encode
@@ -20,7 +21,8 @@ def generated_task(name: str, network: Network, examples: int, seed: int) -> Lab
     opener, *vocabulary = single_token_words(network.tokenizer, seed)
     masked = not network.decoder and network.tokenizer.mask_token_id is not None
     draw = random.Random(f"{seed}/{name}")
-    make: Any = {"prev": _previous, "dup": _duplicate}.get(name, partial(_induction, masked=masked))
+    makers: dict[str, Callable[..., Example]] = {"prev": _previous, "dup": _duplicate}
+    make = makers.get(name, partial(_induction, masked=masked))
     train = [make(opener, vocabulary, draw) for _ in range(examples)]
     used = {example.words.text for example in train}
     others = (make(opener, vocabulary, draw) for _ in range(examples))
@@ -28,7 +30,7 @@ def generated_task(name: str, network: Network, examples: int, seed: int) -> Lab
     return Labelling(name, train, dev[: examples // 3])
 
 
-def single_token_words(tokenizer: Any, seed: int) -> list[str]:
+def single_token_words(tokenizer: TokenizersBackend, seed: int) -> list[str]:
     """Random words that are one token each inside a sentence.
 
     One more than the vocabulary: the first word of a text has no space before it, which changes
