@@ -5,10 +5,16 @@ WORKERS := --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-r
 # Installing compiles nothing. Were Python not to keep its bytecode, each process would compile torch.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo names test quick pins lint benchmark wheel lowest
+.PHONY: demo figures names test quick pins lint benchmark wheel lowest
 
 demo: .venv/installed
 	$(BIN)/dualprocess demo
+
+# Every figure of the paper's synthetic experiments, from the metrics in evidence/. Nothing trains.
+figures: .venv/installed
+	$(BIN)/dualprocess report evidence/paper-full evidence/paper-small --out runs/figures
+	cp runs/figures/figures/figure-5.png docs/images/figure-5.png
+	$(BIN)/python evidence/claims.py
 
 # Trains on Python's standard library, and completes a name that is nowhere in it.
 names: .venv/installed

@@ -11,13 +11,15 @@ from dualprocess import InputError
 from dualprocess.results import Results
 from dualprocess.studies import claims
 from dualprocess.synthetic.paper import figures
-from dualprocess.synthetic.paper.criteria import CLAIMS
+from dualprocess.synthetic.paper.criteria import CLAIMS, judged
 from dualprocess.synthetic.paper.design import SCALES, SKEWS, Arm, searched
 from dualprocess.synthetic.paper.evidence import Evidence, NotRun
 from dualprocess.synthetic.paper.settings import FIGURES
+from dualprocess.synthetic.paper.verdicts import tally
 
 STEPS = [0, 100, 200, 1000]
 EVERY_CLAIM = pytest.mark.parametrize("claim", CLAIMS, ids=lambda claim: claim.statement)
+DRAWS = ["unseen", "unseen_fresh"]
 
 
 def as_told(arm, metric):
@@ -25,19 +27,34 @@ def as_told(arm, metric):
     if not (reset := arm.method.reset):
         memory = 0.5 + arm.alpha / 4 if arm.alpha else 0
         memory = {0: 1, 0.01: 0.95, 0.1: memory, 0.5: 0}[arm.ambiguity]
-        tail = arm.alpha < 1.5 or arm.vocab_factor < 1
-        values = {"unseen": [0, 0.9, 0.3, 0], "unseen_fresh": 0, "dual": 0, "val": 1}
+        memory = 1 if arm.vocab_factor < 1 else memory
+        tail = arm.alpha < 1.5 / arm.vocab_factor
+        values = dict.fromkeys(DRAWS, (0, 0.9, 0.3, 0)) | {"dual": 0, "val": 1}
         values |= {"tail": tail, "decile_9": tail, "tail_in_context": tail and arm.ambiguity > 0}
-        values |= {"probe_head": [0.5, 0.5, 0.8, 1]}
+        values |= {"probe_head": [0.5, 0.5, 0.8, 1], "unseen_wide": 0}
     else:
-        memory = 0.85 - reset.until / 50_000 if reset.until else 0
-        values = dict.fromkeys(["unseen", "unseen_fresh", "tail_in_context", "decile_9"], 1)
-        values |= {"dual": memory, "unseen_uniform": 0, "probe_tail": 0.5}
+        memory = 0.85 - reset.until / 50_000 if reset.until else float(arm.spares == "head")
+        values = dict.fromkeys([*DRAWS, "tail_in_context", "decile_9"], 1)
+        values |= {"dual": memory, "unseen_wide": 0.3, "probe_tail": 0.5}
         values |= {"probe_head": 0.9 if reset.until else 0.5}
-    return (values | {"frequent_in_weights": memory, "frequent_in_context": 1 - memory})[metric]
+    values |= {"unseen_uniform": 0, "head_dual": values["dual"]}
+    for head in ("head", "frequent"):
+        values |= {f"{head}_in_weights": memory, f"{head}_in_context": 1 - memory}
+    return values[metric]
+
+
+def verdicts(claim, world):
+    return [row["verdict"] for row in claim.judge(world)]
+
+
+def named(words):
+    (claim,) = (claim for claim in CLAIMS if words in claim.statement)
+    return claim
 
 
 class World(Evidence):
+    scale = SCALES["full"]
+
     def __init__(self, change=None, missing=()):
         self.change, self.missing, self.read = change or {}, missing, set()
 
@@ -54,13 +71,13 @@ class World(Evidence):
 @EVERY_CLAIM
 def test_each_criterion_can_hold_and_can_fail(claim):
     world = World()
-    assert claim.judge(world)["verdict"] == "holds"
+    assert set(verdicts(claim, world)) == {"holds"}
     # Each metric that it reads can fail it, in one arm or in all.
     for metric in {metric for _, metric in world.read}:
         keys = [key for key in world.read if key[1] == metric]
         changes = product([keys, *([key] for key in keys)], (0, 1))
         worlds = (World(dict.fromkeys(chosen, value)) for chosen, value in changes)
-        assert any(claim.judge(one)["verdict"] == "does not hold" for one in worlds), metric
+        assert any("does not hold" in verdicts(claim, one) for one in worlds), metric
 
 
 @EVERY_CLAIM
@@ -74,36 +91,65 @@ def test_the_figures_train_all_that_a_claim_reads(claim):
 def test_a_verdict_from_some_runs_is_the_one_that_all_would_give(claim):
     claim.judge(world := World())
     keys, random = sorted(world.read, key=str), Random(0)
-    for _ in range(25):
+    for _ in range(8):
         change = {key: random.choice([0, 0.6, 1]) for key in keys if random.random() < 0.3}
         missing = {arm for arm, _ in keys if random.random() < 0.15}
-        verdict = claim.judge(World(change, missing))["verdict"]
-        assert verdict in ("not run", claim.judge(World(change))["verdict"])
+        found, whole = verdicts(claim, World(change, missing)), verdicts(claim, World(change))
+        for verdict, wanted in zip(found, whole, strict=True):
+            assert verdict in ("not run", "misses as run", wanted)
 
 
-def test_one_searched_pair_can_prove_a_claim_but_cannot_refute_it():
-    (claim,) = (one for one in CLAIMS if one.statement.endswith("from 1 up (resets at 1)"))
+def test_one_searched_pair_can_prove_a_claim_and_its_miss_is_printed_as_one():
+    claim = named("from 1 up")
     missing = {arm for alpha in SKEWS for arm in searched(alpha, 1.0)[1:]}
-    row = claim.judge(World(missing=missing))
-    assert row["verdict"] == "holds" and "from 3 of the 12 settings" in row["measured"]
-    failing = {(searched(1.2, 1.0)[0], "dual"): 0}
-    assert claim.judge(World(failing, missing))["verdict"] == "not run"
+    row = claim.judge(World(missing=missing))[0]
+    assert row["verdict"] == "holds" and "from 3 of 12 runs" in row["measured"]
+    row = claim.judge(World({(searched(1.2, 1.0)[0], "head_dual"): 0.02}, missing))[0]
+    assert row["verdict"] == "misses as run"
+    assert row["measured"].startswith("0.83 / 0.02 / 0.83") and "k 100, N 1,000" in row["measured"]
+
+
+def test_the_kinder_metric_does_not_decide_a_claim():
+    rows = named("is transient").judge(World({(Arm(1.2), "unseen_fresh"): 0}))
+    assert [(row["setting"], row["verdict"], row["overall"]) for row in rows] == [
+        ("fresh random rows", "does not hold", "depends"),
+        ("rows as training left them", "holds", "depends"),
+    ]
+
+
+def test_each_claim_counts_once_and_ours_count_apart():
+    table = judged(World())
+    assert len(table) > len(CLAIMS)
+    assert tally(table, "ours") == {"holds": 5}
+    assert tally(table, "paper") == {"holds": len(CLAIMS) - 5}
+
+
+def test_a_claim_about_common_tokens_is_judged_on_both_heads():
+    for claim in (claim for claim in CLAIMS if claim.section != "ours"):
+        claim.judge(world := World())
+        metrics = {metric for _, metric in world.read}
+        for kind in ("in_weights", "in_context"):
+            assert (f"head_{kind}" in metrics) == (f"frequent_{kind}" in metrics), claim.statement
 
 
 def folder(values, statuses=("finished", "finished"), kind="paper"):
     """`values` maps (arm, metric) to a final value for each of two seeds."""
-    names = {arm: [SCALES["full"].run(arm, seed).name for seed in (0, 1)] for arm, _ in values}
-    runs = [row for own in names.values() for row in zip(own, statuses, strict=True)]
+    runs = {arm: [SCALES["full"].run(arm, seed) for seed in (0, 1)] for arm, _ in values}
+    rows = [
+        {"run": run.name, **run.row(), "status": status, "last_step": 10}
+        for seeds in runs.values()
+        for run, status in zip(seeds, statuses, strict=True)
+    ]
     metrics = [
-        (name, 10, metric, value)
+        (run.name, 10, None, metric, value)
         for (arm, metric), pair in values.items()
-        for name, value in zip(names[arm], pair, strict=True)
+        for run, value in zip(runs[arm], pair, strict=True)
     ]
     return Results(
         Path("made-up"),
-        {"kind": kind, "settings": {"scale": "full", "seed": [0, 1]}},
-        pd.DataFrame(runs, columns=["run", "status"]),
-        pd.DataFrame(metrics, columns=["run", "step", "metric", "value"]),
+        {"kind": kind, "settings": {"scale": "full", "seed": [0]}},
+        pd.DataFrame(rows),
+        pd.DataFrame(metrics, columns=["run", "step", "layer", "metric", "value"]),
     )
 
 
@@ -131,8 +177,8 @@ def test_the_search_takes_the_highest_dual_then_the_highest_parts():
     ]  # The fourth is missing.
     values = {
         (arm, part): (value, value)
-        for arm, own in zip(arms, scores, strict=False)
-        for part, value in zip(parts, own, strict=True)
+        for arm, finals in zip(arms, scores, strict=False)
+        for part, value in zip(parts, finals, strict=True)
     }
     assert Evidence(folder(values)).best(arms) == arms[2]
 

@@ -1,13 +1,18 @@
 """The runs of the paper's synthetic experiments. Steps are at full size until a `Scale` acts."""
 
 from dataclasses import dataclass, field, replace
+from typing import Literal
+
+import numpy as np
 
 from ...common.methods import Method
+from ...common.methods.renaming import AliasAtRate
 from ...common.methods.resetting import Reset
 from ..run import MODEL_STD, Run, Shape
-from ..tasks.grammar import Grammar
 
 SKEWS = (0.0, 1.0001, 1.2, 1.5)
+ZIPF_SKEWS = SKEWS[1:]
+"""Those with a head and a tail."""
 STDS = (1.0, MODEL_STD)
 """The scales of a reset: that of the paper's experiments, and the model's own."""
 PERIODS = (100, 1000, 5000)
@@ -17,6 +22,8 @@ SEARCH = ((100, 1000), (100, 10_000), (1000, 5000), (1000, 20_000))
 """The pairs of k and N that figure 5 chooses among."""
 AMBIGUITIES = (0.0, 0.01, 0.1, 0.5)
 VOCAB_FACTORS = (0.1, 1.0, 2.0)
+ALIAS_RATE = 0.3
+_FREQUENT_MASS = 0.87
 
 
 @dataclass(frozen=True)
@@ -28,8 +35,8 @@ class Arm:
     vocab_factor: float = 1.0
     weight_decay: float = Run.weight_decay
     method: Method = field(default_factory=Method)
-    spared_mass: float = 0.0
-    """If set, resets spare the ranks that hold this share of the data, and the rest are aliased."""
+    spares: Literal["nothing", "head", "frequent"] = "nothing"
+    """The rows that resets leave alone. How many they are depends on the scale."""
 
 
 def control(alpha: float) -> Arm:
@@ -44,9 +51,15 @@ def temporary(alpha: float, std: float, every: int = DIAL_PERIOD, until: int = 1
     return Arm(alpha, method=Method((Reset(every=every, until=until, reset_std=std),)))
 
 
-def own_scale(alpha: float) -> Arm:
-    """Our best way to a dual process with no row drawn above the model's own scale."""
-    return replace(active(alpha, MODEL_STD, every=1), spared_mass=0.87)
+def ours(alpha: float) -> Arm:
+    """Spares the paper's head, redraws the other rows at every step, and renames at a flat rate."""
+    reset = Reset(every=1, reset_std=MODEL_STD)
+    return Arm(alpha, method=Method((reset, AliasAtRate(alias_rate=ALIAS_RATE))), spares="head")
+
+
+def by_rarity(alpha: float) -> Arm:
+    """Spares the ranks that hold most of the data, and renames sentences with rarer tokens."""
+    return replace(active(alpha, MODEL_STD, every=1), spares="frequent")
 
 
 def dial(std: float) -> list[Arm]:
@@ -71,6 +84,16 @@ class Scale:
     def vocab(self, factor: float) -> int:
         return round(self.base.shape.vocab * factor)
 
+    def label(self, arm: Arm) -> str:
+        """The arm's method in words, with k and N in this scale's steps."""
+        if arm.spares != "nothing":
+            return "ours" if arm.spares == "head" else "renamed by rarity"
+        method = self.run(arm, 0).method
+        if not (reset := method.reset):
+            return method.name
+        until = f", N {reset.until:,}" if reset.until else ""
+        return f"{method.name}, scale {reset.reset_std:g}, k {reset.every:,}{until}"
+
     def run(self, arm: Arm, seed: int) -> Run:
         """The arm's run, named by its method and what sets it apart."""
         run = replace(
@@ -85,11 +108,14 @@ class Scale:
         if reset := arm.method.reset:
             until = reset.until and self.steps(reset.until)
             run = run.using(every=self.steps(reset.every), until=until)
-        if arm.spared_mass:
-            grammar = Grammar(vocab=run.shape.vocab, alpha=arm.alpha, seed=0, ambiguity=0)
-            top = grammar.ranks_holding(arm.spared_mass)
+        if arm.spares == "head":
+            run = run.using(keep_top=run.shape.vocab // 2 // 10)  # A tenth of each class.
+        if arm.spares == "frequent":
+            shares = np.arange(1, run.shape.vocab // 2 + 1) ** -arm.alpha
+            shares /= shares.sum()
+            top = int(np.searchsorted(shares.cumsum(), _FREQUENT_MASS)) + 1
             # About four in five sentences whose rarest token is the last one spared are renamed.
-            run = run.using(keep_top=top, alias=float(f"{2 * grammar.probabilities[top - 1]:.0e}"))
+            run = run.using(keep_top=top, alias=float(f"{2 * shares[top - 1]:.0e}"))
         row, usual = run.row(), self.base.row()
         names = ("ambiguity", "vocab", "weight_decay", "every", "until", "reset_std")
         return run.named(["alpha", *(name for name in names if row[name] != usual[name]), "seed"])

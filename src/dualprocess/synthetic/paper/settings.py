@@ -8,6 +8,13 @@ from ...common.settings import setting
 from ..settings import SweepSettings
 
 FIGURES = (1, 3, 4, 5, 8, 9, 10, 11, 12, 13)
+_MULTIBERTS = "dualprocess probe multiberts --allow-pickle"
+PROBE_COMMANDS = {
+    2: f"{_MULTIBERTS} --layer 7",
+    6: _MULTIBERTS,
+    7: f"{_MULTIBERTS} --tasks ner cpos fpos dep phrase-start phrase-end depth dist",
+}
+"""What draws each of the paper's figures that are not of the synthetic task."""
 _MOST_SEEDS = 100
 
 
@@ -25,14 +32,26 @@ class PaperSettings(SweepSettings):
         False,
         recorded=False,
         help="In place of the figures, compare vanilla, the control, temporary forgetting and "
-        "our best method at the model's own scale: 13 runs a seed.",
+        "our two methods at the model's own scale: 16 runs a seed.",
+    )
+    runs: tuple[str, ...] = setting(
+        (),
+        recorded=False,
+        help="Of those runs, train only the ones whose names match a pattern, such as "
+        "'vanilla-alpha1.5-*'. The others can be added later.",
     )
     seed: tuple[int, ...] = setting(
-        (), least=0, help="By default 0 1 2 at full scale, and 0 at small scale."
+        (),
+        least=0,
+        help="By default 0 1 2 at full scale, and 0 at small scale. A used folder takes more.",
     )
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if real := sorted(set(self.figures) & set(PROBE_COMMANDS)):
+            raise InputError(
+                f"figure {real[0]} is of real models. This draws it: {PROBE_COMMANDS[real[0]]}"
+            )
         if not self.figures or set(self.figures) - set(FIGURES):
             raise InputError(
                 f"figures takes the numbers of the synthetic ones: {' '.join(map(str, FIGURES))}"

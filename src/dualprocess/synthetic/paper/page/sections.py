@@ -1,94 +1,211 @@
-"""The report of `dualprocess paper`."""
+"""The report of `dualprocess paper`: each figure under its number, and then the claims."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import NamedTuple
 
-from ....pages.page import Plot, Section, Table
-from ....pages.views import mean_text, one_by_one
+import pandas as pd
+
+from ....pages.page import Code, Plot, Section, Table
 from ....results import Results
-from ....results.reader import fits, read_note
+from ....results.folder_format import FINISHED
 from ...page import sections as synthetic
-from ...page.advice import helped
-from ...page.sections import Runs
-from .plots import KINDS, draw
+from ..criteria import judged
+from ..design import Arm
+from ..evidence import NOT_RUN, Evidence
+from ..figures import BY_NUMBER, CORE, Chart, PaperFigure
+from ..settings import PROBE_COMMANDS
+from ..verdicts import DEPENDS, FAILS, HOLDS, MISSES, OURS, PAPER, tally
+from .plots import draw, drawable
 
-_COLUMNS = ("section", "claim", "verdict", "measured", "criterion")
-_LINE = {"label": str, "metric": str, "runs": lambda names: names and fits(names, [str])}
-_CHART: dict[str, Any] = {"name": str, "caption": str, "columns": int, "table": {str: [str]}}
-_CHART |= {"kind": lambda kind: kind in KINDS, "panels": [{"title": str, "lines": [_LINE]}]}
-_NOTE = {
-    "speed": int,
-    "claims": [dict.fromkeys(_COLUMNS, str)],
-    "figures": [{"title": str, "charts": [_CHART]}],
+_SCORES = (
+    "unseen",
+    "head_in_weights",
+    "frequent_in_weights",
+    "tail_in_context",
+    "head_dual",
+    "dual",
+)
+_ABOUT = [
+    "Anand et al. (2024) train a small BERT to tell nouns from adjectives. It can remember a "
+    "token's class (in weights) or read it from the sentence (in context). A dual process does "
+    "both: memory for the common tokens, the head, and context for rare or new ones.",
+    "The head has two definitions. The paper's is the top tenth of ranks. Its authors' code draws "
+    "tokens by their frequency, so at high skew mostly the very commonest. Both are shown.",
+    "The paper does not say at what scale it redraws the embeddings, so resets are at scale 1, as "
+    "in its authors' code, and at 0.02, where the model starts. The control starts at scale 1 and "
+    "is never reset. Ours spares the top tenth, redraws the other rows before every step at 0.02, "
+    "and renames the tokens of three sentences in ten.",
+]
+_CRITERIA = (
+    "Each criterion is our reading of the paper's words. Where they leave something open, the "
+    "claim is judged in each setting, and counted once: it depends if it holds in some of those "
+    "that were run and not in others. Four values in a row are for alpha 0, 1.0001, 1.2 and 1.5 "
+    "unless the criterion says otherwise. With one seed, a value near its threshold could go "
+    "either way."
+)
+_METRICS = {
+    "val": "Accuracy on sentences like those of training.",
+    "unseen": "On tokens that no training sentence holds, with their rows as training left them.",
+    "unseen_fresh, unseen_uniform, unseen_wide": "The same, with random rows: at the scale last "
+    "drawn from, from U(0, 1), and from N(5, 25).",
+    "head, tail, decile_9": "On the commonest tenth of ranks, and on the rarest.",
+    "…_in_weights, …_in_context": "A noun and an adjective swap places. The model answers by their "
+    "usual classes, or by their places. Guessing the class scores 0.5.",
+    "frequent_…": "On tokens drawn as often as in training.",
+    "head_dual": "The least of head_in_weights, tail_in_context, unseen and unseen_fresh.",
+    "dual": "The least of frequent_in_weights, tail_in_context and unseen.",
+    "probe_head, probe_tail": "A linear noun/adjective probe on the embeddings. Chance is 0.5.",
 }
+_REAL_MODELS = Section(
+    "Figure 2: real models",
+    [
+        "The paper says: MultiBERTs place a random token by its context early in training, and "
+        "later no longer do. That figure needs their checkpoints, and is not drawn here. This "
+        "draws it:",
+        Code(PROBE_COMMANDS[2]),
+    ],
+)
+
+
+class _Folder(NamedTuple):
+    evidence: Evidence
+    where: str
+    """Its size, and its name if that does not tell it from the others."""
+    suffix: str
+    """Of its figures' file names."""
 
 
 def summary(results: Results) -> Table:
-    note = read_note(results.path, "paper", _NOTE)
-    return _claims_table(note["claims"], _COLUMNS[:4]) if note else synthetic.summary(results)
+    table = judged(Evidence(results))
+    table = table[table["overall"] != NOT_RUN].drop_duplicates("claim")
+    if table.empty:
+        return synthetic.summary(results)
+    return Table(
+        ["Section", "Claim", "Verdict"], table[["section", "claim", "overall"]].to_numpy().tolist()
+    )
+
+
+def findings(results: Results) -> list[str]:
+    return [_counted(judged(Evidence(results)))]
 
 
 def sections(results: Sequence[Results]) -> list[Section]:
-    """A folder whose command has not ended yet is shown run by run."""
-    notes = [read_note(folder.path, "paper", _NOTE) for folder in results]
-    if not all(notes):
+    """Folders in which no run has finished yet are shown run by run."""
+    folders = _folders(results)
+    drawn = {
+        number: blocks
+        for number, figure in BY_NUMBER.items()
+        if (blocks := [block for folder in folders for block in _figure(figure, folder)])
+    }
+    if not drawn:
         return synthetic.sections(results)
-    found = []
-    for (folder, owner, suffix), note in zip(one_by_one(results), notes, strict=True):
-        runs = Runs(folder)
-        found.append(Section(f"Claims{owner}", [*_claims(note, runs)]))
-        by_method = {run.method.name: run for run in runs.values()}
-        found.append(synthetic.at_work(list(by_method.values()), owner))
-        for figure in note["figures"]:
-            blocks = [b for chart in figure["charts"] for b in _chart(chart, runs, suffix)]
-            found.append(Section(figure["title"] + owner, blocks))
-    return [*found, Section("Metrics", [synthetic.metric_meanings()])]
+    found = [Section("The experiments", [*_ABOUT, *map(_described, folders)])]
+    for number, figure in BY_NUMBER.items():
+        if number == 3:
+            found.append(_REAL_MODELS)
+        if number != CORE:
+            missing = f"Not run. Add it with --figures {number}."
+            blocks = [f"The paper says: {figure.says}", *drawn.get(number, [missing])]
+            found.append(Section(figure.title, blocks))
+        elif number in drawn:
+            found.append(Section(figure.title, drawn[number]))
+    found += [_claims(folder) for folder in folders]
+    by_method = {run.method.name: run for run in folders[0].evidence.all_runs}
+    found.append(synthetic.at_work(list(by_method.values())))
+    return [*found, Section("Metrics", [Table(["Metric", "Meaning"], list(_METRICS.items()))])]
 
 
-def _claims(note: dict[str, Any], runs: Runs) -> Iterator[str | Table]:
-    seeds = len({run.settings.get("seed") for run in runs.values()})
-    tally = Counter(claim["verdict"] for claim in note["claims"])
-    yield (
-        f"Of {tally.total()} claims from Anand et al. (2024), {tally['holds']} hold here, "
-        f"{tally['does not hold']} do not, and {tally['not run']} were not run. Each criterion is "
-        "our reading of the paper's words, fixed before the run. Four values in a row are for "
-        "alpha 0, 1.0001, 1.2 and 1.5 unless the criterion says otherwise. "
-        + (
-            f"Values are means over {seeds} seeds; bands and bars show one standard error."
-            if seeds > 1
-            else "There is one seed, so a value near its threshold could go either way."
-        )
+def _folders(results: Sequence[Results]) -> list[_Folder]:
+    folders = []
+    scales = [folder.manifest["settings"].get("scale") for folder in results]
+    for index, (folder, scale) in enumerate(zip(results, scales, strict=True)):
+        where = "at the paper's size" if scale == "full" else "on the small model"
+        suffix = f"-{scale}" if index > 0 else ""
+        if scales.count(scale) > 1:
+            where, suffix = f"{where} ({folder.path.resolve().name})", f"-{index + 1}"
+        folders.append(_Folder(Evidence(folder), where, suffix))
+    return folders
+
+
+def _described(folder: _Folder) -> str:
+    scale, runs = folder.evidence.scale, folder.evidence.all_runs
+    shape = scale.base.shape
+    unfinished = [run.label for run in runs if run.settings["status"] != FINISHED]
+    text = (
+        f"There are {len(runs) - len(unfinished)} runs {folder.where}: a vocabulary of "
+        f"{shape.vocab:,}, {shape.layers} layers, and {shape.steps:,} steps of {shape.batch}."
     )
-    if note["speed"] > 1:
-        yield (
-            f"This is a smaller model and task than the paper's, with steps, k and N divided by "
-            f"{note['speed']}. A claim that fails here may still hold at the paper's size."
+    if scale.speed > 1:
+        text += (
+            f" Steps, k and N are the paper's divided by {scale.speed}. A claim that fails there "
+            "may still hold at the paper's size."
         )
-    yield (
-        "The paper does not say at what scale it redraws the table. Claims about forgetting are "
-        "judged at scale 1, as in its authors' code, and at 0.02, where the model starts. The "
-        "control starts at scale 1 and is never reset. Unless k and N are searched or dialled, "
-        "active and temporary mean the runs of figure 8."
-    )
-    if unfinished := [name for name, run in runs.items() if run.settings["status"] != "finished"]:
-        yield f"These runs did not finish, so their claims are not run: {', '.join(unfinished)}."
-    step = "run --scale full" if note["speed"] > 1 else "vary the task with the train command"
-    yield f"{helped(list(runs.values()))} Next, {step}."
-    yield _claims_table(note["claims"], _COLUMNS)
+    else:
+        text += " The batch, the dropout and the number of steps come from the authors' code."
+    if unfinished:
+        text += f" Left out, since they did not finish: {', '.join(unfinished)}."
+    return text
 
 
-def _claims_table(claims: Sequence[dict[str, str]], columns: Sequence[str]) -> Table:
-    rows = [[claim[name] for name in columns] for claim in claims]
-    return Table([name.capitalize() for name in columns], rows)
+def _figure(figure: PaperFigure, folder: _Folder) -> Iterator[str | Plot | Table]:
+    evidence = folder.evidence
+    charts = figure.charts(evidence.scale, evidence.best)
+    charts_run = [chart for chart in charts if drawable(chart, evidence)]
+    if charts_run:
+        yield f"What we saw {folder.where}: {figure.saw(evidence)}"
+    for chart in charts_run:
+        caption = f"{chart.caption} {_seeds(chart, evidence)}, {folder.where}."
+        yield Plot(chart.name + folder.suffix, draw(chart, evidence), caption)
+        rows = [
+            [
+                label,
+                str(len(evidence.runs(arm))),
+                *(_score(evidence, arm, name) for name in _SCORES),
+            ]
+            for label, arm in chart.scores.items()
+            if evidence.finished(arm)
+        ]
+        if rows:
+            yield Table(["Training", "Seeds", *_SCORES], rows)
 
 
-def _chart(chart: dict[str, Any], runs: Runs, suffix: str) -> Iterator[Plot | Table]:
-    yield Plot(chart["name"] + suffix, draw(chart, runs), chart["caption"])
-    metrics = synthetic.HEADLINE
-    rows = [
-        [label, *(mean_text([runs[name] for name in names], metric) for metric in metrics)]
-        for label, names in chart["table"].items()
-    ]
-    if rows:
-        yield Table(["Training", *metrics], rows)
+def _seeds(chart: Chart, evidence: Evidence) -> str:
+    arms = {line.arm for panel in drawable(chart, evidence) for line in panel.lines}
+    counts = {len(evidence.runs(arm)) for arm in arms} - {0}
+    if counts == {1} or chart.kind in ("pca", "tsne"):
+        return "One seed"
+    span = max(counts) if len(counts) == 1 else f"{min(counts)} to {max(counts)}"
+    return f"Means of {span} seeds, with one standard error"
+
+
+def _score(evidence: Evidence, arm: Arm, metric: str) -> str:
+    values = evidence.seeds(arm, metric).iloc[-1]
+    return f"{values.mean():.2f}" + (f" ± {values.sem():.2f}" if len(values) > 1 else "")
+
+
+def _claims(folder: _Folder) -> Section:
+    table = judged(folder.evidence)
+    rows = []
+    for _, settings in table.groupby("claim", sort=False):
+        first = settings.iloc[0]
+        claim = [first["section"], first["claim"], first["overall"]]
+        shown = settings[settings["measured"] != ""]
+        if shown.empty:
+            rows.append([*claim, "", "", ""])
+        for row in shown.itertuples():
+            rows.append([*claim, row.setting, f"{row.verdict}: {row.measured}", row.criterion])
+            claim = ["", "", ""]
+    header = ["Section", "Claim", "Verdict", "Setting", "Measured", "Criterion"]
+    return Section(f"Claims {folder.where}", [_counted(table), _CRITERIA, Table(header, rows)])
+
+
+def _counted(table: pd.DataFrame) -> str:
+    sentences = []
+    for source, whose in ((PAPER, "the paper's {} claims"), (OURS, "our own {}")):
+        counts = tally(table, source)
+        sentences.append(
+            f"Of {whose.format(counts.total())}: {HOLDS} {counts[HOLDS]}, {DEPENDS} on the setting "
+            f"{counts[DEPENDS]}, {FAILS} or {MISSES} {counts[FAILS] + counts[MISSES]}, "
+            f"{NOT_RUN} {counts[NOT_RUN]}."
+        )
+    return " ".join(sentences)
