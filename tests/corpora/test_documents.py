@@ -75,7 +75,7 @@ BAD = {
     "holds no text": ("a.txt", b"\n \n"),
     "line 1: not UTF-8 text but an image": ("a.bin", b"\x89PNG\r\n\x1a\n\0\0"),
     "line 2: not UTF-8": ("a.txt", "fine\ncafé\n".encode("latin-1")),
-    "line 2: no column 'text'.* 'body'": ("a.jsonl", b'{"text": "a"}\n{"body": "b"}\n'),
+    "no column 'text'.* 'body'": ("a.jsonl", b'{"id": "a"}\n{"body": "b"}\n'),
     "line 1: the column 'text' holds the number 7": ("a.jsonl", b'{"text": 7}\n'),
     "line 2: not valid JSON": ("a", b'{"text": "a"}\n{"text": "cut'),
     "row 2: not valid JSON": ("a.json", b'[\n{"text": "a"},\n{"text": "b'),

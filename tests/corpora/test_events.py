@@ -1,85 +1,163 @@
-import random
-from itertools import groupby
+"""A log gives the same sequences however it was saved."""
 
+import json
+import random
+from decimal import Decimal
+from uuid import UUID
+
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
 import pytest
 
 from dualprocess import InputError
-from dualprocess.corpora import events
+from dualprocess.corpora import sorting, tables
 from dualprocess.corpora.config import TextSettings
 from dualprocess.corpora.corpus import Corpus
+from tests.corpora.logs import COLUMNS, HEADER, clicks, events, obvious, saved, sequences
 
-COLUMNS = {"field": "item", "group": "session", "order": "time"}
-HEADER = "session,item,time\n"
-
-
-def sequences(*files, hold_out=False, **flags):
-    corpus = Corpus(TextSettings(text=files, **COLUMNS | flags), hold_out=hold_out)
-    return {part: [one.symbols() for one in corpus.documents(part)] for part in corpus.parts}
+LOG = clicks(60)
+BY_NUMBER = {"field": "2", "group": "1", "order": "3"}
 
 
-def saved(tmp_path, text, name="a.csv"):
-    (tmp_path / name).write_bytes(text.encode())
-    return tmp_path / name
-
-
-def obvious(rows):
-    """The sessions of rows with distinct times, by their first times."""
-    own = [list(rows) for _, rows in groupby(sorted(rows), key=lambda row: row[0])]
-    own = sorted(sorted((time, item) for _, item, time in rows) for rows in own)
-    return [tuple(item for _, item in session) for session in own]
-
-
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(3))
 def test_rows_in_any_order_and_files_give_sessions_and_their_latest_tenth(
     tmp_path, monkeypatch, seed
 ):
-    monkeypatch.setattr(events, "_ROWS_AT_A_TIME", 16)
-    draw, ids = random.Random(seed), ["7", "007", "7.0", "red shoe", "NA", "a,b"]
-    rows = [(draw.choice(ids), draw.choice(ids), time) for time in draw.sample(range(100), 100)]
+    monkeypatch.setattr(tables, "_BYTES_AT_A_TIME", 200)
+    monkeypatch.setattr(sorting, "_AT_A_TIME", 7)
+    monkeypatch.setattr(sorting, "_MOST_IN_MEMORY", 50)
+    draw, ids = random.Random(seed), ["7", "007", "7.5", "red shoe", "a,b", 'é "x"']
+    rows = [
+        (draw.choice(ids), draw.choice([*ids, "NA"]), at) for at in draw.sample(range(100), 100)
+    ]
     frame = pd.DataFrame(rows, columns=["session", "item", "time"])
-    frame[:60].to_csv(tmp_path / "a.csv")
-    frame[60:].to_parquet(tmp_path / "b.parquet")
+    frame[:50].to_csv(tmp_path / "a.csv")
+    frame[50:75].to_parquet(tmp_path / "b.parquet")
+    frame[75:].to_json(tmp_path / "c.jsonl", orient="records", lines=True)
     assert sequences(tmp_path, hold_out=True) == {
-        "train": obvious(row for row in rows if row[2] < 90),
-        "dev": obvious(row for row in rows if row[2] >= 90),
+        "train": obvious(frame[frame.time < 90]),
+        "dev": obvious(frame[frame.time >= 90]),
     }
 
 
-def test_semicolons_a_mark_and_empty_rows_change_nothing(tmp_path, capsys):
-    text = "\ufeffsession;item;time\r\n;;\r\n1;b;10\r\n\r\n1;a;9\r\n"
-    assert sequences(saved(tmp_path, text)) == {"train": [("a", "b")]}
+@pytest.mark.parametrize("seed", range(150))
+def test_columns_hold_what_rows_do(tmp_path, monkeypatch, seed):
+    """pyarrow's parser against Python's, on lines that are often out of order."""
+    draw = random.Random(seed)
+    monkeypatch.setattr(tables, "_BYTES_AT_A_TIME", draw.choice([1, 20, 1_000]))
+    mark = draw.choice([",", ";", "\t", "::", " "])
+    odd = ["", " ", " x", '"', '"a""b"', '"a\nb"', ' "q"', '5"', '"a"b', "é", "\ufeffz", "\r", "\0"]
+    odd += [mark, f'"{mark}"', "a", "\n"]
+    cells = [draw.choice(odd) if draw.random() < 0.1 else f"c{at}" for at in range(18)]
+    lines = [mark.join(row) for row in ["abc", *(cells[at : at + 3] for at in range(0, 18, 3))]]
+    source = tables.Source(saved(tmp_path, draw.choice(["\n", "\r\n"]).join(lines)), "CSV or TSV")
+
+    def by_columns(names):
+        for numbers, columns in source.batches(names):
+            yield from zip(
+                numbers, zip(*map(tables.python_cells, columns), strict=True), strict=True
+            )
+
+    def outcome(read):
+        try:
+            rows = [(at, [cell.strip() for cell in cells]) for at, cells in read(["a", "c"])]
+        except InputError as error:
+            return str(error)
+        return [row for row in rows if any(row[1])]
+
+    assert outcome(by_columns) == outcome(source.rows)
+
+
+def lines(mark, *top):
+    return "\n".join([*top, *(mark.join(map(str, row)) for row in LOG.to_numpy())]) + "\n"
+
+
+SHAPES = {
+    "u.data": (lines("\t"), BY_NUMBER),
+    "ratings.dat": (lines("::"), BY_NUMBER),
+    "clicks.dat": (lines(","), BY_NUMBER),
+    "edges.txt": (lines(" ", "# Directed graph of 2024", "% sym"), BY_NUMBER),
+    "spaces.txt": (lines(" ", "session item time"), {}),
+    "header.dat": (lines("::", "session::item::time"), {}),
+    "header.csv": (lines(",", "user,thing,when"), BY_NUMBER),
+    "pandas.csv": (lines(",", "0,1,2"), {"field": "1", "group": "0", "order": "2"}),
+    "shop.inter": (lines("\t", "session:token\titem:token\ttime:float"), {}),
+    "titled.csv": (lines(";", "Clicks of the year", "", "\ufeffSession;item;time", ";;"), {}),
+    "floats.csv": (LOG.astype(float).to_csv(index=False), {}),
+    "floats.json": (LOG.astype(float).to_json(orient="records"), {}),
+}
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_shapes_of_text(tmp_path, capsys, name):
+    text, flags = SHAPES[name]
+    assert sequences(saved(tmp_path, text, name), **flags) == {"train": obvious(LOG)}
     assert "Warning" not in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(
-    ("earlier", "later"),
-    [
-        ("9", "10"),
-        ("-1.5", "1e3"),
-        ("1700000000000000001", "1700000000000000002"),
-        ("2024-01-31", "2024-01-31 00:00:01"),
-        ("2024-01-31T12:00:00+05:00", "2024-01-31T08:00:00Z"),
-        ("9,5", "10,25"),
-        ("2024-01-31 09:00:00,100", "2024-01-31 09:00:00,500"),
-        ("13/01/2024", "01/02/2024"),
-        ("1/13/2024 8:26", "2/1/2024 7:00"),
-        ("1/13/2024 11:26 AM", "1/13/2024 1:00 PM"),
-        ("02.01.2024", "01.02.2024"),
-        ("30 Apr 2024", "1 May 2024"),
-        ("2024/1/9 09:00:00 UTC", "2024/1/10 08:00:00 UTC"),
-    ],
-)
-def test_times_are_ordered_by_their_value(tmp_path, earlier, later):
-    file = saved(tmp_path, f'{HEADER}1,b,"{later}"\n1,a,"{earlier}"\n')
-    assert sequences(file) == {"train": [("a", "b")]}
+@pytest.mark.parametrize("kind", [int, float, "float32", "Int64", "category", str, object])
+def test_typed_columns_and_data_frames_give_the_same_as_text(tmp_path, kind):
+    frame = LOG.astype({"session": kind, "item": kind})
+    frame["time"] = pd.to_datetime(frame.time).dt.tz_localize("Asia/Tokyo")  # Nanoseconds apart.
+    frame.to_parquet(tmp_path / "a")
+    assert sequences(tmp_path / "a") == {"train": obvious(LOG)}
+    assert np.array_equal(events(frame=frame).keys, events(tmp_path / "a").keys)
 
 
-def test_a_late_date_tells_how_the_early_ones_are_read(tmp_path, monkeypatch):
-    monkeypatch.setattr(events, "_ROWS_AT_A_TIME", 1)
-    text = f"{HEADER}1,a,01/02/2024\n1,b,02/01/2024\n1,c,"
-    assert sequences(saved(tmp_path, f"{text}03/13/2024")) == {"train": [("a", "b", "c")]}
-    assert sequences(saved(tmp_path, f"{text}13/03/2024")) == {"train": [("b", "a", "c")]}
+@pytest.mark.parametrize("column", ["session", "time"])
+def test_a_partitioned_folder_gives_its_column(tmp_path, column):
+    LOG.to_parquet(tmp_path / "log", partition_cols=[column])
+    saved(tmp_path, "", "log/_SUCCESS")
+    LOG[:0].to_parquet(tmp_path / "log" / "part-00000.snappy.parquet")
+    assert sequences(tmp_path / "log") == {"train": obvious(LOG)}
+
+
+@pytest.mark.parametrize("kind", [pa.binary(16), pa.binary(), None])
+def test_uuids_are_ids(tmp_path, kind):
+    ids = [UUID(int=number * 7**40) for number in (1, 2)]
+    column = pa.array([one.bytes for one in ids], kind) if kind else pa.array(ids)
+    table = pa.table({"session": column.take([0, 0]), "item": column, "time": [1, 2]})
+    pyarrow.parquet.write_table(table, tmp_path / "a.parquet")
+    assert sequences(tmp_path / "a.parquet") == {"train": [tuple(map(str, ids))]}
+
+
+def test_a_whole_number_has_one_spelling():
+    cells = [10**5, 1e5, "100000.0", "1e+05", "1.0E5", Decimal("100000.00"), np.int32(10**5)]
+    others = ["007", "1.10", "250.00", "12e4", "[INFO]"]
+    frame = pd.DataFrame({"session": 1, "item": [*cells, *others], "time": range(12)})
+    assert events(frame=frame).sequence(0) == ["100000"] * 7 + others
+
+
+@pytest.mark.parametrize("column", ["session", "item"])
+@pytest.mark.parametrize("rounded", ["4.00638E+12", "4,00638E+12", "4E+12", "1.2345e+18"])
+def test_a_rounded_id_is_refused(tmp_path, column, rounded):
+    frame = LOG.astype(str)
+    frame.loc[3, column] = rounded
+    with pytest.raises(InputError, match=f"line 5: the column '{column}' holds '.*rounded"):
+        sequences(saved(tmp_path, frame))
+
+
+@pytest.mark.parametrize("large", [np.float32(2**24), 2.0**53])
+def test_so_is_one_that_floats_cannot_hold(large):
+    with pytest.raises(InputError, match=r"row 1: the column 'item' .* rounded"):
+        events(frame=pd.DataFrame({"session": 1, "item": np.array([large]), "time": 1}))
+
+
+@pytest.mark.parametrize("gap", ["", "NA", "NULL", "\\N", "nan"])
+@pytest.mark.parametrize(("row", "name"), [("{},b,2", "session"), ("1,b,{}", "time")])
+def test_a_row_with_a_gap_is_left_out_and_named(tmp_path, capsys, gap, row, name):
+    assert sequences(saved(tmp_path, f"{HEADER}1,a,1\n{row.format(gap)}")) == {"train": [("a",)]}
+    assert f"line 3 has no '{name}'" in capsys.readouterr().err
+
+
+def test_a_missing_key_is_a_gap(tmp_path, capsys):
+    rows = LOG.to_dict("records")
+    del rows[0]["session"]
+    file = saved(tmp_path, "\n".join(map(json.dumps, rows)), "a.json")
+    assert sequences(file) == {"train": obvious(LOG[1:])}
+    assert "line 1 has no 'session'" in capsys.readouterr().err
 
 
 def test_any_blank_inside_an_id_is_a_space(tmp_path):
@@ -87,17 +165,41 @@ def test_any_blank_inside_an_id_is_a_space(tmp_path):
     assert sequences(saved(tmp_path, text)) == {"train": [("a b", "a b")]}
 
 
-def test_typed_columns_give_the_same_as_text(tmp_path):
-    times = pd.to_datetime(["2024-02-01", "2024-01-31"]).tz_localize("Asia/Tokyo")
-    pd.DataFrame({"session": 1, "item": [8.0, 7.0], "time": times}).to_parquet(tmp_path / "a")
-    assert sequences(tmp_path / "a") == {"train": [("7", "8")]}
+SESSIONS = obvious(LOG)
+WRITTEN = {
+    "spaces": " ".join,
+    "list": lambda ids: list(map(int, ids)),
+    "texts": list,
+    "json": json.dumps,
+    "tuple": lambda ids: tuple(map(int, ids)),
+    "array": lambda ids: np.array(ids, float),
+    "scalars": lambda ids: list(np.array(ids, int)),
+    "sql": lambda ids: "{" + ",".join(ids) + "}",
+}
 
 
-@pytest.mark.parametrize("times", [("1", "soon"), ("2024-01-02", "01/02/2024"), ("1", "inf")])
-def test_a_time_that_cannot_be_ordered_is_named(tmp_path, times):
-    file = saved(tmp_path, HEADER + "".join(f"1,a,{time}\n" for time in times))
-    with pytest.raises(InputError, match=f"line 3: cannot order by '{times[1]}'"):
-        sequences(file)
+@pytest.mark.parametrize("written", WRITTEN)
+@pytest.mark.parametrize(
+    "flags", [{}, {"group": None}, {"order": None}, {"group": None, "order": None}], ids=str
+)
+def test_a_session_in_a_cell(tmp_path, written, flags):
+    frame = pd.DataFrame({"item": map(WRITTEN[written], SESSIONS)})
+    frame = frame.assign(session=frame.index, time=frame.index)
+    file = saved(tmp_path, frame if "order" in flags else frame[::-1])
+    assert list(map(tuple, sequences(file, **flags)["train"])) == SESSIONS
+    found = events(frame=frame, **flags)
+    assert [tuple(found.sequence(group)) for group in found.by_row()] == SESSIONS
+
+
+def test_a_groups_cells_are_joined_in_the_order_of_time(tmp_path):
+    file = saved(tmp_path, f"{HEADER}1,\"['red shoe', 'a']\",2\n1,['b'],1\n1,[],3\n")
+    assert sequences(file) == {"train": [("b", "red shoe", "a")]}
+
+
+def test_ids_with_spaces_stay_whole_unless_told(tmp_path):
+    frame = LOG.assign(item=[f"size {item % 9} shoe" for item in LOG.item])
+    assert sequences(file := saved(tmp_path, frame)) == {"train": obvious(frame)}
+    assert "shoe" in events(file, cells="session").item_names
 
 
 @pytest.mark.parametrize(
@@ -109,31 +211,40 @@ def test_either_flag_does_alone(tmp_path, flags, wanted):
     assert sequences(file, **flags) == {"train": wanted}
 
 
-def test_ties_keep_the_order_of_their_rows_and_are_counted(tmp_path, capsys):
-    assert sequences(saved(tmp_path, f"{HEADER}1,b,5\n1,a,5\n")) == {"train": [("b", "a")]}
-    assert "1 of 2 events have the same 'time'" in capsys.readouterr().err
+def test_held_out_events_come_with_their_groups_earlier_ones(tmp_path):
+    train = saved(tmp_path, f"{HEADER}1,a,1\n1,b,2\n1,d,4\n1,z,9\n2,x,1\n")
+    dev = saved(tmp_path, f"{HEADER}1,c,3\n1,e,5\n1,f,6\n3,y,7\n", "dev.csv")
+    corpus = Corpus(TextSettings(text=train, dev=dev, **COLUMNS))
+    found = [(one.history, one.items, one.place) for one in corpus.documents("dev", history=3)]
+    assert found == [
+        (("a", "b"), ("c",), f"{dev}, line 2"),
+        (("b", "c", "d"), ("e", "f"), f"{dev}, line 3"),
+        ((), ("y",), f"{dev}, line 5"),
+    ]
+    assert sorted(one.text for one in corpus.documents("train")) == ["a b d z", "x"]
 
 
-def test_a_row_with_a_gap_is_left_out_and_named(tmp_path, capsys):
-    assert sequences(saved(tmp_path, f"{HEADER}1,a,1\n,b,2\n")) == {"train": [("a",)]}
-    assert "line 3 has no 'session'" in capsys.readouterr().err
-
-
-def test_with_dev_no_event_is_taken_from_training(tmp_path):
-    dev = saved(tmp_path, f"{HEADER}1,c,0\n", "dev.csv")
-    found = sequences(saved(tmp_path, f"{HEADER}1,a,1\n1,b,2\n"), dev=dev, hold_out=True)
-    assert found == {"train": [("a", "b")], "dev": [("c",)]}
+def test_a_selection_is_what_those_rows_alone_give():
+    whole = events(frame=LOG)
+    late, alone = whole.select(whole.latest(0.25)), events(frame=LOG[45:])
+    assert list(late.group_names) == list(alone.group_names)
+    for name in ("keys", "times", "starts", "groups"):
+        assert np.array_equal(getattr(late, name), getattr(alone, name))
+    assert late.sequence(1) == alone.sequence(1)
 
 
 @pytest.mark.parametrize(
     ("name", "text", "cause"),
     [
         ("a.csv", f"{HEADER}1,a,5\n2,b,5\n", "none can be held out"),
-        ("a.csv", f"{HEADER}1,a,950\n1,b,1.200\n", "line 3: '1.200' may be a fraction or"),
-        ("a.csv", f'{HEADER}1,a,950.5\n1,b,"1,200"\n', "line 3: '1,200' may be a fraction or"),
-        ("a.csv", f"{HEADER}1,a,01/02/2024\n1,b,02/01/2024\n", "line 2.* day or its month first"),
+        ("a.csv", f'{HEADER}1,"a,5\n2,b,6\n', "line 2: unexpected end of data"),
+        ("a.csv", f'{HEADER}1,"a,5\n2,"b",6\n', "line 2: .* expected after"),
+        ("a.csv", f"{HEADER}1,a,5\n\n2,b\n", "line 4: 2 cells where the header has 3"),
+        ("a.csv", f"{HEADER}1,[1 2 3 ... 7 8 9],5\n", "line 2: .* NumPy cut short"),
         ("a.csv", HEADER, "holds no events"),
         ("a.csv", "user,item,time\n1,a,5\n", "no column 'session'.*'user'"),
+        ("a.csv", "1,a,5\n", "no column 'item'.* by number"),
+        ("a.jsonl", '{"item": 1, "time": 1}\n', "no column 'session'.*'item', 'time'"),
         ("a.txt", "a b c\n", "reads as plain text"),
     ],
 )
@@ -142,7 +253,6 @@ def test_what_gives_no_sequences_is_refused(tmp_path, name, text, cause):
         sequences(saved(tmp_path, text, name), hold_out=True)
 
 
-def test_a_table_past_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(events, "MOST_BYTES", 1_000)
-    with pytest.raises(InputError, match="sorting 99 events"):
-        sequences(saved(tmp_path, HEADER + "1,a,5\n" * 99))
+def test_older_folders_are_read_as_they_were(tmp_path):
+    file = saved(tmp_path, f"{HEADER}NA,b,5\nNA,7.0,5\nNA,b,5\nNA,[1],6\nNA,4E+12,7\n")
+    assert sequences(file, legacy=True) == {"train": [("b", "7.0", "b", "[1]", "4E+12")]}

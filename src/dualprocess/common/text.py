@@ -58,7 +58,7 @@ def named(path: Path, what: str) -> Iterator[None]:
 
 def binary_format(path: Path) -> str | None:
     """What a file is, once decompressed, if it is plainly no text."""
-    with _decompressed(path) as stream:
+    with decompressed(path) as stream:
         return _format_of(stream)
 
 
@@ -67,7 +67,7 @@ def text_lines(path: Path, *, cut_long: bool = False) -> Iterator[str]:
 
     A line over `MAX_LINE` is refused, or with `cut_long` comes in pieces.
     """
-    with _decompressed(path) as stream:
+    with decompressed(path) as stream:
         yield from stream_lines(stream, cut_long=cut_long)
 
 
@@ -115,7 +115,7 @@ def table_rows(lines: Iterable[str], **dialect: Any) -> Iterator[tuple[int, list
 
 
 @contextmanager
-def _decompressed(path: Path) -> Iterator[io.BufferedReader]:
+def decompressed(path: Path) -> Iterator[io.BufferedReader]:
     # Given a file without a name, xopen goes by its content.
     with (
         path.expanduser().open("rb") as raw,

@@ -1,15 +1,19 @@
 """What the text flags name: the parts `train` and `dev`, as documents."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
 
-from ..common.errors import InputError
 from ..common.processes import is_main_process
 from ..common.progress import Progress
 from .config import ReadSettings
-from .documents import Document, documents_of, find_sources, refuse_idle_field
-from .events import Events
-from .folders import some_of
-from .tables import PLAIN, Source
+from .documents import Document, documents_of, find_files
+
+if TYPE_CHECKING:
+    from .events import Events
+
+_HELD_OUT = 0.1
 
 
 class Corpus:
@@ -17,50 +21,44 @@ class Corpus:
 
     Without `--dev`, the latest events of a table are the part `dev`, unless `hold_out` is off.
     Other text then has no such part. `quiet` hides what was read, but no warning.
+
+    A folder whose settings lack `ties` is resumed with `legacy`, which reads as version 0.1 did:
+    every row counts, in its written order, ids are as they are spelt, and there is no history.
     """
 
     def __init__(
-        self, settings: ReadSettings, *, hold_out: bool = True, quiet: bool = False
+        self,
+        settings: ReadSettings,
+        *,
+        hold_out: bool = True,
+        quiet: bool = False,
+        legacy: bool = False,
     ) -> None:
-        self._settings = settings
-        self._say = Progress("", 0, quiet=quiet or not is_main_process()).note
-        given = {"train": settings.text, "dev": getattr(settings, "dev", ())}
-        columns = settings.columns
-        self._sources = {part: find_sources(own, columns) for part, own in given.items() if own}
-        self.files = {part: [one.file for one in own] for part, own in self._sources.items()}
-        trained = {file.resolve() for file in self.files["train"]}
-        if both := [file for file in self.files.get("dev", ()) if file.resolve() in trained]:
-            raise InputError(f"{both[0]} is in both --text and --dev, so it is not held out")
-        every = [source for own in self._sources.values() for source in own]
-        for source in every:
-            source.check(columns)
-        refuse_idle_field(every, settings.field)
-        self._splits = hold_out and settings.has_events and not given["dev"]
-        self.parts = ["train", "dev"] if self._splits else list(self._sources)
-        self._events: dict[str, Events] = {}
-        for part, sources in self._sources.items():
-            self._describe(part, sources)
+        self._settings, self.legacy = settings, legacy
+        self._is_quiet = quiet or not is_main_process()
+        self._sources = find_files(settings, quiet=self._is_quiet)
+        self.files = {part: [one.file for one in found] for part, found in self._sources.items()}
+        self._splits = hold_out and settings.has_events and "dev" not in self.files
+        self.parts = ["train", "dev"] if self._splits else list(self.files)
 
-    def documents(self, part: str) -> Iterator[Document]:
-        if not self._settings.has_events:
-            for source in self._sources[part]:
-                yield from documents_of(source, self._settings.field)
-        elif self._splits:
-            yield from self._sorted("train").documents(held_out=part == "dev")
+    def documents(self, part: str, *, history: int = 0) -> Iterator[Document]:
+        """Held-out events come with up to `history` earlier ones of their group."""
+        if self._settings.has_events:
+            chosen = self.events.held_out == (part == "dev")
+            history = history if part == "dev" and not self.legacy else 0
+            yield from self.events.documents(chosen, history=history)
         else:
-            yield from self._sorted(part).documents(held_out=False)
+            for source in self._sources[part]:
+                yield from documents_of(source, self._settings.field, legacy=self.legacy)
 
-    def _sorted(self, part: str) -> Events:
-        if part not in self._events:
-            events = self._events[part] = Events(
-                self._sources[part], self._settings, hold_out=self._splits
-            )
-            if self._splits:
-                self._say(f"Holding out the latest {events.held_out:,} of {events.count:,} events.")
-        return self._events[part]
+    @cached_property
+    def events(self) -> "Events":
+        """Of both parts: `held_out` marks those of `dev`."""
+        from .events import events_of  # Plain text needs no DuckDB.
 
-    def _describe(self, part: str, sources: Sequence[Source]) -> None:
-        for kind in dict.fromkeys(source.format for source in sources):
-            names = some_of(str(source.file) for source in sources if source.format == kind)
-            column = "" if kind == PLAIN else f", column {self._settings.field!r}"
-            self._say(f"{'Held out' if part == 'dev' else 'Reading'} ({kind}{column}): {names}")
+        events = events_of(self._sources, self._settings, quiet=self._is_quiet, legacy=self.legacy)
+        if self._splits:
+            events = replace(events, held_out=events.latest(_HELD_OUT))
+            note = f"Holding out the latest {events.held_out.sum():,} of {len(events):,} events."
+            Progress("", 0, quiet=self._is_quiet).note(note)
+        return events

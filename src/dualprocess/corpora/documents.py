@@ -1,29 +1,24 @@
 """Lines of text and cells of tables, as a stream of documents."""
 
-import ast
-import json
-import math
-import re
-import unicodedata
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from numbers import Number
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+import pandas as pd
 
 from ..common.errors import InputError
-from ..common.progress import warn
-from ..common.text import ARROW, MAX_LINE, NOT_TEXT, PARQUET, binary_format, named
-from .folders import Listing, list_folder
-from .lines import quoted
-from .tables import BY_SUFFIX, DELIMITED, PLAIN, NoColumn, Source, source_of
+from ..common.progress import Progress, warn
+from ..common.text import ARROW, MAX_LINE, PARQUET, binary_format, named
+from .cells import BadCell, cell_symbol, cell_text, chat_text, id_text, listed
+from .config import DEFAULT_FIELD, ReadSettings
+from .folders import Listing, list_folder, some_of
+from .tables import BY_SUFFIX, DELIMITED, FRAME, PLAIN, NoColumn, Source, source_of
 
-DEFAULT_FIELD = "text"
 _TEXT = ("", ".txt", ".text", ".md", ".rst", ".log")
 _SUFFIXES = {*_TEXT, *BY_SUFFIX, ".parquet", ".arrow", ".feather"}
-_BLANK = re.compile(r"\s")
-_MESSAGE_KEYS = ("content", "value", "text")
-_OPENS_CHAT = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from)["']\s*:""")
+
+Files = dict[str, list[Source]]
+"""Those of the parts `train` and, if it was named, `dev`."""
 
 
 class Document(NamedTuple):
@@ -32,6 +27,8 @@ class Document(NamedTuple):
     text: str
     items: tuple[str, ...] = ()
     """The ids of events, or of a list in a cell. `text` joins them, but they may hold spaces."""
+    history: tuple[str, ...] = ()
+    """Before held-out events, the ids of their group's earlier ones: to be read, not scored."""
 
     @property
     def place(self) -> str:
@@ -41,8 +38,29 @@ class Document(NamedTuple):
         return self.items or self.text.split()
 
 
-class NotText(Exception):
-    """A cell holds something else. The message says what."""
+def find_files(settings: ReadSettings, *, frame: pd.DataFrame | None = None, quiet: bool) -> Files:
+    """Find them, check their columns and say what is read. A `frame` stands for `--text`."""
+    given = {"train": settings.text, "dev": getattr(settings, "dev", ())}
+    files = {part: find_sources(paths, settings.columns) for part, paths in given.items() if paths}
+    if frame is not None:
+        files = files | {"train": [Source(Path("the data frame"), FRAME, frame)]}
+    if "train" not in files:
+        raise InputError("name the files to read with --text")
+    trained = {source.file.resolve() for source in files["train"]}
+    if both := [one.file for one in files.get("dev", ()) if one.file.resolve() in trained]:
+        raise InputError(f"{both[0]} is in both --text and --dev, so it is not held out")
+    every = [source for sources in files.values() for source in sources]
+    for source in every:
+        source.check(settings.columns)
+    if settings.field not in ("", DEFAULT_FIELD) and all(one.format == PLAIN for one in every):
+        raise every[0].without_columns([settings.field])
+    for part, sources in files.items():
+        for kind in dict.fromkeys(source.format for source in sources):
+            names = some_of(str(source.file) for source in sources if source.format == kind)
+            column = "" if kind == PLAIN else f", column {settings.field!r}"
+            verb = "Held out" if part == "dev" else "Reading"
+            Progress("", 0, quiet=quiet).note(f"{verb} ({kind}{column}): {names}")
+    return files
 
 
 def find_sources(paths: Sequence[Path], columns: Sequence[str]) -> list[Source]:
@@ -58,49 +76,21 @@ def find_sources(paths: Sequence[Path], columns: Sequence[str]) -> list[Source]:
     return sources
 
 
-def refuse_idle_field(sources: Sequence[Source], field: str) -> None:
-    """A column was chosen, so some file must have columns."""
-    if field not in ("", DEFAULT_FIELD) and {source.format for source in sources} == {PLAIN}:
-        raise sources[0].without_columns([field])
-
-
-def documents_of(source: Source, field: str) -> Iterator[Document]:
-    """Each line of plain text, or each cell of a table's column `field`, that is not blank."""
+def documents_of(
+    source: Source, field: str, *, legacy: bool = False, blanks: bool = False
+) -> Iterator[Document]:
+    """Each line of plain text, or each cell of a table's column `field`. Few need the `blanks`."""
     found = False
     for number, (cell,) in source.rows([field]):
         try:
-            if source.format == DELIMITED and _OPENS_CHAT.match(cell):
-                cell = _written_chat(cell)
-            text, items = (cell, ()) if source.format == PLAIN else _content(cell)
-        except NotText as error:
-            raise InputError(f"{source.place(number)}: the column {field!r} {error}") from None
-        if text:
+            text, items = (cell, ()) if source.format == PLAIN else _content(cell, source, legacy)
+        except BadCell as error:
+            raise source.refusal(number, field, error) from None
+        if text or blanks:
             found = True
             yield Document(source.file, number, text, items)
-    if not found:
+    if not found and not source.file.name.startswith("part-"):  # Spark writes empty parts.
         raise InputError(f"{source.file} holds no text")
-
-
-def cell_text(cell: Any) -> str:
-    """Text or a number, as text. A cell without a value is empty."""
-    if isinstance(cell, str):
-        if not cell.isprintable():
-            if NOT_TEXT.search(cell):
-                raise NotText("holds a null or half a character")
-            cell = cell.replace("\r\n", "\n").replace("\r", "\n")
-        return unicodedata.normalize("NFC", cell.strip())
-    if cell is None or (isinstance(cell, float) and math.isnan(cell)):
-        return ""
-    if isinstance(cell, Number) and not isinstance(cell, bool):
-        return str(cell).removesuffix(".0")  # pandas makes floats of whole numbers beside a gap.
-    raise NotText(f"holds {quoted(str(cell))}, not text")
-
-
-def cell_symbol(cell: Any) -> str:
-    """As `cell_text`. Tabs, line breaks and no-break spaces inside it become plain spaces."""
-    if isinstance(cell, str) and cell.isascii() and cell.isprintable():
-        return cell.strip()
-    return _BLANK.sub(" ", cell_text(cell))
 
 
 def _sources_in(listing: Listing, columns: Sequence[str]) -> list[Source]:
@@ -127,35 +117,16 @@ def _sources_in(listing: Listing, columns: Sequence[str]) -> list[Source]:
     return usable or lacking
 
 
-def _content(cell: Any) -> tuple[str, tuple[str, ...]]:
-    """A text, a chat's messages, or a list of symbols."""
+def _content(cell: object, source: Source, legacy: bool) -> tuple[str, tuple[str, ...]]:
+    """A chat's messages, a list of symbols, or a text."""
     items: tuple[str, ...] = ()
-    if isinstance(cell, list) and all(isinstance(message, dict) for message in cell):
-        text = "\n".join(filter(None, map(_message, cell)))
-    elif isinstance(cell, list):
-        items = tuple(filter(None, map(cell_symbol, cell)))
-        text = " ".join(items)
-    elif (text := cell_text(cell)) and not isinstance(cell, str):
-        raise NotText(f"holds the number {text}, not text")
+    written = source.format in (DELIMITED, FRAME)
+    if (text := chat_text(cell, written=written)) is None:
+        if (elements := None if legacy and isinstance(cell, str) else listed(cell)) is not None:
+            items = tuple(filter(None, map(cell_symbol if legacy else id_text, elements)))
+            text = " ".join(items)
+        elif (text := cell_text(cell)) and not isinstance(cell, str):
+            raise BadCell(f"holds the number {text}, not text; for events, see --group")
     if len(text) > MAX_LINE:
-        raise NotText(f"holds over {MAX_LINE:,} characters")
+        raise BadCell(f"holds over {MAX_LINE:,} characters")
     return text, items
-
-
-def _written_chat(cell: str) -> Any:
-    """CSV has no lists, so a chat is written in JSON or, by pandas, as Python prints it."""
-    for parse in (json.loads, ast.literal_eval):
-        with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-            return parse(cell.strip())
-    raise NotText("starts as a chat, but is no valid list of messages; save it as JSON Lines")
-
-
-def _message(message: dict[str, Any]) -> str:
-    """What was said, without the speaker. Calls of tools and pictures have no text."""
-    key = next((key for key in _MESSAGE_KEYS if key in message), None)
-    if key is None and "role" not in message:
-        raise NotText(f"holds {quoted(str(message))}, which is neither text nor a chat message")
-    content = message.get(key or "")
-    parts = content if isinstance(content, list) else [content]
-    texts = (cell_text(part.get("text") if isinstance(part, dict) else part) for part in parts)
-    return "\n".join(filter(None, texts))

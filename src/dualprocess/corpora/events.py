@@ -1,122 +1,229 @@
-"""A table with a row per event, in any order, as sequences in the order of time."""
+"""Tables of events, or sessions by line, as arrays in the order of group and time."""
 
-from array import array
-from bisect import bisect
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal, Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from ..common.errors import InputError
-from ..common.progress import warn
+from ..common.progress import Progress, warn
+from .cells import BadCell, id_text
 from .config import ReadSettings
-from .documents import Document, NotText, cell_symbol
+from .copies import chained_keys, equal_to_last, ranges, refuse_sorted, without_copies
+from .documents import Document, Files, find_files
+from .sorting import LINE_BITS, Rows, mixed, sort_rows
+from .symbols import TAB
 from .tables import Source
-from .times import Times
 
-MOST_BYTES = 1_250_000_000  # With torch loaded, the process then stays under 2 GB.
-_EVENT_BYTES, _ID_BYTES = 60, 150  # At the peak, which is the sorting; an id's text comes on top.
-_HELD_OUT = 0.1
-_ROWS_AT_A_TIME = 20_000
-_LONGEST = 100_000  # A longer sequence comes in pieces, so that tokenising it takes little memory.
+LONGEST = 100_000  # A longer sequence comes in pieces, so that tokenising it takes little memory.
+_SAMPLE = 10_000
 
 
+@dataclass(frozen=True, eq=False)
 class Events:
-    """Holds every event as a few numbers. Rows of one group may be in several files."""
+    """Each array has a value for each event. They are sorted by group, and then by time."""
 
-    def __init__(
-        self, sources: Sequence[Source], settings: ReadSettings, *, hold_out: bool
-    ) -> None:
-        self._sources, self._settings = sources, settings
-        self._ids: dict[str, int] = {}
-        self._items, self._lines = array("I"), array("I")
-        self._ends: list[int] = []  # The count of events after each file.
-        groups, times = self._read()
-        order = np.lexsort((times, groups))  # Stable, so ties stay as they are in the files.
-        groups, times = groups[order], times[order]
-        is_late = self._latest(times) if hold_out else np.zeros(len(times), bool)
-        same_group = groups[1:] == groups[:-1]
-        if ties := np.count_nonzero(same_group & (times[1:] == times[:-1])):
-            warn(
-                f"{ties:,} of {len(times):,} events have the same {settings.order!r} as the one "
-                "before them; they keep the order of their rows."
-            )
-        edges = np.flatnonzero(np.r_[True, ~same_group | (is_late[1:] != is_late[:-1]), True])
-        del groups, same_group
-        by_time = np.argsort(times[edges[:-1]], kind="stable")
-        self._order = order.astype(np.uint32)
-        self._starts, self._stops = edges[by_time], edges[by_time + 1]
-        self._is_late = is_late[self._starts]
-        self.count, self.held_out = len(times), int(is_late.sum())
+    items: np.ndarray
+    """Codes into `item_names`."""
+    groups: np.ndarray
+    """Numbered from 0, in an order that does not depend on that of a table's rows."""
+    ticks: np.ndarray
+    """The order of time over all groups. The events of one cell or line share a tick."""
+    times: np.ndarray | None
+    """Seconds for dates, or the numbers of the first `--order` column."""
+    keys: np.ndarray
+    """A hash of what the event is, the same in every read."""
+    places: np.ndarray
+    tied: np.ndarray
+    """It has the time of the event before it, and their order was drawn at random."""
+    held_out: np.ndarray
+    item_names: list[str]
+    """Sorted."""
+    group_names: pd.Index | None
+    cells: Literal["id", "session"]
+    sources: Sequence[Source]
 
-    def documents(self, *, held_out: bool) -> Iterator[Document]:
-        """The sequences, by the time of their first events."""
-        names, items = list(self._ids), np.asarray(self._items)
-        own = self._is_late == held_out
-        for start, stop in zip(self._starts[own], self._stops[own], strict=True):
-            for piece in range(start, stop, _LONGEST):
-                rows = self._order[piece : min(piece + _LONGEST, stop)]
-                symbols = tuple(map(names.__getitem__, items[rows].tolist()))
-                source = self._sources[bisect(self._ends, rows[0])]
-                yield Document(source.file, self._lines[rows[0]], " ".join(symbols), symbols)
+    def __len__(self) -> int:
+        return len(self.items)
 
-    def _read(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each event's group, as a 64-bit hash, and its time."""
-        settings, ids, id_bytes = self._settings, self._ids, 0
-        groups, times = [], Times(settings.order or "")
-        for source in self._sources:
-            rows = self._whole_rows(source)
-            while batch := list(islice(rows, _ROWS_AT_A_TIME)):
-                lines, items, *keys = zip(*batch, strict=True)
-                for item in dict.fromkeys(items):
-                    if item not in ids:
-                        ids[item] = len(ids)
-                        id_bytes += _ID_BYTES + len(item)
-                names = np.array(keys[0] if settings.group else [""] * len(batch), object)
-                groups.append(pd.util.hash_array(names))
-                if settings.order:
-                    times.add(keys[-1], source, lines)
-                self._items.extend(map(ids.__getitem__, items))
-                self._lines.extend(lines)
-                if len(self._items) * _EVENT_BYTES + id_bytes > MOST_BYTES:
-                    raise InputError(
-                        f"{source.place(lines[-1])}: sorting {len(self._items):,} events with "
-                        f"{len(ids):,} different ids takes over {MOST_BYTES / 1e9:g} GB; write "
-                        "them with a sequence on each line, which has no limit"
-                    )
-            self._ends.append(len(self._items))
-        if not groups:
-            raise InputError(f"{self._sources[0].file} holds no events")
-        return np.concatenate(groups), (
-            times.values() if settings.order else np.arange(len(self._items))
-        )
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """Where each group starts, and where the last one ends."""
+        return np.append(np.flatnonzero(~equal_to_last(self.groups)[: len(self)]), len(self))
 
-    def _whole_rows(self, source: Source) -> Iterator[tuple]:
-        """The line and the cells of each row that has all its cells."""
-        columns, gaps, first = self._settings.columns, 0, ""
-        for number, cells in source.rows(columns):
-            try:
-                row = (number, *map(cell_symbol, cells))
-            except NotText as error:
-                raise InputError(f"{source.place(number)}: a cell of an event {error}") from None
-            if "" not in row:
-                yield row
-            elif any(row[1:]):
-                gaps += 1
-                first = first or f"{source.place(number)} has no {columns[row.index('') - 1]!r}"
-        if gaps:
-            warn(f"{first}. Rows with such a gap are left out: {gaps:,} in this file.")
+    def sequence(self, group: int) -> list[str]:
+        codes = self.items[self.starts[group] : self.starts[group + 1]]
+        return [self.item_names[code] for code in codes.tolist()]
 
-    def _latest(self, times: np.ndarray) -> np.ndarray:
-        """About the last tenth. Events of one time stay on one side, whatever their rows."""
-        place = min(round(len(times) * (1 - _HELD_OUT)), len(times) - 1)
-        cut = np.partition(times, place)[place]
-        # Of the two ways to place the events at the cut, the one nearer to a tenth.
-        splits = [late for late in (times >= cut, times > cut) if late.any() and not late.all()]
-        if not splits:
+    def by_row(self) -> np.ndarray:
+        """The groups in the order of their first rows."""
+        return np.minimum.reduceat(self.places, self.starts[:-1]).argsort()
+
+    def select(self, chosen: np.ndarray) -> Self:
+        """The events under a mask. Items keep their codes; groups are numbered anew."""
+        arrays = ("items", "ticks", "times", "keys", "places", "held_out")
+        taken = {name: old[chosen] for name in arrays if (old := getattr(self, name)) is not None}
+        groups = self.groups[chosen]
+        opens = ~equal_to_last(groups)[: len(groups)]
+        names = None if self.group_names is None else self.group_names[groups[opens]]
+        tied = self.tied[chosen] & ~opens & equal_to_last(taken["ticks"])
+        groups = opens.cumsum(dtype=np.int32) - 1
+        return replace(self, **taken, groups=groups, group_names=names, tied=tied)
+
+    def latest(self, share: float, among: np.ndarray | None = None) -> np.ndarray:
+        """A mask of about that `share` of them. Events of one time stay on one side."""
+        ticks = self.ticks if among is None else self.ticks[among]
+        at = min(round(len(ticks) * (1 - share)), len(ticks) - 1)
+        cut = int(np.partition(ticks, at)[at])
+        shares = {tick: float((ticks >= tick).mean()) for tick in (cut, cut + 1)}
+        if not (cuts := [tick for tick in shares if 0 < shares[tick] < 1]):
             raise InputError(
-                f"no event of {self._sources[0].file} is later than the others, so none can be "
+                f"no event of {self.sources[0].file} is later than the others, so none can be "
                 "held out; choose another --order, or give --dev"
             )
-        return min(splits, key=lambda late: abs(late.mean() - _HELD_OUT))
+        late = self.ticks >= min(cuts, key=lambda tick: abs(shares[tick] - share))
+        return late if among is None else late & among
+
+    def spans(self, chosen: np.ndarray, *, whole: bool) -> tuple[np.ndarray, ...]:
+        """The `chosen` events' indices, and where in those each sequence starts and stops.
+
+        A sequence is a `whole` group's, or else has no other event in between. Sequences are in
+        the order of their first events.
+        """
+        index = np.flatnonzero(chosen)
+        goes_on = equal_to_last(self.groups[index])
+        if not whole:
+            goes_on[1:] &= np.diff(index) == 1
+        edges = np.append(np.flatnonzero(~goes_on[: len(index)]), len(index))
+        order = self.ticks[index[edges[:-1]]].argsort(kind="stable")
+        return index, edges[order], edges[order + 1]
+
+    def documents(self, chosen: np.ndarray, *, history: int = 0) -> Iterator[Document]:
+        """The `chosen` events, as sequences that have up to `history` earlier events each."""
+        index, starts, stops = self.spans(chosen, whole=not history)
+        names = np.array(self.item_names, object)
+        for first, last in zip(starts, stops, strict=True):
+            for piece in range(first, last, LONGEST):
+                rows = index[piece : min(piece + LONGEST, last)]
+                start, ids = int(rows[0]), tuple(names[self.items[rows]].tolist())
+                earliest = max(start - history, self.starts[self.groups[start]])
+                earlier = tuple(names[self.items[earliest:start]].tolist()) if history else ()
+                file, line = divmod(int(self.places[start]), 1 << LINE_BITS)
+                yield Document(self.sources[file].file, line, " ".join(ids), ids, earlier)
+
+
+def read_events(
+    settings: ReadSettings,
+    *,
+    frame: pd.DataFrame | None = None,
+    quiet: bool = False,
+    as_given: bool = False,
+) -> Events:
+    """From `--text`, or a `frame` in its place, and `--dev`. Copies count once.
+
+    Without `--group` and `--order`, each line is a session. `as_given` is for events that are
+    asked about and never scored: rows that are sorted by their ids are then taken too.
+    """
+    files = find_files(settings, frame=frame, quiet=quiet)
+    return events_of(files, settings, quiet=quiet, as_given=as_given)
+
+
+def events_of(
+    files: Files,
+    settings: ReadSettings,
+    *,
+    quiet: bool,
+    as_given: bool = False,
+    legacy: bool = False,
+) -> Events:
+    sources = [*files["train"], *files.get("dev", ())]
+    timed = bool(settings.order)
+    by_rows = legacy or settings.ties == "rows" or not (timed or settings.ties)
+    rows, group_names, cells, digests = sort_rows(
+        sources, settings, by_rows=by_rows, legacy=legacy, quiet=quiet
+    )
+    count = len(rows.keys)
+    if by_rows and not legacy:
+        if settings.has_events or not as_given:
+            rows = without_copies(rows, digests, timed=timed, paired=not settings.ties)
+        rows = rows._replace(keys=chained_keys(rows, timed=timed))
+    elif not by_rows and (copies := equal_to_last(rows.keys)).any():
+        rows = rows.take(np.flatnonzero(~copies))
+    if len(rows.keys) < count:
+        advice = "" if by_rows else " If they are real repeats, give --ties rows."
+        warn(
+            f"{count - len(rows.keys):,} of {count:,} rows are copies of others, and count once"
+            f"{'; those in --dev are not trained on' if 'dev' in files else ''}.{advice}"
+        )
+    if not by_rows and not timed:  # A basket is as old as its first row.
+        rows.ticks[:] = pd.Series(rows.ticks).groupby(rows.groups).transform("min")
+
+    kind = "id" if legacy else settings.cells or _kind_of(cells, count, len(group_names))
+    has_sessions = kind == "session" or pc.any(pc.ends_with(cells, TAB)).as_py()
+    if has_sessions and not settings.group:
+        rows = rows._replace(groups=np.arange(len(rows.keys), dtype=np.int32))
+    tied = equal_to_last(rows.groups) & equal_to_last(rows.ticks) & (not by_rows)
+    if tied.any():
+        warn(
+            f"{tied.sum():,} of {len(tied):,} events have the same time as another of their "
+            "group, and are put in a random order. If the rows are in order, give --ties rows."
+        )
+    if kind == "session" and not settings.cells:
+        note = f"Each cell of {settings.field!r} is a session; if it is one id, give --cells id."
+        Progress("", 0, quiet=quiet).note(note)
+    if has_sessions:
+        rows, cells, tied = _unpacked(rows, cells, tied, spaced=kind == "session")
+    order = np.asarray(pc.sort_indices(cells))
+    order.argsort().astype(np.int32).take(rows.items, out=rows.items)
+    names = cells.take(order).to_pylist()
+    if settings.group and not (timed or settings.ties or has_sessions or as_given or legacy):
+        refuse_sorted(rows.groups, rows.items, names, sources[0].file)
+    return Events(
+        **rows._asdict() | {"times": rows.times if timed else None},
+        tied=tied,
+        held_out=rows.places >= len(files["train"]) << LINE_BITS,
+        item_names=names,
+        group_names=pd.Index(group_names.to_pandas()) if settings.group else None,
+        cells=kind,
+        sources=sources,
+    )
+
+
+def _kind_of(cells: pa.Array, rows: int, groups: int) -> Literal["id", "session"]:
+    """Ids such as `red shoe` come again as they are. Of sessions, it is the words that do."""
+    sample = cells[:_SAMPLE].to_pylist()  # They are in the order of their hashes.
+    spaced = [cell.split() for cell in sample if " " in cell and TAB not in cell]
+    if len(spaced) < len(sample) / 4:
+        return "id"
+    words = [word for cell in spaced for word in cell]
+    are_codes = all(any(map(str.isdigit, word)) for word in words) and max(map(len, spaced)) > 2
+    are_unique = len(cells) > rows / 2 and len(set(words)) < len(words) / 2
+    return "session" if groups == rows > 1 or are_codes or are_unique else "id"
+
+
+def _unpacked(
+    rows: Rows, cells: pa.Array, tied: np.ndarray, *, spaced: bool
+) -> tuple[Rows, pa.Array, np.ndarray]:
+    """A row for each id in a cell, and the ids in place of the cells."""
+    if spaced:
+        cells = pc.if_else(pc.ends_with(cells, TAB), cells, pc.replace_substring(cells, " ", TAB))
+    lists = pc.split_pattern_regex(pc.utf8_rtrim(cells, TAB), f"{TAB}+")
+    ids = lists.flatten().dictionary_encode()
+    if spaced:
+        try:
+            names = pa.array([id_text(name) or name for name in ids.dictionary.to_pylist()])
+        except BadCell as error:
+            raise InputError(f"a session {error}") from None
+        ids = names.dictionary_encode().take(ids.indices)
+    offsets = lists.offsets.to_numpy()
+    sizes = np.diff(offsets)[rows.items]
+    within = ranges(0 * sizes, sizes)
+    rows = rows.take(np.repeat(np.arange(len(sizes)), sizes))
+    items = ids.indices.to_numpy()[offsets[rows.items] + within]
+    rows = rows._replace(items=items, keys=mixed(rows.keys, within))
+    return rows, ids.dictionary, np.repeat(tied, sizes) & (within == 0)

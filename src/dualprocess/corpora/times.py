@@ -1,98 +1,256 @@
-"""The column that orders events, as numbers. What could mean two things is refused."""
+"""The columns that order events, as numbers. What could mean two things is refused."""
 
 import re
-import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import datetime, timedelta
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
-from pandas.tseries.api import guess_datetime_format
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from ..common.errors import InputError
 from .lines import quoted
-from .tables import Source
 
-_NUMBER, _ISO = "number", "ISO8601"
-_MAYBE_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}[.,][0-9]{3}")
-_CLOCK = re.compile(r"[0-9]+(:[0-9:]+ ?)[AP]M", re.IGNORECASE)
-_DOTTED_DATE = re.compile(r"[0-9]+\.[0-9]+\.")
+Where = Callable[[int], str]
+"""From a cell's place in a batch to its file and line."""
+
+_NUMBER = r"^[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]{1,2})?$"
+_MAYBE_THOUSANDS = r"^-?[1-9][0-9]{0,2}[.,][0-9]{3}$"
+_CLOCK = (
+    r"^(?P<before>.*?)(?:(?:\b|T|_)(?P<hour>\d\d?):(?P<minute>\d\d?)"
+    r"(?::(?P<second>\d\d?)(?:(?P<mark>[.,:])(?P<fraction>\d+))?)?"
+    r"(?:[ \x{202f}]?(?P<half>[AaPp])\.?[Mm]\b\.?)?(?P<after>.*))?$"
+)
+_OTHER_CLOCKS = {
+    r"^(\d{8}[T _-]\d\d)(\d\d)(\d\d)": r"\1:\2:\3",
+    r"^([^:]*\d[T_, -]+\d\d?)\.(\d\d)\.(\d\d)(\D|$)": r"\1:\2:\3\4",
+    r"^([^:]*\d[T_, ]+\d\d?)\.(\d\d)(\D|$)": r"\1:\2\3",
+}
+_ZONE = re.compile(
+    r" ?(?P<name>[A-Z][A-Za-z]+/[\w/+-]+|[A-Z]{1,5}(?![A-Za-z]))?"
+    r"(?: ?(?P<sign>[+-])(?P<hours>\d\d?):?(?P<minutes>\d\d)?(?: [A-Z]{3,5}\b| ?\(.*\)|\[.*\])?)?"
+)
+_AMERICAN = {"EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}
+_ZONES = {"": 0, "Z": 0, "UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "BST": 1, "CET": 1, "CEST": 2}
+_ZONES |= {"MEZ": 1, "MESZ": 2, "EET": 2, "EEST": 3, "MSK": 3, "HKT": 8, "SGT": 8, "JST": 9}
+_ZONES |= {"KST": 9, "AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13, "HST": -10, **_AMERICAN}
+_WEEKDAY = re.compile(r"(mon|tue|wed|thu|fri|sat|sun)[a-z]*|at|st|nd|rd|th", re.IGNORECASE)
+_DATES = ["%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %b %Y", "%b %d %Y", "%Y %b %d", "%Y%m%d", ""]
+_DATES += ["%d %m %y", "%m %d %y", "%y %m %d", "%d %b %y", "%b %d %y", "%Y %m", "%m %Y", "%b %Y"]
+_EPOCH, _SECOND = datetime(1970, 1, 1), 1_000_000
 
 
 class Times:
-    """The first cell settles the format. While 01/02/2024 fits two, both readings are kept."""
+    """Reads the `--order` columns, batch after batch, into keys to sort by."""
 
-    def __init__(self, column: str) -> None:
-        self._column, self._first = column, ""
-        self._readings: dict[str, list[np.ndarray]] = {}
-        self._spellings: dict[str, str] = {}  # The ways of writing a number, and where each is.
+    def __init__(self, columns: Sequence[str], time_format: str | None) -> None:
+        self._columns, self._format = [_Column(name) for name in columns], time_format
 
-    def add(self, cells: Sequence[str], source: Source, lines: Sequence[int]) -> None:
-        if not self._readings:
-            self._readings = {form: [] for form in _formats(cells[0])}
-            self._first = f"{source.place(lines[0])}: {quoted(cells[0])}"
-        bad = 0
-        for form in list(self._readings):
-            values, is_bad = _numbers(cells) if form == _NUMBER else _dates(cells, form)
-            self._readings[form].append(values)
-            if is_bad.any():
-                del self._readings[form]
-                bad = max(bad, int(is_bad.argmax()))
-        if not self._readings:
+    def keys(self, columns: Sequence[pa.Array], where: Where) -> list[np.ndarray]:
+        """Two for each column: its seconds or its number, and what a float cannot hold of that."""
+        read = self._formatted(columns, where) if self._format else []
+        for column, cells in list(zip(self._columns, columns, strict=True))[len(read) :]:
+            read.append(column.read(cells, where))
+        for at in range(len(read) - 1, 0, -1):
+            if self._columns[at].is_clock and self._columns[at - 1].is_date:
+                day, clock = read[at - 1], read[at]
+                read[at - 1 : at + 1] = (day[0] + clock[0], clock[1]), (0 * day[0], 0 * day[1])
+        return [
+            key
+            for column, (value, rest) in zip(self._columns, read, strict=True)
+            for key in (value / (_SECOND if column.is_date else 1), rest)
+        ]
+
+    def settle(self) -> bool:
+        """Refuse what the last batch has left open. False if the batches must be read again."""
+        return all([column.settle() for column in self._columns])  # noqa: C419
+
+    def _formatted(self, columns: Sequence[pa.Array], where: Where) -> list[tuple]:
+        """The format describes the first column, or the first few with spaces between them."""
+        if pa.types.is_temporal(columns[0].type):
+            return []
+        for count in range(len(columns), 0, -1):
+            texts = (cells.cast(pa.string()) for cells in columns[:count])
+            joined = pc.binary_join_element_wise(*texts, " ").to_pandas()
+            try:
+                dates = pd.to_datetime(joined, format=self._format, utc=True, errors="coerce")
+            except (ValueError, re.error) as error:
+                raise InputError(f"--time-format {self._format!r}: {error}") from None
+            if dates.notna().any():
+                break
+        if dates.isna().any():
+            at = int(dates.isna().argmax())
             raise InputError(
-                f"{source.place(lines[bad])}: cannot order by {quoted(cells[bad])}. The column "
-                f"{self._column!r} must hold only numbers such as 12.5, or only dates in one "
-                "format, such as 2024-01-31 or 2024-01-31 09:30:00"
+                f"{where(at)}: {quoted(joined[at])} does not fit --time-format {self._format!r}"
             )
-        for cell, line in zip(cells, lines, strict=True) if _NUMBER in self._readings else ():
-            if (spelling := _spelling(cell)) not in self._spellings:
-                self._spellings[spelling] = f"{source.place(line)}: {quoted(cell)}"
+        micros, rest = self._columns[0].read(pa.array(dates), where)
+        return [(micros, rest), *[(0 * micros, 0 * rest)] * (count - 1)]
 
-    def values(self) -> np.ndarray:
-        """All that were added, which are then let go. Dates are in microseconds."""
+
+class _Column:
+    """Holds numbers or dates, as its first cell does. Dates are read as microseconds."""
+
+    def __init__(self, name: str) -> None:
+        self._name, self._first = name, ""
+        self.is_date = self.is_clock = False
+        self._forms = list(_DATES)  # Those that fit every date so far.
+        self._used: set[str] = set()
+        self._days: set[str] = set()
+        self._zones: dict[str, str] = {}  # Where each was first seen.
+        self._spellings: dict[str, str] = {}  # Likewise, the ways of writing a number.
+
+    def read(self, cells: pa.Array, where: Where) -> tuple[np.ndarray, np.ndarray]:
+        is_numeric = pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)
+        is_typed = is_numeric or pa.types.is_timestamp(cells.type)
+        cells = cells if is_typed else cells.cast(pa.string())
+        if not self._first:
+            self._first = f"{where(0)}: {quoted(str(cells[0]))}"
+            self.is_date = not is_numeric and (is_typed or not re.match(_NUMBER, str(cells[0])))
+            self.is_clock = bool(re.match(r"\d\d?:\d", str(cells[0])))
+        if is_typed and is_numeric == self.is_date:
+            self._refuse(cells, np.ones(1, bool), where)
+        return self._dates(cells, where) if self.is_date else self._numbers(cells, where)
+
+    def settle(self) -> bool:
         for mark in ".,":
             unclear = self._spellings.get(f"{mark}?")
             if unclear and mark not in self._spellings and len(self._spellings) > 1:
                 raise InputError(
-                    f"{unclear} may be a fraction or thousands; write {self._column!r} without "
+                    f"{unclear} may be a fraction or thousands; write {self._name!r} without "
                     "marks between thousands, or give every number a decimal point"
                 )
-        values, *others = (np.concatenate(self._readings.pop(f)) for f in list(self._readings))
-        if not all(np.array_equal(values, other) for other in others):
+        # One zone alone gives the same order whatever it means. CST is China's too.
+        is_american = set(self._zones) <= {*_AMERICAN, "UTC", "GMT", "Z"}
+        for zone, place in self._zones.items() if len(self._zones) > 1 else ():
+            if (zone not in _ZONES and "/" not in zone) or (zone == "CST" and not is_american):
+                raise InputError(f"{place} is in {zone}, which may be several zones; write +05:30")
+        readings = {form: [_day(day, form) or 0 for day in self._days] for form in self._forms}
+        # A log is not from the future: read with its year first, 31/01/24 would be.
+        soon = (datetime.now() + timedelta(days=2) - _EPOCH).total_seconds() * _SECOND
+        past = [
+            form for form in self._forms if "%y" not in form or max(readings[form] or [0]) < soon
+        ]
+        self._forms = past or self._forms
+        if any(readings[form] != readings[self._forms[0]] for form in self._forms):
+            year = ", or its year" if "%y %m %d" in self._forms else ""
             raise InputError(
-                f"{self._first} may have its day or its month first, and no other date of "
-                f"{self._column!r} tells which; write dates as 2024-01-31"
+                f"{self._first} may have its day or its month first{year}, and no other date of "
+                f"{self._name!r} tells which; say it with --time-format, such as '%d/%m/%y %H:%M'"
             )
-        return values
+        used, self._used = self._used, set()
+        return used <= set(self._forms)
+
+    def _refuse(self, cells: pa.Array, is_bad: np.ndarray, where: Where) -> None:
+        if is_bad.any():
+            at = int(is_bad.argmax())
+            raise InputError(
+                f"{where(at)}: cannot order by {quoted(str(cells[at]))}. The column "
+                f"{self._name!r} must hold only numbers such as 12.5, or only dates in one format, "
+                "such as 2024-01-31 09:30:00; describe another with --time-format"
+            )
+
+    def _numbers(self, cells: pa.Array, where: Where) -> tuple[np.ndarray, np.ndarray]:
+        with suppress(pa.ArrowInvalid):
+            if not pa.types.is_floating(cells.type):
+                whole = cells.cast(pa.int64()).to_numpy()
+                self._spellings.setdefault("", "")
+                rest = np.where(abs(whole) > 2**53, whole % 2048, 0)
+                return (whole - rest).astype(float), rest
+        if pa.types.is_string(cells.type):
+            self._refuse(cells, ~_matching(cells, _NUMBER), where)
+            unclear = _matching(cells, _MAYBE_THOUSANDS)
+            spellings = {"": ~_matching(cells, "[.,]")}
+            for mark in ".,":
+                has_mark = _matching(cells, f"[{mark}]")
+                spellings |= {mark: has_mark & ~unclear, f"{mark}?": has_mark & unclear}
+            for spelling, found in spellings.items():
+                for at in np.flatnonzero(found)[:1].tolist():
+                    self._spellings.setdefault(spelling, f"{where(at)}: {quoted(str(cells[at]))}")
+            cells = pc.replace_substring(cells, ",", ".")
+        values = cells.cast(pa.float64(), safe=False).to_numpy() + 0.0  # Which has no -0.
+        self._refuse(cells, ~np.isfinite(values), where)
+        return values, np.zeros(len(values), np.int64)
+
+    def _dates(self, cells: pa.Array, where: Where) -> tuple[np.ndarray, np.ndarray]:
+        for kind in (pa.timestamp("ns"), pa.timestamp("ns", "UTC")):
+            with suppress(pa.ArrowInvalid):  # ISO dates, with or without an offset.
+                return np.divmod(cells.cast(kind).cast(pa.int64()).to_numpy(), 1_000)
+        texts = cells = cells.cast(pa.string())
+        for pattern, clock in _OTHER_CLOCKS.items():
+            texts = pc.replace_substring_regex(texts, pattern, clock)
+        parts = pc.extract_regex(pc.replace_substring(texts, "\n", " "), _CLOCK)
+        before, hour, minute, second, mark, fraction, half, after = parts.flatten()
+        # After a colon it is a count of milliseconds, which some logs do not pad.
+        fraction = pc.if_else(pc.equal(mark, ":"), pc.utf8_lpad(fraction, 3, "0"), fraction)
+        fraction = pc.utf8_slice_codeunits(pc.utf8_rpad(fraction, 9, "0"), 0, 9)
+        hour, minute, second, nanos = (
+            pc.utf8_lpad(part, 1, "0").cast(pa.int64()).to_numpy()
+            for part in (hour, minute, second, fraction)
+        )
+        has_half = _matching(half, ".")
+        self._refuse(cells, (hour > 24 - 12 * has_half) | (minute > 59) | (second > 60), where)
+        hour = np.where(has_half, hour % 12 + 12 * _matching(half, "[Pp]"), hour)
+        micros = ((hour * 60 + minute) * 60 + second) * _SECOND + nanos // 1_000
+        days = pc.binary_join_element_wise(before, after, "\n").dictionary_encode()
+        return self._on_days(micros, days, cells, where), nanos % 1_000
+
+    def _on_days(
+        self, clocks: np.ndarray, days: pa.DictionaryArray, cells: pa.Array, where: Where
+    ) -> np.ndarray:
+        """Add to each time of day its date and zone, which few distinct texts describe."""
+        codes = days.indices.to_numpy()
+        dates, zones, offsets = zip(*map(_date_and_zone, days.dictionary.to_pylist()), strict=True)
+        for code, (date, zone) in enumerate(zip(dates, zones, strict=True)):
+            self._forms = [form for form in self._forms if _day(date, form) is not None]
+            if not self._forms:
+                self._refuse(cells, codes == code, where)
+            if zone not in self._zones:
+                at = int((codes == code).argmax())
+                self._zones[zone] = f"{where(at)}: {quoted(str(cells[at]))}"
+        self._days.update(dates)
+        self._used.add(self._forms[0])
+        micros = clocks + (np.array([_day(day, self._forms[0]) for day in dates]) - offsets)[codes]
+        for zone in {zone for zone in zones if "/" in zone}:
+            there = (np.array(zones) == zone)[codes]
+            local = pd.DatetimeIndex(micros.astype("datetime64[us]"))
+            try:
+                moments = local.tz_localize(zone, ambiguous="NaT", nonexistent="NaT")
+            except (KeyError, ValueError):
+                self._refuse(cells, there, where)
+            self._refuse(cells, there & moments.isna(), where)  # The hour that autumn has twice.
+            micros = np.where(there, moments.astype("int64"), micros)
+        return micros
 
 
-def _formats(cell: str) -> set[str]:
-    for form, (_, is_bad) in {_NUMBER: _numbers([cell]), _ISO: _dates([cell], _ISO)}.items():
-        if not is_bad.any():
-            return {form}
-    cell = _CLOCK.sub(r"11\1AM", cell)  # Only a morning's format is guessed.
-    orders = [True] if _DOTTED_DATE.match(cell) else [True, False]
-    with warnings.catch_warnings(action="ignore"):  # Of an order that cannot be.
-        found = {guess_datetime_format(cell, dayfirst=order) for order in orders}
-    # May is both a month's name and its abbreviation, and no date starts with its year and day.
-    forms = {form for form in found if form and not re.match("%Y.%d", form)}
-    return forms | {form.replace("%B", "%b") for form in forms}
+def _date_and_zone(around_clock: str) -> tuple[str, str, int]:
+    """The date's words and numbers, the zone's name if it has no offset, and the offset."""
+    before, after = around_clock.split("\n")
+    zone = _ZONE.match(after)
+    assert zone  # All its parts are optional.
+    name, hours = zone["name"] or "", _ZONES.get(zone["name"] or "", 0) * 1.0
+    if zone["sign"]:
+        name, hours = "", int(zone["hours"]) + int(zone["minutes"] or 0) / 60
+        hours = -hours if zone["sign"] == "-" else hours
+    words = re.findall(r"[^\W\d_]+|\d+", f"{before} {after[zone.end() :]}")
+    words = [word[:3] if word.isalpha() else word for word in words if not _WEEKDAY.fullmatch(word)]
+    mark = "." if re.match(r"\D*\d\d?\.\d\d?\.", before) else ""
+    return mark + " ".join(words), name, round(hours * 3_600 * _SECOND)
 
 
-def _numbers(cells: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-    """The values, and which cells have none."""
-    pointed = np.array([cell.replace(",", ".") for cell in cells], object)
-    values = pd.to_numeric(pointed, errors="coerce")
-    return values, ~np.isfinite(values)
+@lru_cache(100_000)
+def _day(date: str, form: str) -> int | None:
+    """Its microseconds, if it fits. With dots, as in 01.02.24, the day is always first."""
+    if not form or (date.startswith(".") and not form.startswith("%d")):
+        return None if date else 0
+    if form == "%Y%m%d" and len(date) != 8:
+        return None
+    with suppress(ValueError):
+        return (datetime.strptime(date.lstrip("."), form) - _EPOCH) // timedelta(microseconds=1)
+    return None
 
 
-def _dates(cells: Sequence[str], form: str) -> tuple[np.ndarray, np.ndarray]:
-    if form == _ISO:  # As BigQuery and Python's logs write it.
-        cells = [cell.removesuffix(" UTC").replace(",", ".") for cell in cells]
-    dates = pd.to_datetime(list(cells), format=form, utc=True, errors="coerce")
-    return dates.as_unit("us").astype("int64").to_numpy(), np.asarray(dates.isna())
-
-
-def _spelling(number: str) -> str:
-    """Its decimal mark if it has one, with `?` where that may stand between thousands."""
-    mark = "." if "." in number else "," if "," in number else ""
-    return f"{mark}?" if mark and _MAYBE_THOUSANDS.fullmatch(number) else mark
+def _matching(cells: pa.Array, pattern: str) -> np.ndarray:
+    return np.asarray(pc.match_substring_regex(cells, pattern))

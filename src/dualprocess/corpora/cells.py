@@ -1,0 +1,135 @@
+"""What a cell of a table holds: text, an id, a list of ids, or a chat."""
+
+import ast
+import json
+import re
+import unicodedata
+from contextlib import suppress
+from decimal import Decimal
+from numbers import Number
+from uuid import UUID
+
+import numpy as np
+
+from ..common.errors import InputError
+from ..common.text import NOT_TEXT
+from .lines import quoted
+
+NO_VALUE = "\\N"  # As databases export it. `NA` and `null` may be real ids, or words of code.
+NUMBER_LIKE = r"-?[0-9]+(?:\.0|(?:[.,][0-9]+)?[eE]\+[0-9]{1,2}|\.[0-9]+E[0-9]{1,2})"
+_NUMBER_LIKE = re.compile(NUMBER_LIKE)
+# Of all the ways to write an exponent, only R's 1e+05 and Java's 1.2345678E7 round nothing.
+_EXACT = re.compile(r".*\.0|-?[0-9](\.[0-9])?e\+0[0-9]|[^+]*E[0-9]+")
+_BLANK = re.compile(r"\s")
+_MESSAGE_KEYS = ("content", "value", "text")
+_OPENS_CHAT = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from)["']\s*:""")
+_ELEMENT = re.compile(
+    r"""(?:np\.\w+\()?("(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|[^\s,'"()\[\]{}]++)\)?[\s,]*+"""
+)
+_LIST = re.compile(r"\[\s*(.*)\]|\{(.*,.*|[0-9]+)\}|\((.*,.*)\)", re.DOTALL)
+_EMPTY_ELEMENTS = {"None", "null", "NULL", "nan", "NaN", "<NA>"}
+
+
+class BadCell(InputError):
+    """The message says what the cell holds. Readers put its file and line before that."""
+
+
+def cell_text(cell: object) -> str:
+    """Text, a number or a UUID, as text. A cell without a value is empty."""
+    if isinstance(cell, str):
+        if not cell.isprintable():
+            if NOT_TEXT.search(cell):
+                raise BadCell("holds a null or half a character")
+            cell = cell.replace("\r\n", "\n").replace("\r", "\n")
+        return unicodedata.normalize("NFC", cell.strip())
+    if cell is None or (isinstance(cell, Number) and cell != cell):
+        return ""
+    if isinstance(cell, Number | UUID) and not isinstance(cell, bool):
+        return str(cell).removesuffix(".0")
+    raise BadCell(f"holds {quoted(str(cell))}, not text")
+
+
+def cell_symbol(cell: object) -> str:
+    """As `cell_text`. Tabs, line breaks and no-break spaces inside it become plain spaces."""
+    if isinstance(cell, str) and cell.isascii() and cell.isprintable():
+        return cell.strip()
+    return _BLANK.sub(" ", cell_text(cell))
+
+
+def id_text(cell: object) -> str:
+    """As `cell_symbol`, with one spelling for a whole number: 10, `10.0` and `1e+01` are `10`."""
+    if isinstance(cell, float | np.floating | Decimal) and cell == cell and cell % 1 == 0:
+        if not isinstance(cell, Decimal) and np.spacing(abs(cell)) > 1:
+            raise _rounded(str(cell))
+        return str(int(cell))
+    text = cell_symbol(cell)
+    if _NUMBER_LIKE.fullmatch(text) and (number := Decimal(text.replace(",", "."))) == int(number):
+        if not _EXACT.fullmatch(text) or abs(number) >= 2**53:
+            raise _rounded(text)
+        return text.removesuffix(".0") if text.endswith(".0") else str(int(number))
+    return "" if text == NO_VALUE else text
+
+
+def _rounded(text: str) -> BadCell:
+    return BadCell(
+        f"holds {quoted(text)}, an id that a spreadsheet or a column of floats has rounded, so "
+        "different ids have become one; export the column again, as text"
+    )
+
+
+def listed(cell: object) -> list[object] | None:
+    """The elements of a list, or of one that JSON, pandas, NumPy or SQL wrote as text."""
+    if isinstance(cell, list | tuple | np.ndarray):
+        return list(cell)
+    if not isinstance(cell, str) or not (found := _LIST.fullmatch(cell.strip())):
+        return None
+    inside, at, elements = found[found.lastindex or 0], 0, []
+    while element := _ELEMENT.match(inside, at):
+        elements.append(element[1])
+        at = element.end()
+    words = [word for word in elements if word[0] not in "'\"" and word not in _EMPTY_ELEMENTS]
+    numbered = [word for word in words if re.search("[0-9]", word)]
+    if "..." in words and len(numbered) == len(words) - 1 and len(elements) > 2:
+        raise BadCell("holds a list that NumPy cut short with '...'; save it as Parquet or JSON")
+    if at < len(inside) or len(numbered) < len(words):  # Such as "[deleted]".
+        return None
+    try:
+        return [_element(word) for word in elements if word not in _EMPTY_ELEMENTS]
+    except (ValueError, SyntaxError):
+        return None
+
+
+def _element(word: str) -> object:
+    if word[0] not in "'\"":
+        return word.removesuffix(".")  # NumPy prints a whole float as `7.`.
+    if "\\" not in word:
+        return word[1:-1]
+    return json.loads(word) if word[0] == '"' else ast.literal_eval(word)
+
+
+def chat_text(cell: object, *, written: bool) -> str | None:
+    """What was said in a list of messages, without the speakers. None for any other cell.
+
+    CSV has no lists, so there a chat is `written` in JSON or, by pandas, as Python prints it.
+    """
+    if written and isinstance(cell, str) and _OPENS_CHAT.match(cell):
+        for parse in (json.loads, ast.literal_eval):
+            with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+                cell = parse(cell.strip())
+                break
+        else:
+            raise BadCell("starts as a chat, but is no valid list of messages; save it as JSON")
+    if isinstance(cell, list) and all(isinstance(message, dict) for message in cell):
+        return "\n".join(filter(None, map(_message, cell)))
+    return None
+
+
+def _message(message: dict[str, object]) -> str:
+    """Calls of tools and pictures have no text."""
+    key = next((key for key in _MESSAGE_KEYS if key in message), None)
+    if key is None and "role" not in message:
+        raise BadCell(f"holds {quoted(str(message))}, which is neither text nor a chat message")
+    content = message.get(key or "")
+    parts = content if isinstance(content, list) else [content]
+    texts = (cell_text(part.get("text") if isinstance(part, dict) else part) for part in parts)
+    return "\n".join(filter(None, texts))

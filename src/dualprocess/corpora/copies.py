@@ -1,0 +1,79 @@
+"""Rows that would pass for skill: those that were saved twice, and those sorted by their ids."""
+
+import numpy as np
+import pandas as pd
+
+from ..common.errors import InputError
+from .sorting import LINE_BITS, Rows, mixed
+
+_NEARLY_ALL = 0.9
+_ENOUGH = 50  # Rows, for a pattern in them not to be chance.
+
+
+def ranges(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """`range(start, start + size)` for each, joined."""
+    return np.repeat(starts - (sizes.cumsum() - sizes), sizes) + np.arange(sizes.sum())
+
+
+def equal_to_last(values: np.ndarray) -> np.ndarray:
+    return np.concatenate([[False], values[1:] == values[:-1]])
+
+
+def without_copies(rows: Rows, digests: list[int], *, timed: bool, paired: bool) -> Rows:
+    """For rows in their written order, where a repeat may be real and only whole files can tell.
+
+    The later copy stays, so what is in both `--text` and `--dev` is held out. `paired` says that
+    every row may have been written twice in a row.
+    """
+    if twice := [at for at, digest in enumerate(digests) if digest in digests[at + 1 :]]:
+        rows = rows.take(np.flatnonzero(~np.isin(rows.places >> LINE_BITS, twice)))
+    starts, sizes, follows = _stretches(rows, timed)
+    if len(rows.keys) >= _ENOUGH and not (sizes % 2).any():
+        order = rows.places.argsort()
+        for halves in (order.reshape(2, -1), order.reshape(-1, 2).T)[: 1 + paired]:
+            if np.array_equal(*rows.keys[halves]) and len(np.unique(rows.keys)) > 1:
+                return rows.take(np.sort(halves[1]))
+    # A file copies the one before it if, in nearly all groups, it starts as that one ends.
+    later = np.flatnonzero(follows)
+    if not len(later):
+        return rows
+    shared = np.minimum(sizes[later], sizes[later - 1])
+    ends = ranges(starts[later] - shared, shared)
+    same = rows.keys[ends] == rows.keys[ranges(starts[later], shared)]
+    alike = np.logical_and.reduceat(same, shared.cumsum() - shared)
+    share = pd.Series(alike).groupby(rows.places[starts[later]] >> LINE_BITS).transform("mean")
+    kept = np.ones(len(rows.keys), bool)
+    kept[ends] = ~np.repeat(alike & (share.to_numpy() >= _NEARLY_ALL), shared)
+    return rows if kept.all() else rows.take(np.flatnonzero(kept))
+
+
+def chained_keys(rows: Rows, *, timed: bool) -> np.ndarray:
+    """Keys that tell real repeats apart, by all that comes before them in their stretch."""
+    starts, sizes, _ = _stretches(rows, timed)
+    keys = mixed(rows.keys, ranges(0 * starts, sizes))
+    sums = keys.cumsum()
+    return sums - np.repeat(sums[starts] - keys[starts], sizes)
+
+
+def _stretches(rows: Rows, timed: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The rows of one group, time and file: starts, sizes, and whether another file's precede."""
+    together = equal_to_last(rows.groups)
+    if timed:
+        together &= equal_to_last(rows.ticks)
+    starts = np.flatnonzero(~(together & equal_to_last(rows.places >> LINE_BITS)))
+    return starts, np.diff(starts, append=len(together)), together[starts]
+
+
+def refuse_sorted(groups: np.ndarray, items: np.ndarray, names: list[str], file: object) -> None:
+    """`names` are sorted as text. A routine that runs in their order has few different steps."""
+    steps = np.flatnonzero(equal_to_last(groups) & ~equal_to_last(items))
+    as_numbers = np.argsort([len(name) for name in names], kind="stable").argsort()
+    for ranks in (np.arange(len(names)), as_numbers) if len(steps) >= _ENOUGH else ():
+        before, after = ranks[items[steps - 1]], ranks[items[steps]]
+        is_sorted = (before < after).all() or (before > after).all()
+        if is_sorted and len(np.unique(before * len(names) + after)) > 2 * len(names):
+            raise InputError(
+                f"in every group of {file} the rows are sorted by their ids, so their order is "
+                "not that of time and would pass for skill; name the times with --order, or give "
+                "--ties random for baskets that have no order, or --ties rows to keep this one"
+            )
