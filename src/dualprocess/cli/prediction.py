@@ -1,29 +1,32 @@
-"""`predict`: lines in, a line of JSON out for each."""
+"""`predict`: a line of JSON out for each line, row or group of events in."""
 
 import gc
 import json
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from ..common.errors import InputError
-from ..common.settings import Settings, setting
-from ..common.text import named, stream_lines, text_lines
-
-_LINES_AT_A_TIME = 1_024
+from ..common.settings import setting
+from ..corpora.config import ReadSettings
 
 
 @dataclass(frozen=True, kw_only=True)
-class PredictSettings(Settings):
-    """Print the likeliest next tokens after each line, and the chance of a new one, as JSON."""
+class PredictSettings(ReadSettings):
+    """Print the likeliest next tokens, and the chance of a new one, as JSON.
+
+    There is an answer for each line, or for each group of events. A table that has the columns
+    of the one that was trained on needs no flags.
+    """
 
     folder: Path = setting(positional=True, help="A results folder with a causal model.")
-    text: Path | None = setting(None, help="A file of lines. By default standard input is read.")
+    text: tuple[Path, ...] = setting(
+        (), help="Files or folders of lines, or tables. By default standard input is read."
+    )
     top: int = setting(10, least=1, help="Tokens in each answer.")
     device: str = setting("auto", help="cpu, cuda, cuda:1, ... auto takes a GPU if there is one.")
     quiet: bool = setting(False, help="Taken as by other commands; only answers are ever printed.")
@@ -40,24 +43,34 @@ class PredictCommand:
 
     def run(self, command: str, arguments: Sequence[str]) -> None:
         flags = self.parse(command, arguments)
-        if flags.text and not flags.text.expanduser().exists():
-            raise InputError(f"the text {flags.text} does not exist")
+        if missing := [path for path in flags.text if not path.expanduser().exists()]:
+            raise InputError(f"the text {missing[0]} does not exist")
         with _without_collecting():
+            from ..corpora.queries import queries
             from ..training.predicting import Predictor
 
             predictor = Predictor.load(flags.folder, device=flags.device)
-        together = 1 if not flags.text and sys.stdin.isatty() else _LINES_AT_A_TIME
-        lines = _lines(flags.text)
+        known = predictor.symbols
         try:
-            while some := list(islice(lines, together)):
-                print(*map(json.dumps, predictor(some, top=flags.top)), sep="\n", flush=True)
+            for batch in queries(flags, _trained_with(flags.folder), known):
+                lines = [one.line if known else one.text for one in batch]
+                for query, answer in zip(batch, predictor(lines, top=flags.top), strict=True):
+                    name = {} if query.group is None else {"group": query.group}
+                    print(json.dumps({**name, **answer}))
+                sys.stdout.flush()
         except BrokenPipeError:  # As after `| head`. Python would flush again as it ends.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def _lines(path: Path | None) -> Iterator[str]:
-    with named(path or Path("standard input"), "the text"):
-        yield from text_lines(path) if path else stream_lines(cast(Any, sys.stdin.buffer))
+def _trained_with(folder: Path) -> dict[str, Any]:
+    """The settings of the results folder, also from its `model/` or one of its checkpoints."""
+    from ..results.reader import read_manifest
+
+    folder = folder.expanduser().absolute()
+    for path in (folder, *folder.parents[:2]):
+        with suppress(InputError):
+            return read_manifest(path)["settings"]
+    return {}
 
 
 @contextmanager

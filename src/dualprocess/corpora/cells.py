@@ -22,6 +22,7 @@ _NUMBER_LIKE = re.compile(NUMBER_LIKE)
 _EXACT = re.compile(r".*\.0|-?[0-9](\.[0-9])?e\+0[0-9]|[^+]*E[0-9]+")
 _BLANK = re.compile(r"\s")
 _MESSAGE_KEYS = ("content", "value", "text")
+_ROLES = {"human": "user", "gpt": "assistant"}  # As ShareGPT calls them.
 _OPENS_CHAT = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from)["']\s*:""")
 _ELEMENT = re.compile(
     r"""(?:np\.\w+\()?("(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|[^\s,'"()\[\]{}]++)\)?[\s,]*+"""
@@ -107,8 +108,8 @@ def _element(word: str) -> object:
     return json.loads(word) if word[0] == '"' else ast.literal_eval(word)
 
 
-def chat_text(cell: object, *, written: bool) -> str | None:
-    """What was said in a list of messages, without the speakers. None for any other cell.
+def chat_messages(cell: object, *, written: bool) -> tuple[dict[str, str], ...]:
+    """Each `role` and `content` in a list of messages. Any other cell has none.
 
     CSV has no lists, so there a chat is `written` in JSON or, by pandas, as Python prints it.
     """
@@ -120,11 +121,11 @@ def chat_text(cell: object, *, written: bool) -> str | None:
         else:
             raise BadCell("starts as a chat, but is no valid list of messages; save it as JSON")
     if isinstance(cell, list) and all(isinstance(message, dict) for message in cell):
-        return "\n".join(filter(None, map(_message, cell)))
-    return None
+        return tuple(map(_message, cell))
+    return ()
 
 
-def _message(message: dict[str, object]) -> str:
+def _message(message: dict[str, object]) -> dict[str, str]:
     """Calls of tools and pictures have no text."""
     key = next((key for key in _MESSAGE_KEYS if key in message), None)
     if key is None and "role" not in message:
@@ -132,4 +133,5 @@ def _message(message: dict[str, object]) -> str:
     content = message.get(key or "")
     parts = content if isinstance(content, list) else [content]
     texts = (cell_text(part.get("text") if isinstance(part, dict) else part) for part in parts)
-    return "\n".join(filter(None, texts))
+    role = str(message.get("role") or message.get("from") or "user")
+    return {"role": _ROLES.get(role, role), "content": "\n".join(filter(None, texts))}

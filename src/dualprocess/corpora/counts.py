@@ -100,7 +100,7 @@ def _find_counts(rows: Sequence[_Row]) -> tuple[int, int]:
                 return index + 1, column
     columns = [column for column, cell in enumerate(row.cells) if _WHOLE.fullmatch(cell)]
     data = [other.cells for other in rows[index:] if len(other.cells) == len(row.cells)]
-    if columns[1:]:  # A token may be a number too.
+    if len(columns) > 1:  # A token may be a number too.
         columns = [c for c in columns if all(_WHOLE.fullmatch(cells[c]) for cells in data)]
     if len(columns) != 1 or index > 1:
         raise Malformed(

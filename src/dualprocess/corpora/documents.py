@@ -1,6 +1,7 @@
 """Lines of text and cells of tables, as a stream of documents."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,13 +10,14 @@ import pandas as pd
 from ..common.errors import InputError
 from ..common.progress import Progress, warn
 from ..common.text import ARROW, MAX_LINE, PARQUET, binary_format, named
-from .cells import BadCell, cell_symbol, cell_text, chat_text, id_text, listed
+from .cells import BadCell, cell_symbol, cell_text, chat_messages, id_text, listed
 from .config import DEFAULT_FIELD, ReadSettings
 from .folders import Listing, list_folder, some_of
 from .tables import BY_SUFFIX, DELIMITED, FRAME, PLAIN, NoColumn, Source, source_of
 
 _TEXT = ("", ".txt", ".text", ".md", ".rst", ".log")
 _SUFFIXES = {*_TEXT, *BY_SUFFIX, ".parquet", ".arrow", ".feather"}
+_CHAT_COLUMNS = ("messages", "conversations")
 
 Files = dict[str, list[Source]]
 """Those of the parts `train` and, if it was named, `dev`."""
@@ -29,6 +31,8 @@ class Document(NamedTuple):
     """The ids of events, or of a list in a cell. `text` joins them, but they may hold spaces."""
     history: tuple[str, ...] = ()
     """Before held-out events, the ids of their group's earlier ones: to be read, not scored."""
+    messages: tuple[dict[str, str], ...] = ()
+    """Of a chat, each `role` and `content`. `text` joins what was said."""
 
     @property
     def place(self) -> str:
@@ -49,18 +53,29 @@ def find_files(settings: ReadSettings, *, frame: pd.DataFrame | None = None, qui
     trained = {source.file.resolve() for source in files["train"]}
     if both := [one.file for one in files.get("dev", ()) if one.file.resolve() in trained]:
         raise InputError(f"{both[0]} is in both --text and --dev, so it is not held out")
+    files = {part: [_checked(one, settings) for one in found] for part, found in files.items()}
     every = [source for sources in files.values() for source in sources]
-    for source in every:
-        source.check(settings.columns)
     if settings.field not in ("", DEFAULT_FIELD) and all(one.format == PLAIN for one in every):
         raise every[0].without_columns([settings.field])
     for part, sources in files.items():
         for kind in dict.fromkeys(source.format for source in sources):
             names = some_of(str(source.file) for source in sources if source.format == kind)
-            column = "" if kind == PLAIN else f", column {settings.field!r}"
+            column = "" if kind == PLAIN else f", column {sources[0].chats or settings.field!r}"
             verb = "Held out" if part == "dev" else "Reading"
             Progress("", 0, quiet=quiet).note(f"{verb} ({kind}{column}): {names}")
     return files
+
+
+def _checked(source: Source, settings: ReadSettings) -> Source:
+    try:
+        source.check(settings.columns)
+    except NoColumn:
+        for name in _CHAT_COLUMNS if settings.columns == [DEFAULT_FIELD] else ():
+            with suppress(NoColumn):
+                source.check([name])
+                return source._replace(chats=name)
+        raise
+    return source
 
 
 def find_sources(paths: Sequence[Path], columns: Sequence[str]) -> list[Source]:
@@ -80,15 +95,17 @@ def documents_of(
     source: Source, field: str, *, legacy: bool = False, blanks: bool = False
 ) -> Iterator[Document]:
     """Each line of plain text, or each cell of a table's column `field`. Few need the `blanks`."""
-    found = False
+    found, field = False, source.chats or field
     for number, (cell,) in source.rows([field]):
         try:
-            text, items = (cell, ()) if source.format == PLAIN else _content(cell, source, legacy)
+            document = Document(source.file, number, cell)
+            if source.format != PLAIN:
+                document = _with_content(document, cell, source, legacy)
         except BadCell as error:
             raise source.refusal(number, field, error) from None
-        if text or blanks:
+        if document.text or blanks:
             found = True
-            yield Document(source.file, number, text, items)
+            yield document
     if not found and not source.file.name.startswith("part-"):  # Spark writes empty parts.
         raise InputError(f"{source.file} holds no text")
 
@@ -117,16 +134,17 @@ def _sources_in(listing: Listing, columns: Sequence[str]) -> list[Source]:
     return usable or lacking
 
 
-def _content(cell: object, source: Source, legacy: bool) -> tuple[str, tuple[str, ...]]:
+def _with_content(document: Document, cell: object, source: Source, legacy: bool) -> Document:
     """A chat's messages, a list of symbols, or a text."""
     items: tuple[str, ...] = ()
-    written = source.format in (DELIMITED, FRAME)
-    if (text := chat_text(cell, written=written)) is None:
-        if (elements := None if legacy and isinstance(cell, str) else listed(cell)) is not None:
-            items = tuple(filter(None, map(cell_symbol if legacy else id_text, elements)))
-            text = " ".join(items)
-        elif (text := cell_text(cell)) and not isinstance(cell, str):
-            raise BadCell(f"holds the number {text}, not text; for events, see --group")
+    messages = chat_messages(cell, written=source.format in (DELIMITED, FRAME))
+    if messages:
+        text = "\n".join(message["content"] for message in messages if message["content"])
+    elif (elements := None if legacy and isinstance(cell, str) else listed(cell)) is not None:
+        items = tuple(filter(None, map(cell_symbol if legacy else id_text, elements)))
+        text = " ".join(items)
+    elif (text := cell_text(cell)) and not isinstance(cell, str):
+        raise BadCell(f"holds the number {text}, not text; for events, see --group")
     if len(text) > MAX_LINE:
         raise BadCell(f"holds over {MAX_LINE:,} characters")
-    return text, items
+    return document._replace(text=text, items=items, messages=messages)

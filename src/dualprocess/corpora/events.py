@@ -1,6 +1,6 @@
 """Tables of events, or sessions by line, as arrays in the order of group and time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, Self
@@ -140,6 +140,7 @@ def events_of(
     quiet: bool,
     as_given: bool = False,
     legacy: bool = False,
+    known: Container[str] = (),
 ) -> Events:
     sources = [*files["train"], *files.get("dev", ())]
     timed = bool(settings.order)
@@ -163,7 +164,7 @@ def events_of(
     if not by_rows and not timed:  # A basket is as old as its first row.
         rows.ticks[:] = pd.Series(rows.ticks).groupby(rows.groups).transform("min")
 
-    kind = "id" if legacy else settings.cells or _kind_of(cells, count, len(group_names))
+    kind = "id" if legacy else settings.cells or _kind_of(cells, count, len(group_names), known)
     has_sessions = kind == "session" or pc.any(pc.ends_with(cells, TAB)).as_py()
     if has_sessions and not settings.group:
         rows = rows._replace(groups=np.arange(len(rows.keys), dtype=np.int32))
@@ -194,13 +195,18 @@ def events_of(
     )
 
 
-def _kind_of(cells: pa.Array, rows: int, groups: int) -> Literal["id", "session"]:
+def _kind_of(
+    cells: pa.Array, rows: int, groups: int, known: Container[str]
+) -> Literal["id", "session"]:
     """Ids such as `red shoe` come again as they are. Of sessions, it is the words that do."""
     sample = cells[:_SAMPLE].to_pylist()  # They are in the order of their hashes.
     spaced = [cell.split() for cell in sample if " " in cell and TAB not in cell]
     if len(spaced) < len(sample) / 4:
         return "id"
     words = [word for cell in spaced for word in cell]
+    if known:  # A model's ids tell more than a few rows can.
+        are_ids = any(" ".join(cell) in known for cell in spaced)
+        return "session" if not are_ids and any(word in known for word in words) else "id"
     are_codes = all(any(map(str.isdigit, word)) for word in words) and max(map(len, spaced)) > 2
     are_unique = len(cells) > rows / 2 and len(set(words)) < len(words) / 2
     return "session" if groups == rows > 1 or are_codes or are_unique else "id"

@@ -50,7 +50,9 @@ def list_folder(folder: Path, wanted: Callable[[str], bool]) -> Listing:
 def some_of(names: Iterable[str], most: int = _NAMED) -> str:
     """The first few names, and how many more there are."""
     names = list(names)
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
+    return ", ".join(names[:most]) + (
+        f" and {len(names) - most:,} more" if len(names) > most else ""
+    )
 
 
 def _walk(folder: Path, listing: Listing) -> Iterator[Path]:

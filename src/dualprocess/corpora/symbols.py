@@ -12,7 +12,7 @@ def splitter(known: Iterable[str]) -> Callable[[str], Sequence[str]]:
     If some of those hold spaces, a line is split at its tabs. One without tabs is split at its
     spaces, apart from those inside a known symbol.
     """
-    spaced = {tuple(words): symbol for symbol in known if (words := symbol.split())[1:]}
+    spaced = {tuple(words): symbol for symbol in known if len(words := symbol.split()) > 1}
     if not spaced:
         return str.split
     sizes = sorted(set(map(len, spaced)), reverse=True)

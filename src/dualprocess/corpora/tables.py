@@ -69,6 +69,8 @@ class Source(NamedTuple):
     file: Path
     format: str
     frame: pd.DataFrame | None = None
+    chats: str = ""
+    """The column to read, in a table of chats that has no `text`."""
 
     def rows(self, names: Sequence[str]) -> Rows:
         """The cells under `names`, after the number of their line or row. Plain text has one."""
@@ -165,7 +167,16 @@ def _decoded(cell: bytes) -> str | UUID:
 
 
 def _start(file: Path) -> list[str]:
-    return list(islice(filter(str.strip, text_lines(file, cut_long=True)), _HEADER_WITHIN))
+    return _first(filter(str.strip, text_lines(file, cut_long=True)))
+
+
+def _first(lines: Iterable[str]) -> list[str]:
+    """A bad line after the first is reported when its turn comes."""
+    lines = iter(lines)
+    first = list(islice(lines, 1))
+    with suppress(Malformed):
+        first.extend(islice(lines, _HEADER_WITHIN - 1))
+    return first
 
 
 def _opens_object(line: str) -> bool:
@@ -266,7 +277,7 @@ class _Layout(NamedTuple):
 
 def _layout(file: Path, names: Sequence[str]) -> _Layout:
     """Lines above the header are titles only with fewer cells, or data could pass for it."""
-    start = list(islice(text_lines(file), _HEADER_WITHIN))
+    start = _first(text_lines(file))
     by_number = all(map(str.isdecimal, names))
     best, widest = _Layout(0, ",", 0, [], []), 0
     for at, line in enumerate(start):

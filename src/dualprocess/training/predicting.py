@@ -1,21 +1,22 @@
 """What comes next after a line, by a causal model that one of the commands saved."""
 
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, KeysView
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self, TypedDict
+from typing import Self, TypedDict
 
 import torch
 from tokenizers.models import WordLevel
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, PreTrainedModel, PreTrainedTokenizerFast
 
-from ..common.devices import resolve_device
+from ..common.devices import advising_on_memory, resolve_device
 from ..common.errors import InputError
 from ..common.labels import IGNORED
 from ..common.settings import convert
+from ..corpora.cells import BadCell, id_text
 from ..corpora.symbols import splitter
 from ..forgetting.monitor import undisturbed
 from ..models.loading import fetch, load_model
@@ -26,7 +27,7 @@ from ..models.series import Checkpoint
 from ..results.folder_format import MODEL
 from .data.vocabulary import frame_of
 
-Line = str | Sequence[str]
+Line = str | Iterable[str | int]
 _TOKENS_AT_A_TIME, _LINES_AT_A_TIME = 4_096, 256
 
 
@@ -49,14 +50,22 @@ class Predictor:
     Special tokens are never predicted, so the chances of all other tokens and `new` add up to 1.
     """
 
-    def __init__(self, model: Any, tokenizer: Any, length: int) -> None:
+    def __init__(
+        self, model: PreTrainedModel | OpenModel, tokenizer: PreTrainedTokenizerFast, length: int
+    ) -> None:
         self._model, self._tokenizer, self._length = model, tokenizer, length
         self._known = ordinary(tokenizer.get_vocab(), tokenizer.all_special_ids)
         self._split = splitter(self._known)
         self._frame = frame_of(tokenizer, causal=True)
         self._device = next(model.parameters()).device
 
+    @property
+    def symbols(self) -> KeysView[str]:
+        """Those that it knows by name. A model of subwords has none."""
+        return (self._known if isinstance(self._model, OpenModel) else {}).keys()
+
     @classmethod
+    @advising_on_memory("choose a --device with more")
     def load(cls, folder: str | PathLike[str], *, device: str = "auto") -> Self:
         """From a results folder, its `model/`, or one of its `checkpoints/step-N/`."""
         path = _model_folder(Path(folder).expanduser())
@@ -64,15 +73,19 @@ class Predictor:
         files = fetch(Checkpoint(str(folder), str(path), True), tokenizer=None, allow_pickle=False)
         if not files.is_decoder:
             raise InputError(f"{folder} holds a masked model; predict needs one trained --causal")
-        model, tokenizer = load_model(files, AutoModelForCausalLM), files.tokenizer
+        model = load_model(files, AutoModelForCausalLM, place, adds_copy_head=True)
+        tokenizer = files.tokenizer
         facts = getattr(model.config, "dualprocess", {})
         length = facts.get("length") or Network(model, tokenizer, decoder=True).max_tokens
         if isinstance(tokenizer.backend_tokenizer.model, WordLevel):
             model = OpenModel.restore(model, tokenizer, path)
         return cls(model.to(place), tokenizer, length)
 
+    @advising_on_memory("choose a --device with more")
     def __call__(self, lines: Iterable[Line], *, top: int = 10) -> list[Answer]:
         """An answer for each line, which is text or, for a model of symbols, a list of them.
+
+        A whole number in a list is the same symbol as its text.
 
         `next` has the `top` likeliest tokens. `new` is the chance of a token that neither the
         vocabulary nor the line holds. Of a long line, only the end is read.
@@ -102,7 +115,13 @@ class Predictor:
     def _symbols(self, line: Line) -> tuple[list[int], list[str]]:
         if isinstance(line, str):
             line = self._split(_tidied(line))
-        symbols = [symbol for symbol in map(_tidied, line) if symbol]
+        elif not isinstance(line, Iterable):
+            raise InputError(f"a line must be text or a list, not {type(line).__name__}")
+        try:
+            named = [_tidied(one) if isinstance(one, str) else id_text(one) for one in line]
+        except BadCell as error:
+            raise InputError(f"a line {error}") from None
+        symbols = list(filter(None, named))
         ids, names = true_ids(symbols[1 - self._length :], self._known)
         return [*self._frame.separator, *ids], names
 
@@ -134,7 +153,7 @@ class Predictor:
         return new[token - NEW] if token >= NEW else token_text(self._tokenizer, token)
 
 
-def token_text(tokenizer: Any, token: int) -> str:
+def token_text(tokenizer: PreTrainedTokenizerFast, token: int) -> str:
     """A symbol, or what a subword adds to a text, with any space before it."""
     name = tokenizer.convert_ids_to_tokens(token)
     if isinstance(tokenizer.backend_tokenizer.model, WordLevel):
@@ -165,7 +184,7 @@ def _groups(sizes: list[int]) -> Iterator[list[int]]:
 def _tidied(text: object) -> str:
     """As the readers of training text leave it."""
     if not isinstance(text, str):
-        raise InputError(f"a line or a symbol must be text, not {type(text).__name__}")
+        raise InputError(f"a line must be text, not {type(text).__name__}")
     return unicodedata.normalize("NFC", text.strip())
 
 

@@ -1,0 +1,142 @@
+"""What `predict` is asked about: lines as they come, a table's rows, or groups of events."""
+
+import io
+import shutil
+import sys
+import tempfile
+from collections.abc import Container, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..common.errors import InputError
+from ..common.text import named, stream_lines, text_lines
+from .config import DEFAULT_FIELD, ReadSettings
+from .documents import documents_of, find_files, find_sources
+from .tables import DELIMITED, PLAIN, Source
+
+_AT_A_TIME, _PIPE_BYTES = 1_024, 2**16
+
+
+class Query(NamedTuple):
+    line: str | tuple[str, ...]
+    """Text, or ids."""
+    group: str | None = None
+
+    @property
+    def text(self) -> str:
+        return self.line if isinstance(self.line, str) else " ".join(self.line)
+
+
+def queries(
+    settings: ReadSettings, trained: Mapping[str, Any], known: Container[str]
+) -> Iterator[list[Query]]:
+    """In batches. None waits for a pipe, and what precedes a bad line comes before the error.
+
+    `trained` has the settings of the folder: a table that has its columns needs no flags. `known`
+    are the model's ids, which tell a session in a cell from an id with spaces.
+    """
+    paths = [path.expanduser() for path in settings.text]
+    if len(paths) > 1 or (paths and not (paths[0].is_fifo() or paths[0].is_char_device())):
+        yield from _batches(_saved(_as_trained(settings, trained), known))
+        return
+    with named(paths[0] if paths else Path("standard input"), "the text"):
+        raw: Any = paths[0].open("rb", 0) if paths else getattr(sys.stdin.buffer, "raw", None)
+        with (
+            _Pipe(raw or sys.stdin.buffer, _PIPE_BYTES) as pipe,
+            tempfile.TemporaryDirectory() as folder,
+        ):
+            (copy := Path(folder, "input")).write_bytes(pipe.peek().partition(b"\n")[0] + b"\n")
+            if settings.columns in ([], [DEFAULT_FIELD]) and not _opens_table(copy, trained):
+                yield from _batches(map(Query, stream_lines(pipe)), pipe)
+                return
+            with copy.open("wb") as file:  # A group's last event may be in the last row.
+                shutil.copyfileobj(pipe, file)
+            try:
+                settings = _as_trained(replace(settings, text=(copy,)), trained)
+                yield from _batches(_saved(settings, known))
+            except InputError as error:
+                raise InputError(str(error).replace(str(copy), "the input")) from None
+
+
+class _Pipe(io.BufferedReader):
+    """Counts the lines that have come, and so can be read without waiting."""
+
+    lines = 0
+
+    def read1(self, size: int = -1) -> bytes:
+        data = super().read1(_PIPE_BYTES)
+        self.lines += data.count(b"\n")
+        return data
+
+
+def _batches(asked: Iterable[Query], pipe: _Pipe | None = None) -> Iterator[list[Query]]:
+    batch: list[Query] = []
+    try:
+        for count, query in enumerate(asked, 1):
+            batch.append(query)
+            if len(batch) == _AT_A_TIME or (pipe and count >= pipe.lines):
+                yield batch
+                batch = []
+    except Exception:
+        yield batch
+        raise
+    yield batch
+
+
+def _saved(settings: ReadSettings, known: Container[str]) -> Iterator[Query]:
+    files = find_files(settings, quiet=True)
+    if settings.has_events:
+        from .events import events_of  # Lines need no DuckDB.
+
+        events = events_of(files, settings, quiet=True, as_given=True, known=known)
+        names = events.group_names
+        for group in events.by_row().tolist():
+            yield Query(tuple(events.sequence(group)), None if names is None else names[group])
+        return
+    for source in files["train"]:
+        if source.format == PLAIN:
+            with named(source.file, "the text"):
+                yield from map(Query, text_lines(source.file))
+        else:
+            rows = documents_of(source, settings.field, blanks=True)
+            yield from (Query(row.items or row.text) for row in rows)
+
+
+def _as_trained(settings: ReadSettings, trained: Mapping[str, Any]) -> ReadSettings:
+    """With the folder's flags where none are given, if they are about the same columns."""
+    then = _flags(trained)
+    # Numbers would fit any lines with spaces, so only names are taken over.
+    if settings.columns == [DEFAULT_FIELD] != then.columns and not then.field.isdecimal():
+        sources = find_sources(settings.text, then.columns)
+        if all(_has_columns(source, then) for source in sources):
+            settings = replace(settings, field=then.field, group=then.group, order=then.order)
+    if settings.columns != then.columns or settings.has_events != then.has_events:
+        return settings
+    names = ("time_format", "ties", "cells")
+    return replace(
+        settings, **{name: getattr(settings, name) or getattr(then, name) for name in names}
+    )
+
+
+def _flags(trained: Mapping[str, Any]) -> ReadSettings:
+    names = ("field", "group", "order", "time_format", "ties", "cells")
+    flags = {name: trained[name] for name in names if name in trained}
+    if "ties" not in flags and flags.get("order"):  # Version 0.1 kept the order of rows.
+        flags["ties"] = "rows"
+    return ReadSettings(**flags)
+
+
+def _has_columns(source: Source, settings: ReadSettings) -> bool:
+    with suppress(InputError):
+        source.check(settings.columns)
+        return source.format != PLAIN
+    return False
+
+
+def _opens_table(first_line: Path, trained: Mapping[str, Any]) -> bool:
+    """Whether it is the header of a table such as was trained on."""
+    then = _flags(trained)
+    is_named = then.has_events and not then.field.isdecimal()
+    return is_named and _has_columns(Source(first_line, DELIMITED), then)
