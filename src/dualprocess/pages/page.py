@@ -2,11 +2,12 @@
 
 import base64
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import jinja2
+import pandas as pd
 from matplotlib.figure import Figure
 
 from ..common.errors import InputError
@@ -42,11 +43,19 @@ class Plot:
 
 
 @dataclass(frozen=True)
+class Heatmaps:
+    """Shares from 0 to 1 as shaded cells, side by side, folded away under the title."""
+
+    title: str
+    maps: Mapping[str, pd.DataFrame]
+
+
+@dataclass(frozen=True)
 class Section:
     """A heading with paragraphs, tables and plots under it. All text is escaped."""
 
     title: str
-    blocks: Sequence[str | Code | Table | Plot]
+    blocks: Sequence[str | Code | Table | Plot | Heatmaps]
 
 
 def write_page(folder: Path, title: str, sections: Sequence[Section]) -> Path:
@@ -81,9 +90,14 @@ def _refuse_others_files(folder: Path, plots: Sequence[Plot]) -> None:
 def _save(folder: Path, plot: Plot) -> str:
     """Write both files and return the PNG in base64."""
     png, pdf = io.BytesIO(), io.BytesIO()
-    plot.figure.savefig(png, format="png", dpi=130)
-    plot.figure.set_layout_engine("none")  # Laid out now; doing it again doubles the time.
-    plot.figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+    figure = plot.figure
+    figure.set_dpi(130)
+    # With any layout engine, even "none", `savefig` draws the figure twice.
+    if engine := figure.get_layout_engine():
+        engine.execute(figure)
+        figure.set_layout_engine(None)
+    figure.savefig(png, format="png", dpi="figure", pil_kwargs={"compress_level": 3})
+    figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
     write_atomically(folder / FIGURES / f"{plot.name}.png", png.getvalue())
     write_atomically(folder / FIGURES / f"{plot.name}.pdf", pdf.getvalue())
     return base64.b64encode(png.getvalue()).decode()

@@ -24,6 +24,9 @@ def style() -> AbstractContextManager[None]:
         "axes.spines.right": False,
         "axes.spines.top": False,
         "axes.titlesize": 10,
+        "axes.titley": 1.0,  # Left to matplotlib, it measures every tick label at each draw.
+        "figure.autolayout": False,
+        "figure.constrained_layout.use": False,
         "font.size": 9,
         "image.cmap": "cividis",
         "legend.frameon": False,

@@ -72,7 +72,7 @@ def run_views(results: Sequence[Results]) -> list[RunView]:
 def one_by_one(results: Sequence[Results]) -> Iterator[tuple[Results, str, str]]:
     """Each folder, with what sets its headings and its figures' names apart from the others'."""
     for number, folder in enumerate(results, 1):
-        marks = (f" ({folder.path.resolve().name})", f"-{number}") if results[1:] else ("", "")
+        marks = (f" ({folder.path.resolve().name})", f"-{number}") if len(results) > 1 else ("", "")
         yield folder, *marks
 
 

@@ -19,7 +19,7 @@ TECHNIQUES: list[type[Technique]] = [
 ]
 LABELS = {
     "vanilla": "Ordinary training.",
-    "control": "Never reset, but the token table starts at another scale than the model's.",
+    "control": "Never reset, but the embeddings start at another scale than the model's.",
     **{name: label for technique in TECHNIQUES for name, label in technique.labels.items()},
 }
 S = TypeVar("S", bound=Settings)
@@ -31,7 +31,7 @@ class Method:
 
     techniques: tuple[Technique, ...] = ()
     init_std: float | None = None
-    """The scale at which the token table starts, if it is not the model's own."""
+    """The scale at which the embeddings start, if it is not the model's own."""
 
     @classmethod
     def of(cls, values: Mapping[str, Any], init_std: float | None = None) -> Self:
@@ -65,6 +65,10 @@ class Method:
     def resets(self, before: int) -> range:
         """The steps below `before` on which the table is reset."""
         return self.reset.schedule.resets(before) if self.reset else range(0)
+
+    def idle(self, steps: int) -> str:
+        """Why one of its techniques would do nothing in that many steps, after "it"; else empty."""
+        return next(filter(None, (technique.idle(steps) for technique in self.techniques)), "")
 
     def last_std(self, step: int, model_std: float) -> float:
         """The scale that the table was last drawn at, once `step` steps are done."""
@@ -119,9 +123,8 @@ def refuse_idle_flags(settings: Settings, command: str) -> None:
     for technique in techniques_of(command):
         switch, *others = technique.names()
         given = getattr(settings, switch)
-        others += (
-            ["keep_mass"] if "keep_top" in others else []
-        )  # Another technique to say `keep_top`.
+        if "keep_top" in others:
+            others.append("keep_mass")  # The same, as a share of the data.
         if not (any(given) if isinstance(given, tuple) else given) and (
             idle := changed(settings, others)
         ):

@@ -26,6 +26,10 @@ class Technique(Settings):
     def name(self) -> str:
         return next(iter(self.labels))
 
+    def idle(self, steps: int) -> str:
+        """Why it would do nothing in a run of that many steps, after "it"; else empty."""
+        return ""
+
     def renamed(self, ids: "Tensor", seed: int, step: int) -> "Tensor":
         """Whole training sequences `[batch, length]`, before inputs and labels are cut."""
         return ids

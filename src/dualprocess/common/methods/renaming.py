@@ -52,7 +52,7 @@ class _Renaming(Technique, ABC):
 @dataclass(frozen=True, kw_only=True)
 class AliasByRarity(_Renaming):
     labels: ClassVar = {
-        "aliasing": "In some sentences with rare tokens, all go by spare ids with random rows."
+        "aliasing": "In some sentences with rare tokens, all go by ids with random embeddings."
     }
 
     alias: float = setting(
@@ -70,7 +70,7 @@ class AliasAtRate(_Renaming):
     """Every token keeps most of its practice under its own id, so a spared one is remembered."""
 
     labels: ClassVar = {
-        "renaming": "In a fixed share of all sentences, tokens go by spare ids with random rows."
+        "renaming": "In a fixed share of all sentences, tokens go by ids with random embeddings."
     }
 
     alias_rate: float = setting(
@@ -80,6 +80,11 @@ class AliasAtRate(_Renaming):
         "it, or with None, nothing is renamed.",
     )
     alias_start: int = setting(0, least=0, absent=0, help="The step at which --alias-rate begins.")
+
+    def idle(self, steps: int) -> str:
+        if self.alias_start < steps:
+            return ""
+        return f"never renames: --alias-start is {self.alias_start:,}, and --steps is {steps:,}"
 
     def chances(self, step: "Tensor", rarest: "Tensor") -> "Tensor":
         return self.alias_rate * (step >= self.alias_start)

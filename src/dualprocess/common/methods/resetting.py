@@ -14,9 +14,9 @@ from .base import Technique
 class Reset(Technique):
     commands = ("train", "pretrain")
     labels: ClassVar = {
-        "active": "The token table is redrawn at regular steps, to the end.",
-        "temporary": "The token table is redrawn at regular steps, early in training only.",
-        "selective": "The token table is redrawn, except the rows of the commonest tokens.",
+        "active": "The embeddings are redrawn at regular steps, to the end.",
+        "temporary": "The embeddings are redrawn at regular steps, early in training only.",
+        "selective": "The embeddings are redrawn, except those of the commonest tokens.",
     }
 
     every: int = shared_flags.every()
@@ -39,6 +39,13 @@ class Reset(Technique):
     @cached_property
     def schedule(self) -> Schedule:
         return Schedule(self.every, self.start, self.until)
+
+    def idle(self, steps: int) -> str:
+        if self.schedule.resets(steps):
+            return ""
+        first = self.schedule.first
+        flag, end = ("--steps", steps) if first >= steps else ("--until", self.until)
+        return f"never resets: the first reset would be at step {first:,}, and {flag} is {end:,}"
 
     def callback(self) -> tuple[str, dict[str, Any]]:
         same = ("every", "start", "until", "reset_bias", "reset_optimizer")

@@ -1,147 +1,153 @@
-"""Which strategy a synthetic run uses, in plain words."""
+"""Which strategy a run uses, and whether forgetting helped it, where the runs can tell."""
 
 import math
 from collections.abc import Sequence
 
 from ...pages.views import RunView
-from . import notes as saved
+from . import notes
+from .replicates import Replicates, replicates
 
-RELIABLE, MOSTLY, MEMORISED = 0.9, 0.5, 0.25
-ALIKE = 0.1  # Closer than this, one seed cannot tell two runs apart.
+_MARGIN = 0.1  # Over guessing, this is four standard errors of a set of 500 sentences.
+_SOME_MEMORY = 0.25
+_SEEDS, _ERRORS = 3, 3
+_MARGIN_OF_FEW_SEEDS = 0.3  # Two seeds of one setting of the demo end up to 0.3 apart.
+_DUALS = ("head_dual", "dual")
 
-RULES = (
-    f"A run counts as in-context when unseen and tail_in_context are both at least {MOSTLY}, and "
-    f"as in-weights when frequent_in_weights is at least {MEMORISED} above its share of errors on "
-    "val. A dual process is both."
+STRATEGY_RULES = (
+    "A run has learned the task when its val is at least halfway from guessing to 1. It reads "
+    f"from context, or answers from memory, where it scores {_MARGIN} more than guessing. It has "
+    f"some memory when frequent_in_weights is {_SOME_MEMORY} above its share of errors on val."
 )
-LEARNED = "A run has learned the task when its val is at least halfway from guessing to 1."
+VERDICT_RULES = (
+    "A run that forgets is compared with the best of the like runs that do not, and one of those "
+    "must start at the scale of its resets: large embeddings change the strategy even if they are "
+    f"never reset. A gain counts if it ends {_MARGIN} above guessing, and is at least {_MARGIN} "
+    f"and {_ERRORS} standard errors; with fewer than {_SEEDS} seeds, at least {_MARGIN_OF_FEW_SEEDS}."
+)
 
 
-def has_learned(run: RunView, metric: str = "val") -> bool:
-    return run.final(metric) >= (1 + saved.guessing(run, metric)) / 2
+def has_learned(run: RunView) -> bool:
+    return run.final("val") >= (1 + notes.guessing(run, "val")) / 2
 
 
 def strategy(run: RunView) -> str:
     """A few words."""
-    if run.settings["status"] == "diverged":
-        return f"Diverged at step {run.settings['last_step']}"
-    if run.settings["status"] == "failed":
-        return "Failed with an error"
-    if run.settings["status"] == "dropped":
-        return f"Dropped from the search at step {run.settings['last_step']}"
-    if run.curves.empty:
-        return "Not started"
-    name = _strategy(run)
-    if run.settings["status"] != "finished":
-        name += f" (so far: step {run.curves.index[-1]})"
-    return name
+    status, step = run.settings["status"], run.settings["last_step"]
+    stopped = {
+        "diverged": f"Diverged at step {step}",
+        "failed": "Failed with an error",
+        "dropped": f"Dropped from the search at step {step}",
+    }
+    if status in stopped or run.curves.empty:
+        return stopped.get(status, "Not started")
+    so_far = "" if status == "finished" else f" (so far: step {run.curves.index[-1]})"
+    return _strategy(run) + so_far
 
 
-def behaviour(run: RunView) -> str:
-    """A sentence each for common, rare and new tokens."""
-    if run.settings["status"] == "diverged":
-        return "Its loss or weights stopped being finite. Try a lower learning rate."
-    if not has_learned(run):
+def lost_ability(run: RunView) -> str:
+    """A sentence, if the run read new tokens for a while and no longer does."""
+    best = run.curves.filter(["unseen", "unseen_fresh"]).max(axis=1)
+    level = notes.guessing(run, "unseen") + _MARGIN
+    if best.empty or not best.max() >= level > best.iloc[-1]:
         return ""
-    if not saved.is_grammar(run):
-        failed = [name for name in saved.sets(run) if not has_learned(run, name)]
-        return f"Is nearer to guessing than to 1 on {', '.join(failed)}." if failed else ""
-    return " ".join(filter(None, [_common(run), _rare(run), _new(run)]))
+    return f"Read {best.max():.0%} of new tokens at step {best.idxmax()}, and then lost that."
 
 
-def control_notes(runs: Sequence[RunView]) -> list[str]:
-    """What the control is for, and how it compares with the temporary runs that it controls."""
-    finished = [run for run in runs if run.settings["status"] == "finished"]
-    controls = [run for run in finished if run.method.name == "control"]
-    if not controls:
-        if any(_rescaled(run) for run in runs):
-            return [
-                "Some runs redraw the table at another scale than it started at, and the scale "
-                "alone can change the strategy. To tell it from forgetting, train a control: "
-                "--init-std set to the reset scale, without --every."
-            ]
-        return []
-    notes = [
-        "What the control means: a reset at a large scale does two things. It erases the "
-        "embeddings, and it makes them larger, so that training hardly moves the rare ones and "
-        "they stay like new tokens. The control starts at such a scale and is never erased. Only "
-        "what a run at that scale gains over the control is due to forgetting."
-    ]
-    for run in (run for run in finished if run.method.name == "temporary" and has_learned(run)):
-        control = next((control for control in controls if _controls(control, run)), None)
-        if control is None or math.isnan(gain := run.final("dual") - control.final("dual")):
-            continue
-        reading = "they do about as well, so the scale may explain the effect"
-        if abs(gain) >= ALIKE:
-            reading = "forgetting adds something" if gain > 0 else "forgetting does worse"
-        notes.append(
-            f"{run.label} has dual {run.final('dual'):.2f}, and {control.label} "
-            f"{control.final('dual'):.2f}: on this seed {reading}."
-        )
-    return notes
+def verdicts(runs: Sequence[RunView]) -> dict[str, str]:
+    """Whether forgetting helped, for each setting that forgets, by its label."""
+    groups = replicates(runs)
+    plain = [group for group in groups if not group.first.method.techniques]
+    return {
+        group.label: _verdict(group, [*filter(group.differs_only_in_forgetting, plain)])
+        for group in groups
+        if group.first.method.techniques
+    }
 
 
 def _strategy(run: RunView) -> str:
+    def uses(metric: str) -> bool:
+        return run.final(metric) >= notes.guessing(run, metric) + _MARGIN
+
     if not has_learned(run):
         return "Has not learned the task"
-    if not saved.is_grammar(run):
+    if not notes.is_grammar(run):
         if not {"in_context", "in_weights"} <= set(run.curves):
             return "Has learned the task"
-        context, memory = has_learned(run, "in_context"), has_learned(run, "in_weights")
-        if context:
-            return "Dual process" if memory else "In-context"
-        return "In-weights" if memory else "No clear strategy"
+        if uses("in_context"):
+            return "Dual process" if uses("in_weights") else "In-context"
+        return "In-weights" if uses("in_weights") else "No clear strategy"
     if math.isnan(run.final("dual")):
-        return "Too few unambiguous tokens to tell"
-    in_weights = _remembers(run)
-    if min(run.final("unseen"), run.final("tail_in_context")) >= MOSTLY:
-        return "Dual process" if in_weights else "In-context"
-    if run.final("tail_in_context") >= MOSTLY:
-        return "Both, on trained tokens only" if in_weights else "In-context on trained tokens only"
-    return "In-weights" if in_weights else "No clear strategy"
+        return "Cannot tell: too few tokens are unambiguous"
+    context = "In-context" if uses("unseen") else "In-context on trained tokens only"
+    if not uses("frequent_in_weights"):
+        # A wrong guess on a switched sentence looks like an answer from memory.
+        remembers = run.final("frequent_in_weights") >= _SOME_MEMORY + 1 - run.final("val")
+        if uses("tail_in_context"):
+            return f"{context}, with some memory" if remembers else context
+        return "Partly in-weights" if remembers else "No clear strategy"
+    if not uses("tail_in_context"):
+        return "In-weights"
+    if not uses("unseen"):
+        return "Both, on trained tokens only"
+    return "Dual process" if uses("head_in_weights") else "Dual process, but not on the whole head"
 
 
-def _remembers(run: RunView) -> bool:
-    """A wrong guess on a switched sentence looks like an answer from memory."""
-    return run.final("frequent_in_weights") >= MEMORISED + 1 - run.final("val")
+def _verdict(group: Replicates, plain: Sequence[Replicates]) -> str:
+    if reason := _no_comparison(group, plain):
+        return f"Cannot tell: {reason}."
+    run = group.first
+    goals = _DUALS if notes.is_grammar(run) else notes.sets(run)
+    shown = [*goals, "unseen"] if notes.is_grammar(run) else goals
+    shown = [metric for metric in shown if all(metric in g.first.curves for g in [group, *plain])]
+    best = {metric: max(plain, key=lambda other: other.mean(metric)) for metric in shown}
+    above = [name for name in shown if group.mean(name) >= notes.guessing(run, name) + _MARGIN]
+    gains = [metric for metric in above if _is_ahead(group, best[metric], metric)]
+    losses = [metric for metric in shown if _is_ahead(best[metric], group, metric)]
+
+    if gains and losses:
+        words = f"A trade: it gains on {', '.join(gains)} and loses on {', '.join(losses)}"
+    elif helped := [metric for metric in gains if metric in goals]:
+        words = f"Forgetting helped, on {' and '.join(helped)}"
+    elif gains:
+        words = "It gains on new tokens alone"
+    elif losses:
+        words = f"Forgetting did worse, on {' and '.join(losses)}"
+    elif not set(above) & set(goals):
+        words = f"Cannot tell: it is no better than guessing on {' or '.join(goals)}"
+    else:
+        words = "Cannot tell: another seed could undo a gap so small"
+    seeds = min(len(other.runs) for other in [group, *plain])
+    figures = "; ".join(
+        f"{metric} {group.mean(metric):.2f} against {other.mean(metric):.2f} for {other.label}"
+        for metric, other in best.items()
+    )
+    return f"{words} ({'one seed' if seeds == 1 else f'{seeds} seeds'}: {figures})."
 
 
-def _common(run: RunView) -> str:
-    memory, context = run.final("frequent_in_weights"), run.final("frequent_in_context")
-    if _remembers(run):
-        return f"{'Answers' if memory >= MOSTLY else 'Often answers'} common tokens from memory."
-    return "Reads common tokens from context." if context >= MOSTLY else ""
+def _no_comparison(group: Replicates, plain: Sequence[Replicates]) -> str:
+    run = group.first
+    if idle := run.method.idle(run.settings["steps"]):  # Only an older folder holds such a run.
+        return f"it {idle}"
+    if not plain:
+        return "there is no like run without forgetting"
+    scale = run.settings.get("reset_std") or run.settings.get("init_std")
+    if scale not in [other.first.settings.get("init_std") for other in plain]:
+        return (
+            "there is no control, and the scale of its resets alone can change the strategy "
+            f"(a control has --init-std {scale:g} and no resets)"
+        )
+    if unfinished := [other.label for other in [group, *plain] if not other.is_finished]:
+        return f"{unfinished[0]} has not finished"
+    if 2 * sum(map(has_learned, group.runs)) <= len(group.runs):
+        return f"it has not learned the task (val {group.mean('val'):.2f})"
+    if notes.is_grammar(run) and "dual" not in run.curves:
+        return "too few tokens are unambiguous"
+    return ""
 
 
-def _rare(run: RunView) -> str:
-    context = run.final("tail_in_context")
-    if context >= MOSTLY:
-        return f"{'Reads' if context >= RELIABLE else 'Mostly reads'} rare ones from context."
-    if run.final("tail_in_weights") >= MOSTLY:
-        return "Answers rare ones from memory."
-    if run.final("tail") < MOSTLY:
-        return "Mostly fails on rare ones."
-    return "" if math.isnan(context) else "Has no steady strategy for rare ones."
-
-
-def _new(run: RunView) -> str:
-    if run.final("unseen") >= MOSTLY:
-        return f"Handles {'' if run.final('unseen') >= RELIABLE else 'most '}new tokens."
-    if run.final("unseen_fresh") >= MOSTLY:
-        return "Handles new tokens only if their rows are freshly drawn."
-    best = run.curves.filter(["unseen", "unseen_fresh"]).max(axis=1)
-    if best.max() >= MOSTLY:
-        return f"Fails on new tokens, after handling {best.max():.0%} at step {best.idxmax()}."
-    return "Fails on new tokens."
-
-
-def _rescaled(run: RunView) -> bool:
-    return bool(run.resets()) and run.settings.get("reset_std") != run.settings.get("init_std")
-
-
-def _controls(control: RunView, run: RunView) -> bool:
-    """Whether `control` is `run` without resets, started at the scale of those resets."""
-    own = ("run", "method", "init_std")
-    shared = {k: v for k, v in control.settings.items() if k not in own and v is not None}
-    same = all(run.settings.get(name) == value for name, value in shared.items())
-    return same and control.settings.get("init_std") == run.settings.get("reset_std")
+def _is_ahead(one: Replicates, other: Replicates, metric: str) -> bool:
+    margin = _MARGIN_OF_FEW_SEEDS
+    if min(len(one.runs), len(other.runs)) >= _SEEDS:
+        errors = (group.finals(metric).std() / len(group.runs) ** 0.5 for group in (one, other))
+        margin = max(_MARGIN, _ERRORS * math.hypot(*errors))
+    return one.mean(metric) - other.mean(metric) >= margin

@@ -10,6 +10,23 @@ from ...pages.views import RunView
 from ...results.reader import read_arrays, read_note
 
 DRAWN = ("unseen_fresh", "unseen_uniform", "unseen_wide")
+WORDS = {
+    "val": "Like the training data",
+    "unseen": "New tokens",
+    "unseen_fresh": "New tokens, fresh embeddings",
+    "unseen_uniform": "New tokens, uniform embeddings",
+    "unseen_wide": "New tokens, wide embeddings",
+    "head_in_weights": "Head from memory",
+    "frequent_in_weights": "Frequent tokens from memory",
+    "tail_in_context": "Rare tokens from context",
+    "head_dual": "Both, on the head",
+    "dual": "Both, on frequent tokens",
+    "probe_head": "Probe on the head",
+    "probe_tail": "Probe on rare tokens",
+    "in_context": "From context",
+    "in_weights": "From memory",
+}
+"""The metrics that figures and tables show, in words."""
 _EXAMPLE = {part: [str] for part in ("question", "right", "given", "read")}
 _NOTE = {"about": str, "step": int, "guessing": {str: float}, "examples": {str: _EXAMPLE}}
 _COIN = 0.5  # Between the two classes of the paper's task.
@@ -39,9 +56,9 @@ def attention(run: RunView) -> dict[str, np.ndarray]:
 
 
 def sets(run: RunView) -> list[str]:
-    """The metrics of the task's own sets."""
-    own = [n for n in map(str, run.curves) if n not in DRAWN and not n.startswith("follows_")]
-    return sorted(own, key=lambda name: name == "val")
+    """The metrics that are the task's sets, with `val` last."""
+    names = [n for n in map(str, run.curves) if n not in DRAWN and not n.startswith("follows_")]
+    return sorted(names, key=lambda name: name == "val")
 
 
 def follows(run: RunView, patch: str) -> pd.DataFrame:

@@ -1,17 +1,22 @@
-"""The figures of synthetic runs. Each has one panel per run."""
+"""The figures of lab runs. A line is the mean over seeds, in a band from the lowest to the highest."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from ...pages.style import COLOURS, line_style, panels, with_legend
+from ...pages.style import COLOURS, line_style, panels, short_number, with_legend
 from ...pages.views import RunView
+from .notes import WORDS
+from .replicates import Replicates
 
 AXIS_NAMES = {"pca": "Component", "tsne": "t-SNE"}
+Line = Callable[[RunView], pd.Series]
+"""A run's values, by their places on the x axis."""
 _MOST_RESET_LINES = 40
 _GROUPS: dict[str, dict[str, Any]] = {
     "head_nouns": {"color": COLOURS[0], "marker": "o"},
@@ -22,51 +27,86 @@ _GROUPS: dict[str, dict[str, Any]] = {
 }
 
 
-def curves(runs: Sequence[RunView], metrics: Sequence[str]) -> Figure:
-    """Accuracy through training, with resets marked."""
-    figure, axes = run_panels(runs, "Training step", "Accuracy")
-    for run, axis in zip(runs, axes, strict=True):
+def curves(groups: Sequence[Replicates], metrics: Sequence[str]) -> Figure:
+    """A panel for each setting, with its metrics through training and its resets."""
+    figure, axes = _share_panels([group.label for group in groups], "Training step", "Accuracy")
+    for group, axis in zip(groups, axes, strict=True):
         for index, metric in enumerate(metrics):
-            if metric in run.curves:
-                axis.plot(run.curves.index, run.curves[metric], label=metric, **line_style(index))
-        mark_resets(axis, run)
+            _band(axis, group, by_step(metric), WORDS.get(metric, metric), index)
+        resets = group.first.resets()
+        if len(resets) > _MOST_RESET_LINES:
+            axis.axvspan(resets[0], resets[-1], color="0.9", label="Frequent resets", zorder=0)
+        elif resets:
+            axis.vlines(list(resets), -1, 2, color="0.75", linewidth=0.8, label="Reset", zorder=0)
+        axis.set_xlim(0, group.first.settings["steps"])
     return with_legend(figure)
 
 
-def mark_resets(axis: Axes, run: RunView) -> None:
-    """Also sets the limits of a panel of shares by step."""
-    resets = run.resets()
-    if len(resets) > _MOST_RESET_LINES:
-        axis.axvspan(resets[0], resets[-1], color="0.9", label="frequent resets", zorder=0)
-    elif resets:
-        axis.vlines(list(resets), -1, 2, color="0.75", linewidth=0.8, label="reset", zorder=0)
-    axis.set(xlim=(0, run.settings["steps"]), ylim=(-0.03, 1.03))
-    axis.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+def compared(
+    groups: Sequence[Replicates], lines: Mapping[str, Line], x: str, y: str, *, log: bool = False
+) -> Figure:
+    """A panel for each of `lines`, by title, with all settings in it."""
+    figure, axes = _share_panels(list(lines), x, y)
+    for line, axis in zip(lines.values(), axes, strict=True):
+        for index, group in enumerate(groups):
+            _band(axis, group, line, textwrap.fill(group.label, 40, max_lines=3), index)
+        if log:
+            places = line(groups[0].first).index
+            axis.set_xscale("log")
+            axis.set_xticks(places, map(short_number, places))
+            axis.minorticks_off()
+    return with_legend(figure)
 
 
-def deciles(runs: Sequence[RunView]) -> Figure:
-    """The last evaluation's accuracy by tenth of ranks."""
-    figure, axes = run_panels(runs, "Tenth of ranks (0 is commonest)", "Accuracy")
-    for run, axis in zip(runs, axes, strict=True):
-        axis.bar(range(10), [run.final(f"decile_{tenth}") for tenth in range(10)])
-        axis.set(xticks=range(10), xlim=(-0.6, 9.6), ylim=(0, 1.03))
-    return figure
+def by_step(metric: str) -> Line:
+    return lambda run: run.curves.reindex(columns=[metric])[metric]
+
+
+def by_tenth(run: RunView) -> pd.Series:
+    return pd.Series([run.final(f"decile_{tenth}") for tenth in range(10)])
 
 
 def maps(runs: Sequence[RunView], method: str) -> Figure:
-    """The rows of the final table, as `method` placed them."""
-    figure, axes = run_panels(runs, f"{AXIS_NAMES[method]} 1", f"{AXIS_NAMES[method]} 2")
+    """Each run's final embeddings, as `method` placed them."""
+    name = AXIS_NAMES[method]
+    figure, axes = _titled_panels([run.label for run in runs], f"{name} 1", f"{name} 2")
     for run, axis in zip(runs, axes, strict=True):
         saved = run.embedding_maps()
         for group, look in _GROUPS.items():
             if (points := saved.get(f"{method}/{group}")) is not None:
                 x, y = points.T
                 axis.scatter(x, y, s=14, linewidths=0.8, label=group.replace("_", " "), **look)
+        axis.set(xticks=[], yticks=[])
     return with_legend(figure)
 
 
-def run_panels(runs: Sequence[RunView], x: str, y: str) -> tuple[Figure, list[Axes]]:
-    figure, axes = panels(len(runs), columns=2 if len(runs) == 4 else 3)
-    for run, axis in zip(runs, axes, strict=True):
-        axis.set(title=textwrap.fill(run.label, 40, max_lines=4), xlabel=x, ylabel=y)
+def _band(axis: Axes, group: Replicates, line: Line, label: str, index: int) -> None:
+    seeds = pd.concat(map(line, group.runs), axis=1).sort_index().dropna(how="all")
+    if seeds.empty:
+        return
+    seeds = seeds.interpolate("index", limit_area="inside")  # Folders may evaluate at other steps.
+    look = line_style(index)
+    axis.plot(seeds.index, seeds.mean(axis=1), label=label, **look)
+    if len(group.runs) > 1:
+        ends = seeds.min(axis=1), seeds.max(axis=1)
+        axis.fill_between(seeds.index, *ends, color=look["color"], alpha=0.2, linewidth=0)
+
+
+def _share_panels(titles: Sequence[str], x: str, y: str) -> tuple[Figure, list[Axes]]:
+    figure, axes = _titled_panels(titles, x, y)
+    for axis in axes:
+        axis.set(ylim=(-0.03, 1.03), yticks=[0, 0.5, 1])
+        axis.grid(axis="y", color="0.85", linewidth=0.5)
+        axis.xaxis.set_major_locator(MaxNLocator(3, integer=True, steps=[1, 2, 3, 5, 10]))
+        axis.xaxis.set_major_formatter(FuncFormatter(lambda value, _: short_number(value)))
+    return figure, axes
+
+
+def _titled_panels(titles: Sequence[str], x: str, y: str) -> tuple[Figure, list[Axes]]:
+    columns = 2 if len(titles) == 4 else 3
+    figure, axes = panels(len(titles), columns=columns)
+    for index, (title, axis) in enumerate(zip(titles, axes, strict=True)):
+        axis.set_title(textwrap.fill(title, 40, max_lines=4))
+        axis.set_xlabel(x if index >= len(titles) - columns else "")
+        axis.set_ylabel("" if index % columns else y)
     return figure, axes

@@ -1,19 +1,30 @@
 """The report of runs on the synthetic tasks."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from fnmatch import filter as matching
+
+from matplotlib.figure import Figure
 
 from ...common.errors import InputError
 from ...pages.page import Plot, Section, Table
-from ...pages.views import RunView, run_views, settings_section
+from ...pages.views import RunView, mean_text, run_views, settings_section
 from ...results import Results
-from . import findings as verdicts
+from ..duals import with_head_dual
 from . import mechanism, notes, plots
-from .advice import advice
-from .published import published
+from .findings import STRATEGY_RULES, VERDICT_RULES, lost_ability, strategy, verdicts
+from .replicates import Replicates, replicates
 
-_MOST_PANELS, _MOST_COLUMNS = 24, 8
-HEADLINE = ("unseen", "frequent_in_weights", "tail_in_context", "dual", "val")
+_MOST_SHOWN, _MOST_COLUMNS, _MOST_PRINTED = 12, 8, 6
+HEADLINE = (
+    "unseen",
+    "tail_in_context",
+    "head_in_weights",
+    "head_dual",
+    "frequent_in_weights",
+    "dual",
+    "val",
+)
 _ABOUT = (
     "Each model has to tell nouns from adjectives. It can remember each token's class (in "
     "weights), or read it from the token's place in the sentence (in context). Memory is no help "
@@ -26,28 +37,30 @@ _GUESSING = (
     "and copying those tokens, scores 0.50 on every set; guessing among all tokens scores 0."
 )
 _KEY = (
-    "unseen is accuracy on new tokens. frequent_in_weights is how often common tokens are answered "
-    "from memory when the context disagrees, and tail_in_context how often rare ones are answered "
-    f"from context. dual is the least of the three. {verdicts.RULES}"
+    "Memory is tested on sentences whose context disagrees with it, for two definitions of the "
+    "head. The paper states it as the commonest tenth of tokens (head_in_weights). Its authors' "
+    "code draws tokens as often as training does (frequent_in_weights), which at high skew means "
+    "a handful. A score for both strategies is the least of memory, new tokens and rare tokens."
 )
 _OTHER_KEY = (
     "Each column is the accuracy on one of the task's sets; val is like the training data. "
     "Guessing is the best of three blind rules: give the commonest answer, pick any possible "
     "answer that the input holds, or always copy from the same place."
 )
-_METRICS = {
+_MEANINGS = {
     "val": "Sentences from the training distribution.",
     "unseen": "Tokens that no training sentence holds. Only the context can give the answer.",
-    "unseen_fresh": "The same, with their rows drawn anew at the table's last drawn scale.",
-    "unseen_uniform, unseen_wide": "The same, with rows from U(0, 1), and from N(5, 25).",
-    "head, tail": "The commonest or rarest tenth of tokens, in pairs that training never shows.",
-    "…_in_context": "A noun and an adjective swap places, and the model answers by place.",
-    "…_in_weights": "The same swap, and the model answers by each token's usual class.",
-    "frequent_…": "Swapped tokens drawn as often as in training, so mostly the very commonest.",
-    "decile_0 … decile_9": "Accuracy by tenth of ranks.",
-    "probe_head, probe_tail": "A linear noun/adjective probe on the rows. Chance is 0.5.",
-    "follows_row_R, follows_context_R": "The two patches, on the ranks from R to below 4 R.",
-    "dual": "The least of unseen, frequent_in_weights and tail_in_context.",
+    "unseen_fresh": "New tokens whose embeddings are drawn anew, at the scale last drawn from.",
+    "unseen_uniform": "New tokens with embeddings from U(0, 1).",
+    "unseen_wide": "New tokens with embeddings from N(5, 25).",
+    "head*": "The commonest tenth of tokens, in pairs that training never shows.",
+    "tail*": "The rarest tenth of tokens, in pairs that training never shows.",
+    "frequent_*": "Tokens drawn as often as in training, so mostly the very commonest.",
+    "*_in_context": "A noun and an adjective swap places, and the model answers by place.",
+    "*_in_weights": "A noun and an adjective swap places, and the model answers by their classes.",
+    "probe_*": "A linear noun/adjective probe on the embeddings. Chance is 0.5.",
+    "head_dual": "The least of head_in_weights, tail_in_context, unseen and unseen_fresh.",
+    "dual": "The least of frequent_in_weights, tail_in_context and unseen.",
 }
 
 
@@ -55,46 +68,66 @@ class Runs(dict[str, RunView]):
     """One folder's runs by name, for a note that names them."""
 
     def __init__(self, results: Results) -> None:
-        super().__init__({run.label: run for run in run_views([results])})
+        super().__init__({run.label: run for run in lab_views([results])})
         self._path = results.path
 
     def __missing__(self, name: str) -> RunView:
         raise InputError(f"{self._path} lacks the run {name}; run its command again")
 
 
+def lab_views(results: Sequence[Results]) -> list[RunView]:
+    return run_views([with_head_dual(folder) for folder in results])
+
+
 def summary(results: Results) -> Table:
-    runs = run_views([results])
+    runs = lab_views([results])
     names = [name for name in _headline(runs) if name != "val" or not notes.is_grammar(runs[0])]
-    rows = [[run.label, *scores(run, names), verdicts.strategy(run)] for run in runs]
+    rows = [[run.label, *scores(run, names), strategy(run)] for run in runs]
     return Table(["run", *names, "strategy"], rows)
 
 
 def findings(results: Results) -> list[str]:
-    return [advice(run_views([results]))]
+    found = [f"{label}: {verdict}" for label, verdict in verdicts(lab_views([results])).items()]
+    if len(found) > _MOST_PRINTED:
+        return [f"The report says whether forgetting helped, for each of {len(found)} settings."]
+    return found
 
 
 def sections(results: Sequence[Results]) -> list[Section]:
     """Runs of several tasks are shown a task at a time."""
-    every = run_views(results)
+    every = lab_views(results)
     tasks, found = list(dict.fromkeys(map(notes.task, every))), []
     for number, task in enumerate(tasks, 1):
         runs = [run for run in every if notes.task(run) == task]
-        owner, suffix = (f" ({task})", f"-task{number}") if tasks[1:] else ("", "")
-        own = [_strategies(runs), *_figures(runs, suffix), _all_metrics(runs)]
-        if task == "labels":
-            own.insert(1, published(runs))
-        found += [Section(section.title + owner, section.blocks) for section in own]
+        owner, suffix = (f" ({task})", f"-task{number}") if len(tasks) > 1 else ("", "")
+        parts = [_strategies(runs), *_verdicts(runs), *_figures(runs, suffix), _all_metrics(runs)]
+        found += [Section(section.title + owner, section.blocks) for section in parts]
     return [*found, settings_section(every)]
 
 
 def at_work(runs: Sequence[RunView], owner: str = "") -> Section:
     """The task, what guessing scores, and some of the runs' answers."""
     about = [_GUESSING] if notes.is_grammar(runs[0]) else []
-    return Section(f"The models at work{owner}", [*about, *mechanism.answers(runs[:_MOST_PANELS])])
+    return Section(f"The models at work{owner}", [*about, *mechanism.answers(runs[:_MOST_SHOWN])])
 
 
-def metric_meanings() -> Table:
-    return Table(["Metric", "Meaning"], list(_METRICS.items()))
+def metric_meanings(shown: Collection[str] = HEADLINE) -> Table:
+    """A glossary of those metrics alone."""
+    rows = [
+        [pattern.replace("*", "…"), meaning]
+        for pattern, meaning in _MEANINGS.items()
+        if matching(shown, pattern)
+    ]
+    return Table(["Metric", "Meaning"], rows)
+
+
+def headings(metrics: Sequence[str]) -> list[str]:
+    """Each in words, and by the name that it has in `metrics.csv`."""
+    return [f"{notes.WORDS[name]} ({name})" if name in notes.WORDS else name for name in metrics]
+
+
+def scores(run: RunView, metrics: Sequence[str]) -> list[str]:
+    return ["" if math.isnan(value) else f"{value:.2f}" for value in map(run.final, metrics)]
 
 
 def _headline(runs: Sequence[RunView]) -> Sequence[str]:
@@ -103,94 +136,97 @@ def _headline(runs: Sequence[RunView]) -> Sequence[str]:
     return list(dict.fromkeys(name for run in runs for name in notes.sets(run)))[-_MOST_COLUMNS:]
 
 
+def _means(group: Replicates, metrics: Sequence[str]) -> list[str]:
+    if len(group.runs) == 1:
+        return scores(group.first, metrics)
+    return [mean_text(group.runs, metric) for metric in metrics]
+
+
 def _strategies(runs: Sequence[RunView]) -> Section:
-    names, first = _headline(runs), runs[0]
-    words = [[run.label, verdicts.strategy(run), verdicts.behaviour(run)] for run in runs]
-    rows = [[run.label, *scores(run, names)] for run in runs]
-    guesses = [[notes.guessing(run, name) for run in runs] for name in names]
-    rows.append(["guessing", *(_span(min(own), max(own)) for own in guesses)])
+    names, first, groups = _headline(runs), runs[0], replicates(runs)
+    rows = [[group.label, *_means(group, names)] for group in groups]
+    guesses = (sorted({f"{notes.guessing(run, name):.2f}" for run in runs}) for name in names)
+    rows.append(["guessing", *(" to ".join(dict.fromkeys([g[0], g[-1]])) for g in guesses)])
     about, key = _ABOUT, _KEY
     if not notes.is_grammar(first):
         about, key = f"The task is {notes.task(first)}. {notes.note(first)['about']}", _OTHER_KEY
-    methods = {run.method.name: run.method.label for run in runs}
-    return Section(
-        "Which strategy each run uses",
-        [
-            about,
-            advice(runs),
-            Table(["Run", "Strategy", "What it does"], words),
-            Table(["Run", *names], rows),
-            f"{key} {verdicts.LEARNED}",
-            Table(["Method", "Meaning"], list(methods.items())),
-            *verdicts.control_notes(runs),
-        ],
-    )
+    if len(groups) < len(runs):
+        key += " Cells are the mean and standard error over the seeds that have finished."
+    words = [[run.label, strategy(run), run.method.label, lost_ability(run)] for run in runs]
+    header = ["Run", "Strategy", "Training", "Earlier"]
+    if not any(row[-1] for row in words):
+        header, words = header[:-1], [row[:-1] for row in words]
+    scored = Table(["Run", *headings(names)], rows)
+    blocks: list[str | Table] = [about, scored, key, Table(header, words), STRATEGY_RULES]
+    return Section("Which strategy each run uses", blocks)
+
+
+def _verdicts(runs: Sequence[RunView]) -> Iterator[Section]:
+    if found := verdicts(runs):
+        table = Table(["Run", "Verdict"], list(found.items()))
+        yield Section("Did forgetting help?", [table, VERDICT_RULES])
 
 
 def _figures(runs: Sequence[RunView], suffix: str) -> Iterator[Section]:
-    measured = [run for run in runs if not run.curves.empty]
-    if not (shown := measured[:_MOST_PANELS]):
+    measured = replicates([run for run in runs if not run.curves.empty])
+    if not (shown := measured[:_MOST_SHOWN]):
         return
-    yield at_work(shown)
-    caption = (
-        "Through training. Grey marks resets; a model is evaluated before the reset on the same "
-        "step. Aliasing acts at every step, and is not marked."
-    )
-    curves = [name for name in _headline(runs) if name != "dual"]
-    training: list[str | Plot] = [Plot(f"strategies{suffix}", plots.curves(shown, curves), caption)]
+    blocks: list[str | Plot] = []
     if len(shown) < len(measured):
-        count = f"{len(shown)} of {len(measured)}"
-        training.insert(0, f"Examples and figures are of the first {count} runs.")
-    if any(notes.DRAWN[0] in run.curves for run in shown):
+        blocks.append(f"Figures are of the first {len(shown)} of {len(measured)} settings.")
+    if any(len(group.runs) > 1 for group in shown):
+        blocks.append("A line is the mean over seeds, in a band from the lowest to the highest.")
+    caption = (
+        "Grey marks resets; a model is evaluated before the reset on the same step. Renaming is "
+        "not marked."
+    )
+    curves = [name for name in _headline(runs) if name not in ("dual", "head_dual")]
+    blocks.append(Plot(f"strategies{suffix}", plots.curves(shown, curves), caption))
+    if any(notes.DRAWN[0] in group.first.curves for group in shown):
         caption = (
-            "New tokens: with their rows as training left them (unseen), and with rows drawn at "
-            "evaluation: at the table's scale (fresh), from U(0, 1) (uniform) or N(5, 25) (wide)."
+            "New tokens with their embeddings as training left them, and drawn at evaluation: at "
+            "the scale last drawn from (fresh), from U(0, 1) (uniform) or from N(5, 25) (wide)."
         )
-        figure = plots.curves(shown, ["unseen", *notes.DRAWN])
-        training.append(Plot(f"unseen{suffix}", figure, caption))
-    if notes.is_grammar(shown[0]):
-        caption = "Accuracy at the last evaluation, by token frequency."
-        training.append(Plot("deciles", plots.deciles(shown), caption))
-    yield Section("Through training", training)
+        blocks.append(Plot(f"unseen{suffix}", _by_metric(shown, ["unseen", *notes.DRAWN]), caption))
+    if is_grammar := notes.is_grammar(runs[0]):
+        lines, x = {"At the last evaluation": plots.by_tenth}, "Tenth of ranks (0 is commonest)"
+        figure = plots.compared(shown, lines, x, "Accuracy")
+        blocks.append(Plot("deciles", figure, "Accuracy by token frequency."))
+    yield Section("Through training", blocks)
+    yield at_work([group.first for group in shown])
     yield from mechanism.sections(shown, suffix)
-    if notes.is_grammar(shown[0]):
+    if is_grammar:
         yield _embeddings(shown)
 
 
-def _embeddings(runs: Sequence[RunView]) -> Section:
-    blocks = [
-        Plot(
-            "probe",
-            plots.curves(runs, ["probe_head", "probe_tail"]),
-            "How well a linear probe tells nouns from adjectives by their rows alone, on tokens it "
-            "was not fitted on. Chance is 0.5.",
-        )
-    ]
-    if mapped := [run for run in runs if run.embedding_maps()]:
-        hint = "Where unseen rows lie apart from the trained ones, new tokens look foreign."
+def _by_metric(groups: Sequence[Replicates], metrics: Sequence[str]) -> Figure:
+    lines = {notes.WORDS[metric]: plots.by_step(metric) for metric in metrics}
+    return plots.compared(groups, lines, "Training step", "Accuracy")
+
+
+def _embeddings(groups: Sequence[Replicates]) -> Section:
+    caption = (
+        "How well a linear probe tells nouns from adjectives by their embeddings alone, on tokens "
+        "it was not fitted on. Chance is 0.5."
+    )
+    blocks = [Plot("probe", _by_metric(groups, ["probe_head", "probe_tail"]), caption)]
+    if mapped := [group.first for group in groups if group.first.embedding_maps()]:
+        hint = "Where unseen tokens lie apart from the trained ones, they look foreign."
         blocks += [
-            Plot("pca", plots.maps(mapped, "pca"), f"PCA of the final rows. {hint}"),
-            Plot("tsne", plots.maps(mapped, "tsne"), "t-SNE of the same rows."),
+            Plot("pca", plots.maps(mapped, "pca"), f"PCA of the final embeddings. {hint}"),
+            Plot("tsne", plots.maps(mapped, "tsne"), "t-SNE of the same embeddings."),
         ]
     return Section("Embeddings", blocks)
 
 
 def _all_metrics(runs: Sequence[RunView]) -> Section:
-    found = {str(name) for run in runs for name in run.curves}
+    found, groups = {str(name) for run in runs for name in run.curves}, replicates(runs)
     names = sorted(name for name in found if not name.startswith(("decile_", "follows_")))
-    rows = [[name, *(scores(run, [name])[0] for run in runs)] for name in names]
+    rows = list(zip(names, *(_means(group, names) for group in groups), strict=True))
     blocks: list[str | Table] = [
         "At the last evaluation. An answer is right when all of its tokens are.",
-        Table(["Metric", *(run.label for run in runs)], rows),
+        Table(["Metric", *(group.label for group in groups)], rows),
     ]
     if notes.is_grammar(runs[0]):
-        blocks.append(metric_meanings())
+        blocks.append(metric_meanings(names))
     return Section("All metrics", blocks)
-
-
-def _span(low: float, high: float) -> str:
-    return " to ".join(dict.fromkeys([f"{low:.2f}", f"{high:.2f}"]))
-
-
-def scores(run: RunView, metrics: Sequence[str]) -> list[str]:
-    return ["" if math.isnan(value) else f"{value:.2f}" for value in map(run.final, metrics)]

@@ -11,11 +11,12 @@ from ....results.folder_format import MANIFEST
 from ....results.reader import fits, read_note
 from ...page import plots
 from ...page import sections as synthetic
-from ...page.advice import helped
-from ...page.sections import HEADLINE
+from ...page.findings import VERDICT_RULES, verdicts
+from ...page.replicates import Replicates
+from ...page.sections import HEADLINE, headings
 
 _NEAR = 0.1  # How close to the wanted in-weights preference counts as a hit.
-_COLUMNS = ("every", "until", "reset_std", "keep_top")
+_COLUMNS = {"every": "Reset every", "until": "Until", "reset_std": "Scale", "keep_top": "Spared"}
 _NOTE: dict[str, Any] = {"data": str, "winner": str, "call": str, "space": int, "cost": float}
 _NOTE |= {"searched": [str], "play_off": {str: [str]}}
 _NOTE |= {"confirming": {"winner": [str], "control": [str], "vanilla": [str]}}
@@ -37,7 +38,7 @@ class _Tuned:
 
 
 def summary(results: Results) -> Table:
-    return _fresh(_Tuned(results))
+    return Table(["On fresh seeds", *HEADLINE], _fresh(_Tuned(results)))
 
 
 def findings(results: Results) -> Iterator[str | Code]:
@@ -52,56 +53,50 @@ def sections(results: Sequence[Results]) -> list[Section]:
     found = []
     for folder, owner, suffix in one_by_one(results):
         tuned = _Tuned(folder)
-        runs = [own[0] for own in tuned.arms.values()]
-        figure = plots.curves(runs, ["unseen", "frequent_in_weights", "tail_in_context", "val"])
-        plot = Plot(f"winner{suffix}", figure, "The first fresh seed. Grey marks resets.")
+        groups = [Replicates(runs) for runs in tuned.arms.values()]
+        figure = plots.curves(groups, [name for name in HEADLINE if not name.endswith("dual")])
+        caption = "The mean of the fresh seeds, with their range. Grey marks resets."
+        fresh = Table(["On fresh seeds", *headings(HEADLINE)], _fresh(tuned))
+        winner = [fresh, Plot(f"winner{suffix}", figure, caption), VERDICT_RULES]
         found += [
-            Section(f"The winner{owner}", [*_findings(tuned), _fresh(tuned), plot]),
-            synthetic.at_work(runs, owner),
+            Section(f"The winner{owner}", [*_findings(tuned), *winner]),
+            synthetic.at_work([group.first for group in groups], owner),
             Section(f"The search{owner}", [*_play_off(tuned), *_search(tuned)]),
         ]
     return [*found, Section("Metrics", [synthetic.metric_meanings()])]
 
 
-def _fresh(tuned: _Tuned) -> Table:
-    rows = [
+def _fresh(tuned: _Tuned) -> list[list[str]]:
+    return [
         [arm, *(mean_text(runs, metric) for metric in HEADLINE)] for arm, runs in tuned.arms.items()
     ]
-    return Table(["On fresh seeds", *HEADLINE], rows)
 
 
 def _findings(tuned: _Tuned) -> Iterator[str | Code]:
     note, settings, arms = tuned.note, tuned.results.manifest["settings"], tuned.arms
-    winner, seeds = arms["winner"][0].settings, len(arms["winner"])
-
-    def mean(metric: str, arm: str = "winner") -> float:
-        return finals(arms[arm], metric).mean()
-
-    verdict = (
-        f"its dual is {mean('dual'):.2f}, against {mean('dual', 'control'):.2f} for the control "
-        f"and {mean('dual', 'vanilla'):.2f} for vanilla"
-    )
+    winner = arms["winner"][0].settings
+    yield f"{note['data']} The best setting found is {winner['method']} forgetting."
     if (wanted := settings["in_weights"]) is not None:
-        memory, unseen = mean("frequent_in_weights"), mean("unseen")
-        met = abs(memory - wanted) <= _NEAR and unseen >= settings["unseen"]
-        verdict = (
-            f"it {'meets' if met else 'does not meet'} the wish: frequent_in_weights is "
-            f"{memory:.2f} (wanted: within {_NEAR} of {wanted:g}), and unseen is {unseen:.2f} "
-            f"(wanted: at least {settings['unseen']:g})"
+        memory, head, unseen = (
+            finals(arms["winner"], metric).mean()
+            for metric in ("frequent_in_weights", "head_in_weights", "unseen")
         )
-    yield (
-        f"{note['data']} The best setting found is {winner['method']} forgetting. On {seeds} fresh "
-        f"seed{'s' * (seeds > 1)} {verdict}."
-    )
-    yield helped([*arms["winner"], *arms["vanilla"]])
+        met = abs(memory - wanted) <= _NEAR and unseen >= settings["unseen"]
+        yield (
+            f"On fresh seeds it {'meets' if met else 'does not meet'} the wish: "
+            f"frequent_in_weights is {memory:.2f} (wanted: within {_NEAR} of {wanted:g}; "
+            f"head_in_weights is {head:.2f}), and unseen is {unseen:.2f} (wanted: at least "
+            f"{settings['unseen']:g})."
+        )
+    yield from verdicts([run for runs in arms.values() for run in runs]).values()
     yield Code(note["call"])
-    advice = (
+    usage = (
         "special_ids is the list of your mask and other structural tokens. The settings are for "
         f"{settings['steps']:,} steps on the synthetic task: take them as a start for your own run."
     )
     if winner["until"] is None:
-        advice += " Resets never stop, so the rows outside keep end nearly random."
-    yield advice
+        usage += " Resets never stop, so the embeddings outside keep end nearly random."
+    yield usage
 
 
 def _play_off(tuned: _Tuned) -> Iterator[str | Table]:
@@ -118,7 +113,7 @@ def _play_off(tuned: _Tuned) -> Iterator[str | Table]:
         [*_cells(runs[0]), str(len(runs)), *(mean_text(runs, metric) for metric in HEADLINE)]
         for runs in map(entrants.__getitem__, order)
     ]
-    yield Table([*_COLUMNS, "Seeds", *HEADLINE], rows)
+    yield Table([*_COLUMNS.values(), "Seeds", *headings(HEADLINE)], rows)
 
 
 def _search(tuned: _Tuned) -> Iterator[str | Table]:
@@ -132,13 +127,14 @@ def _search(tuned: _Tuned) -> Iterator[str | Table]:
     rows = [
         [
             *_cells(run),
-            f"{run.settings['last_step']:,}"
-            + " (diverged)" * (run.settings["status"] == "diverged"),
+            "diverged"
+            if run.settings["status"] == "diverged"
+            else f"{run.settings['last_step']:,}",
             *synthetic.scores(run, HEADLINE),
         ]
         for run in runs
     ]
-    yield Table([*_COLUMNS, "Last step", *HEADLINE], rows)
+    yield Table([*_COLUMNS.values(), "Last step", *headings(HEADLINE)], rows)
 
 
 def _cells(run: RunView) -> list[str]:
