@@ -1,8 +1,11 @@
+import re
+
+import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 
 from dualprocess import InputError
-from dualprocess.pages.page import Plot, Section, Table, write_page
+from dualprocess.pages.page import Heatmaps, Plot, Section, Table, write_page
 
 SECTIONS = [Section("A", [Plot("curves", Figure(figsize=(1, 1)), "")])]
 
@@ -26,3 +29,10 @@ def test_only_a_searchable_table_brings_a_script(tmp_path, searchable):
     table = Table(["token"], [["<script>"]], searchable=searchable)
     page = write_page(tmp_path, "t", [Section("A", [table])]).read_text("utf-8")
     assert page.count("<script>") == page.count('type="search"') == searchable
+
+
+def test_heatmaps_keep_their_values_and_their_words_stay_text(tmp_path):
+    shares = pd.DataFrame([[0.25, 0.75], [1, 0]], ["<b>", "<b>"], ["<b>", "is"])
+    page = write_page(tmp_path, "t", [Section("A", [Heatmaps("<b>", {"<b>": shares})])]).read_text()
+    assert re.findall(r"--a:([\d.]+)", page) == ["0.25", "0.75", "1.0", "0.0"]
+    assert "<b>" not in page and page.count("&lt;b&gt;") == 5

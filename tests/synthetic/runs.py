@@ -21,14 +21,17 @@ VARIANTS = [
     {"every": 5, "reset_bias": False},
     {"every": 4, "reset_optimizer": False},
 ]
-ALIASING = [{"alias": 0.05, "init_std": 0.5}, {"alias": 0.01, "every": 2, "keep_top": 5}]
+ALIASING = [
+    {"alias": 0.05, "init_std": 0.5},
+    {"alias_rate": 0.3, "alias_start": 1, "every": 2, "keep_top": 5},
+]
 
 
 def runs_of(shape, variants=VARIANTS, **settings):
     base = Run(shape=shape, lr=1e-3, **settings)
     return [
-        replace(base, **{name: own[name] for name in own if name in vars(base)}).using(**own)
-        for own in variants
+        replace(base, **{name: flags[name] for name in flags if name in vars(base)}).using(**flags)
+        for flags in variants
     ]
 
 

@@ -15,4 +15,4 @@ def test_the_demo_shows_the_dual_process(tmp_path):
     assert min(runs["selective"]["unseen"], runs["selective"]["tail_in_context"]) >= 0.9
     assert runs["selective"]["frequent_in_weights"] >= 0.4
     assert runs["aliasing"]["unseen"] >= 0.9 and runs["aliasing"]["dual"] >= 0.5
-    assert "What the control means" in (results.path / "report.html").read_text()
+    assert "Did forgetting help?" in (results.path / "report.html").read_text()

@@ -2,15 +2,16 @@ import os
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 from html.parser import HTMLParser
 
 import pytest
 
 from dualprocess.cli import main
-from dualprocess.pages.views import run_views
 from dualprocess.report import build
 from dualprocess.results import load
-from dualprocess.synthetic.page import advice, findings, plots
+from dualprocess.synthetic.page import findings, plots, sections
+from dualprocess.synthetic.page.replicates import replicates
 from dualprocess.synthetic.run import Run, Shape
 from tests.pages.fakes import folder_of
 
@@ -18,7 +19,7 @@ HOSTILE = r"=<script>x</script> $\frac$"
 
 
 def views(path, runs, **options):
-    return run_views([load(folder_of(path, runs, **options))])
+    return sections.lab_views([load(folder_of(path, runs, **options))])
 
 
 @pytest.mark.parametrize(
@@ -33,63 +34,103 @@ def views(path, runs, **options):
         ((0.2, 1, 1, 1), "Has not learned the task"),
         ((0.5, 0.5, 0.5, 0.5), "Has not learned the task"),
         ((0.8, 0.8, 0.3, 0.8), "In-context"),
+        ((1, 0.9, 0.4, 0.9), "In-context, with some memory"),
+        ((1, 0.9, 0.8, 0.9, 0.1), "Dual process, but not on the whole head"),
+        ((1, 0.5, 0.9, 0.5), "In-weights"),
     ],
 )
-def test_verdicts(tmp_path, values, strategy):
+def test_strategies(tmp_path, values, strategy):
     assert findings.strategy(*views(tmp_path, {Run(): [values]})) == strategy
 
 
 def test_a_lost_ability_and_an_unfinished_run_are_told(tmp_path):
     (run,) = views(tmp_path, {Run(): [(1, 0.95, 0, 1), (1, 0, 0, 1)]}, status="unfinished")
-    assert "after handling 95% at step 50" in findings.behaviour(run)
+    assert "95% of new tokens at step 50" in findings.lost_ability(run)
     assert "so far: step 100" in findings.strategy(run)
 
 
-@pytest.mark.parametrize(
-    ("dual", "reading"), [(0.7, "about as well"), (0.9, "adds"), (0.5, "worse")]
-)
-def test_temporary_is_compared_with_its_own_control(tmp_path, dual, reading):
-    runs = {
-        Run(name="other", alpha=0).using(init_std=1.0): [(1, 0, 0, 0)],
-        Run(name="control").using(init_std=1.0): [(1, 1, 0.72, 1)],
-        Run(name="temporary").using(every=10, until=50): [(1, 1, dual, 1)],
-    }
-    note = findings.control_notes(views(tmp_path, runs))[-1]
-    assert "control 0.72" in note and reading in note
-
-
-def test_a_run_that_guesses_gets_no_other_verdict(tmp_path):
-    (run,) = views(tmp_path, {Run().using(every=1): [(0.5, 0.5, 0.5, 0.5)]})
-    assert findings.behaviour(run) == ""
+VANILLA, CONTROL = Run(name="vanilla"), Run(name="control").using(init_std=1.0)
+LARGE = Run(name="large").using(every=10, until=50)
+SMALL = Run(name="small").using(every=1, reset_std=0.02)
+MEMORY, CONTEXT, BOTH, GUESS = (1, 0, 0.9, 0), (1, 1, 0, 1), (1, 0.9, 0.9, 0.9), (0.5,) * 4
 
 
 @pytest.mark.parametrize(
-    ("plain", "forgetting", "words"),
+    ("runs", "words"),
     [
-        ((1, 0, 0.6, 0), (1, 0.9, 0.8, 0.9), "helped: active has dual 0.80, against 0.00.*--seed"),
-        ((1, 0, 0.6, 0), (1, 0.9, 0, 0.9), "has unseen 0.90.*falls from 0.60 to 0.00.*--keep-top"),
-        ((1, 0.9, 0, 1), (1, 0.95, 0, 1), "did not help: no run gains"),
-        ((1, 0, 0.6, 0), (0.5, 0.5, 0.5, 0.5), "did not help: no run with it has learned"),
-        ((0.3, 0, 0, 0), (0.5, 0.5, 0.5, 0.5), "too early.*--steps 125000"),
-        (None, (1, 1, 1, 1), "--every None 1"),
+        ({VANILLA: MEMORY, SMALL: BOTH}, "^Forgetting helped.*head_dual 0.90.*; dual 0.90"),
+        ({VANILLA: MEMORY, SMALL: (*BOTH, 0.1)}, "^Forgetting helped, on dual .*head_dual 0.10"),
+        ({VANILLA: MEMORY, CONTROL: CONTEXT, LARGE: BOTH}, "^Forgetting helped"),
+        ({VANILLA: MEMORY, LARGE: BOTH}, "^Cannot tell: there is no control.*--init-std 1"),
+        ({VANILLA: MEMORY, LARGE: (1, 0.16, 0.9, 0.2)}, "^Cannot tell: there is no control"),
+        ({VANILLA: MEMORY, SMALL: (1, 0.4, 0.9, 0.4)}, "^Cannot tell.*no better than guessing"),
+        ({VANILLA: MEMORY, CONTROL: (1, 0.7, 0.9, 1), LARGE: BOTH}, "^Cannot.*seed.*for control"),
+        ({VANILLA: MEMORY, SMALL: CONTEXT}, "^It gains on new tokens alone"),
+        ({VANILLA: BOTH, SMALL: CONTEXT}, "^Forgetting did worse"),
+        ({VANILLA: (1, 0.6, 0.9, 1), SMALL: CONTEXT}, "^A trade.*unseen and loses on head_dual"),
+        ({VANILLA: MEMORY, SMALL: GUESS}, "^Cannot tell: it has not learned the task"),
+        ({replace(VANILLA, alpha=0): MEMORY, SMALL: BOTH}, "^Cannot tell: there is no like run"),
+        ({VANILLA: MEMORY, SMALL.using(until=1): BOTH}, "^Cannot tell: it never resets"),
+        ({VANILLA: None, SMALL: BOTH}, "^Cannot tell: vanilla has not finished"),
     ],
 )
-def test_advice(tmp_path, plain, forgetting, words):
-    runs = {Run(name="active").using(every=1): [forgetting], Run(alpha=0): [(1, 0, 0, 0)]}
-    runs |= {Run(name="vanilla"): [plain]} if plain else {}
-    if plain and plain[0] < 1:
-        del runs[Run(alpha=0)]
-    assert re.search(words, advice.advice(views(tmp_path, runs)))
+def test_a_verdict_is_given_only_where_it_is_earned(tmp_path, runs, words):
+    histories = {run: [values] if values else [] for run, values in runs.items()}
+    (verdict,) = findings.verdicts(views(tmp_path, histories)).values()
+    assert re.search(words, verdict)
 
 
-def test_a_missing_control_is_pointed_out(tmp_path):
-    (note,) = findings.control_notes(views(tmp_path, {Run().using(every=10): []}))
-    assert "train a control" in note
+def seeds_of(run, scores):
+    return {
+        replace(run, name=f"{run.name}-seed{seed}", seed=seed): [(1, score, 1, 1)]
+        for seed, score in enumerate(scores)
+    }
+
+
+@pytest.mark.parametrize(
+    ("scores", "words"), [((0.89, 0.9, 0.91), "Forgetting helped"), ((0.7, 1, 1), "Cannot tell")]
+)
+def test_over_seeds_a_gain_must_exceed_their_spread(tmp_path, scores, words):
+    runs = seeds_of(VANILLA, (0.69, 0.7, 0.71)) | seeds_of(SMALL, scores)
+    verdict = findings.verdicts(views(tmp_path, runs))["small"]
+    assert verdict.startswith(words) and "3 seeds" in verdict
+
+
+def test_seeds_are_a_band_in_one_panel(tmp_path):
+    groups = replicates(views(tmp_path, seeds_of(VANILLA, (0.2, 0.3, 0.7))))
+    (axis,) = plots.curves(groups, ["unseen"]).axes
+    assert axis.get_title() == "vanilla"
+    assert axis.lines[0].get_ydata() == pytest.approx([0.4, 0.4])
+    assert set(axis.collections[0].get_paths()[0].vertices[:, 1]) == {0.2, 0.7}
+
+
+def test_folders_share_a_band_only_if_their_seeds_differ(tmp_path):
+    runs = [VANILLA, replace(VANILLA, seed=1), VANILLA]
+    paths = [
+        folder_of(tmp_path / name, {run: [BOTH]}) for name, run in zip("abc", runs, strict=True)
+    ]
+    groups = replicates(sections.lab_views([*map(load, paths)]))
+    assert [(group.label, len(group.runs)) for group in groups] == [
+        ("vanilla", 2),
+        ("c/vanilla", 1),
+    ]
+
+
+def test_the_terminal_shows_both_definitions_of_the_head(tmp_path):
+    table = sections.summary(load(folder_of(tmp_path, {VANILLA: [(*BOTH, 0.25)]})))
+    cells = dict(zip(table.header, table.rows[0], strict=True))
+    assert (cells["head_in_weights"], cells["head_dual"]) == ("0.25", "0.25")
+    assert (cells["frequent_in_weights"], cells["dual"]) == ("0.90", "0.90")
+
+
+def test_the_glossary_has_only_what_is_shown():
+    rows = sections.metric_meanings(["val", "tail_in_context"]).rows
+    assert [row[0] for row in rows] == ["val", "tail…", "…_in_context"]
 
 
 def test_curves_mark_the_resets_and_label_their_axes(tmp_path):
     run = Run(shape=Shape(steps=100)).using(every=20, until=70)
-    (axis,) = plots.curves(views(tmp_path, {run: [(1, 0.3, 0, 0)]}), ["unseen"]).axes
+    (axis,) = plots.curves(replicates(views(tmp_path, {run: [(1, 0.3, 0, 0)]})), ["unseen"]).axes
     assert [line[0, 0] for line in axis.collections[0].get_segments()] == [20, 40, 60]
     assert axis.lines[0].get_xydata().tolist() == [[50, 0.3], [100, 0.3]]
     assert axis.get_xlabel() == "Training step"
@@ -116,9 +157,9 @@ def test_the_page_is_offline_and_names_stay_text(page):
     assert f"a/{HOSTILE}" in text and "b/vanilla" in text and "Not started" in text
     assert "script" not in dict(tags)
     sources = [attributes["src"] for _, attributes in tags if "src" in attributes]
-    assert len(sources) == 9 and all(source.startswith("data:") for source in sources)
+    assert len(sources) == 8 and all(source.startswith("data:") for source in sources)
     files = [a["href"] for tag, a in tags if tag == "a" and not a["href"].startswith("#")]
-    assert len(files) == 18 and all((page.parent / file).is_file() for file in files)
+    assert len(files) == 16 and all((page.parent / file).is_file() for file in files)
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the path")
@@ -136,7 +177,7 @@ def test_in_a_narrow_browser_the_figures_load_and_nothing_overflows(page, tmp_pa
     done = subprocess.run(
         [*command, (tmp_path / "page.html").as_uri()], capture_output=True, text=True
     )
-    assert re.findall("<title>(.*)</title>", done.stdout) == ["9 false"], done.stderr
+    assert re.findall("<title>(.*)</title>", done.stdout) == ["8 false"], done.stderr
 
 
 @pytest.mark.slow

@@ -7,6 +7,7 @@ import pytest
 
 from dualprocess.results.reader import read_timings
 from dualprocess.synthetic import export
+from dualprocess.synthetic.engines.kernel_cache import native_library
 from dualprocess.synthetic.run import Run
 from dualprocess.synthetic.stack import Stack
 from tests.bare import train
@@ -50,3 +51,14 @@ def test_float32_can_be_asked_for_on_resuming(tmp_path):
     train(replace(SHORT, steps=4), out=tmp_path)
     train(replace(SHORT, bfloat16=False), out=tmp_path)
     assert rounded(tmp_path) == [True, False]
+
+
+@pytest.mark.parametrize("flags", [{}, {"bfloat16": False}, {"engine": "plain"}, {"width": 8}])
+def test_the_manifest_says_bfloat16_only_of_a_run_that_used_it(tmp_path, flags):
+    manifest = train(replace(SHORT, **flags), out=tmp_path).manifest
+    assert [manifest["native_bfloat16"]] == rounded(tmp_path) == [not flags]
+
+
+def test_a_processor_without_bfloat16_records_float32(tmp_path, monkeypatch):
+    monkeypatch.setattr(native_library(7, 3), "offers_bfloat16", lambda: 0)
+    assert [train(SHORT, out=tmp_path).manifest["native_bfloat16"]] == rounded(tmp_path) == [False]

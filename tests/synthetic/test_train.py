@@ -14,14 +14,14 @@ from dualprocess.common.settings import setting
 from dualprocess.report.assembly import summary
 from dualprocess.results.reader import read_arrays, read_note, read_timings
 from dualprocess.studies import TrainSettings
-from dualprocess.synthetic import Task, export, memory
+from dualprocess.synthetic import Task, export, memory, study
 from dualprocess.synthetic.layout import Layout
 from dualprocess.synthetic.loop import evaluation_steps
 from dualprocess.synthetic.run import Run, Shape
 from dualprocess.synthetic.stack import Stack
 from dualprocess.synthetic.study import expand
 from dualprocess.synthetic.sweeps import running
-from tests.bare import train
+from tests.bare import demo, train
 from tests.synthetic.tiny import TINY, final
 
 
@@ -127,16 +127,16 @@ def test_a_diverged_run_is_marked_and_the_others_go_on(tmp_path, engine):
     shape = expand(replace(TINY, steps=40))[0].shape
     runs = [Run(name="wild", shape=shape, lr=1e6), Run(name="calm", shape=shape, lr=3e-3)]
 
-    def study(runs, out):
+    def trained(runs, out):
         plan = running.make_plan(replace(TINY, engine=engine), "cpu", evals=2, eval_size=40)
         return running.run_study(running.Study(runs, plan, {}, {}), TINY, tmp_path / out)
 
-    results = study(runs, "both")
+    results = trained(runs, "both")
     assert results.runs["status"].tolist() == ["diverged", "finished"]
     assert 0 < results.runs["last_step"][0] < 40
     assert results.metrics["value"].between(0, 1).all()
     assert "Diverged at step" in summary(results).rows[0][-1]
-    assert final(results, "calm") == final(study(runs[1:], "calm"), "calm")
+    assert final(results, "calm") == final(trained(runs[1:], "calm"), "calm")
     with pytest.raises(InputError, match="status: diverged"):
         export(results.path, "wild")
 
@@ -195,7 +195,7 @@ class Merging(methods.Technique):
         return ids * (ids >= self.merge)
 
 
-def test_a_new_way_to_forget_needs_only_its_line(tmp_path, monkeypatch):
+def test_a_new_technique_needs_only_its_line(tmp_path, monkeypatch):
     monkeypatch.setattr(methods, "TECHNIQUES", [*methods.TECHNIQUES, Merging])
 
     @dataclass(frozen=True, kw_only=True)
@@ -210,3 +210,38 @@ def test_a_new_way_to_forget_needs_only_its_line(tmp_path, monkeypatch):
     work = Stack(expand(settings)[:2], torch.device("cpu")).work(3)
     for plain, merged in (work.inputs, work.targets):
         assert (plain != merged).any() and torch.equal(merged, plain * (plain >= 20))
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ({"every": 100, "steps": 10}, "never resets.*step 100, and --steps is 10"),
+        ({"every": 10, "steps": 10}, "never resets"),
+        ({"every": [5, 50], "until": 20}, "temporary-every50 never resets.*--until is 20"),
+        ({"every": 5, "start": 150}, "never resets.*step 155"),
+        ({"alias_rate": 0.3, "alias_start": 150}, "never renames"),
+    ],
+)
+def test_a_run_that_would_never_forget_is_refused(tmp_path, flags, cause):
+    with pytest.raises(InputError, match=cause):
+        train(replace(TINY, **flags), out=tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_an_older_folder_whose_run_never_resets_still_opens(tmp_path, monkeypatch):
+    settings = replace(TINY, every=100, steps=2, evals=1)
+    with monkeypatch.context() as patch:
+        patch.setattr(methods.Method, "idle", lambda method, steps: "")
+        before = train(settings, out=tmp_path)
+    pd.testing.assert_frame_equal(train(settings, out=tmp_path).metrics, before.metrics)
+
+
+def test_a_demo_that_began_by_renaming_rare_tokens_keeps_its_runs(tmp_path, monkeypatch):
+    monkeypatch.setattr(running, "train_records", lambda *arguments: None)
+    with monkeypatch.context() as patch:
+        first = {"alias": 5e-4, "every": 1, "reset_std": 0.02, "keep_top": 100}
+        patch.setitem(study._DEMO_RUNS, "aliasing", first)
+        demo(out=tmp_path / "old")
+    old, new = (demo(out=tmp_path / name).runs.iloc[-1] for name in ("old", "new"))
+    assert old["alias"] == 5e-4 and pd.isna(old["alias_rate"])
+    assert new["alias_rate"] == 0.3 and pd.isna(new["alias"])

@@ -295,7 +295,7 @@ class ResultsWriter(Store):
             raise InputError(f"{self.path} holds {manifest['kind']} results; {advice}")
         saved = manifest["settings"]
         found = differences(saved | self._grown(saved), self._settings, self._absent)
-        if found and self._has_progress():
+        if found and has_progress(self.path, self._also):
             shown = "; ".join(found[:5]) + ("; and more" if len(found) > 5 else "")
             raise InputError(f"{self.path} was made with other settings ({shown}); {advice}")
         return not found
@@ -309,16 +309,17 @@ class ResultsWriter(Store):
             if isinstance(saved.get(name), int | float) and saved[name] < value
         }
 
-    def _has_progress(self) -> bool:
-        """Whether anything is saved beyond what training runs write at their step 0."""
-        saved = {file.name for file in (self.path / CHECKPOINTS).glob("[!.]*")}
-        if saved - {"step-0"} or any((self.path / name).exists() for name in self._also):
-            return True
-        runs, metrics, damage = reader.read_tables(self.path, may_be_lost=True)
-        states = {(row.get("status"), row.get("last_step")) for row in runs.to_dict("records")}
-        if damage or states - {("unfinished", "0"), ("failed", "0")}:
-            return True
-        return bool(metrics["step"].any())
+
+def has_progress(path: Path, also: Sequence[str] = ()) -> bool:
+    """Whether a results folder holds one of `also`, or more than training saves at step 0."""
+    if not (path / MANIFEST).exists():
+        return False
+    saved = {file.name for file in (path / CHECKPOINTS).glob("[!.]*")}
+    if saved - {"step-0"} or any((path / name).exists() for name in also):
+        return True
+    runs, metrics, damage = reader.read_tables(path, may_be_lost=True)
+    states = {(row.get("status"), row.get("last_step")) for row in runs.to_dict("records")}
+    return bool(damage or states - {("unfinished", "0"), ("failed", "0")} or metrics["step"].any())
 
 
 def _move_into(folder: Path, draft: Path) -> None:

@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING
 from ..common.lazy import exports
 
 if TYPE_CHECKING:
-    from .exporting import export
-    from .own_loop import Task
+    from .exporting import export, export_task
+    from .own_loop import RunTask, Task
     from .tasks import LabTask
 
-__all__ = ["LabTask", "Task", "export"]
-__getattr__ = exports(__name__, {"LabTask": ".tasks", "Task": ".own_loop", "export": ".exporting"})
+__all__ = ["LabTask", "RunTask", "Task", "export", "export_task"]
+_MODULES = {"LabTask": ".tasks", "RunTask": ".own_loop", "Task": ".own_loop"}
+__getattr__ = exports(__name__, _MODULES | {"export": ".exporting", "export_task": ".exporting"})

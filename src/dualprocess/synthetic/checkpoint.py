@@ -83,15 +83,12 @@ class Record:
 
     def save(self, store: Store, state: Tensor) -> None:
         """Write the checkpoint from the run's `state [3, size]`."""
-        arrays = {}
-        if self.status != DIVERGED:
-            views = Layout(self.run).views(state.cpu())
-            arrays = {
-                f"{part}/{name}": view[index].numpy()
-                for name, view in views.items()
-                for index, part in enumerate(STATE)
-            }
-        self._write(store, arrays)
+        self._write(store, {} if self.status == DIVERGED else self._named(state))
+
+    def keep_weights(self, store: Store, weights: Tensor) -> None:
+        """Save the weights of this step in a file of their own, which later steps leave alone."""
+        name = kept_name(self.run.name, self.step)
+        store.write_checkpoint(name, self._named(weights[None]), self._description())
 
     def drop(self, store: Store) -> None:
         """End the run where it is. Its checkpoint keeps the metrics and loses the weights."""
@@ -116,7 +113,24 @@ class Record:
             raise InputError(f"the checkpoint of {self.run.name} has gone from {store.path}")
         return saved[0]
 
+    def _named(self, state: Tensor) -> Arrays:
+        return {
+            f"{part}/{name}": tensor.numpy()
+            for name, view in Layout(self.run).views(state.cpu()).items()
+            for part, tensor in zip(STATE, view, strict=False)
+        }
+
+    def _description(self) -> dict[str, object]:
+        """What `export` needs to build the model and the task again."""
+        run, task = self.run, task_of(self.run)
+        found = {"settings": run.row(), "length": task.length, "step": self.step}
+        return found | {"counts": run.counts, "digest": task.digest()}
+
     def _write(self, store: Store, arrays: Arrays) -> None:
-        progress = {"status": self.status, "step": self.step, "metrics": self.metrics}
-        state = {"settings": self.run.row(), "length": task_of(self.run).length, **progress}
-        store.write_checkpoint(self.run.name, arrays, state)
+        progress = {"status": self.status, "metrics": self.metrics}
+        store.write_checkpoint(self.run.name, arrays, self._description() | progress)
+
+
+def kept_name(run: str, step: int) -> str:
+    """The name of the checkpoint that `--keep-weights` writes."""
+    return f"step-{step}/{run}"

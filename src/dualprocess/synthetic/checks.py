@@ -32,7 +32,7 @@ def checked_digests(runs: Sequence[Run]) -> dict[str, str]:
     for run in {replace(run, name="", seed=runs[0].seed): None for run in runs}:
         if isinstance(task := task_of(run), UserTask):
             with blaming(run.task):
-                digests.setdefault("task_digest", task.digest(_SENTENCES))
+                digests.setdefault("task_digest", task.digest())
                 task.keep(run.method.reset.keep_top if run.method.reset else 0)
                 task.word(0)
         if run.model:

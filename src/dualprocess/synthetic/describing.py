@@ -18,8 +18,8 @@ def describe(
     """For each run, a note for the report, and `[layers, heads, from, to]` for some sentences."""
     examples, causal = [task.examples() for task in stack.tasks], stack.shape.causal
     inputs = [
-        task.inputs(torch.stack([*own.values()]), causal=causal)
-        for task, own in zip(stack.tasks, examples, strict=True)
+        task.inputs(torch.stack([*sentences.values()]), causal=causal)
+        for task, sentences in zip(stack.tasks, examples, strict=True)
     ]
     asked = torch.nn.utils.rnn.pad_sequence(inputs, batch_first=True)
     answers = engine.predict(stack.weights, asked).tolist()
@@ -37,7 +37,7 @@ def describe(
         guessing = {name: task.guessing(ids) for name, ids in task.sets(size).items()}
         note = {"about": task.about, "step": stack.step, "guessing": guessing, "examples": shown}
         maps = zip(shown, _attention(stack, index, inputs[index]), strict=False)
-        found.append((note, {kind: own for kind, own in maps if kind in _ATTENDED}))
+        found.append((note, {kind: weights for kind, weights in maps if kind in _ATTENDED}))
     return found
 
 

@@ -69,11 +69,11 @@ class Evaluation:
             for task, table, bias, std in zip(self._tasks, tables, biases, stds, strict=True):
                 rows = slice(task.held_out.start, task.held_out.stop)
                 table[rows], bias[rows] = drawn_rows(task, name, std, table.shape[1]), 0
-            for own, drawn in zip(metrics, _ask(answer, self._unseen), strict=True):
-                own[name] = drawn["unseen"]
+            for scores, drawn in zip(metrics, _ask(answer, self._unseen), strict=True):
+                scores[name] = drawn["unseen"]
         return [
-            own | task.more_metrics(own, table)
-            for own, task, table in zip(metrics, self._tasks, trained, strict=True)
+            scores | task.more_metrics(scores, table)
+            for scores, task, table in zip(metrics, self._tasks, trained, strict=True)
         ]
 
     def of_stack(self, stack: Stack, engine: Engine) -> list[dict[str, float]]:
@@ -94,5 +94,5 @@ def drawn_rows(task: TaskBase, name: str, std: float, width: int) -> Tensor:
 
 
 def _ask(answer: Answer, runs: Sequence[_Questions]) -> list[dict[str, float]]:
-    answers = answer(pad_sequence([own.inputs for own in runs], batch_first=True)).cpu()
-    return [own.accuracies(given) for own, given in zip(runs, answers, strict=True)]
+    answers = answer(pad_sequence([run.inputs for run in runs], batch_first=True)).cpu()
+    return [run.accuracies(given) for run, given in zip(runs, answers, strict=True)]

@@ -38,7 +38,7 @@ class Layout:
         if run.model:
             self.module = _specimen(run.model, load(run.model), self.rows, shape, self.length)
             self.names = named_weights(self.module, self.rows)
-            self.shapes |= {name: (*w.shape,) for name, w in self._own(self.module).items()}
+            self.shapes |= {name: (*w.shape,) for name, w in self._tensors(self.module).items()}
             if self.shapes["table"][0] != self.rows:
                 raise InputError(f"{label(run.model)} must embed exactly {self.rows:,} ids")
         else:
@@ -49,7 +49,6 @@ class Layout:
         ]
         self.offsets = [0, *accumulate(self._spans[:-1])]
         self.size = sum(self._spans)
-        self.checkpoint_bytes = 3 * 4 * self.size  # The weights and two moments.
 
     def views(self, flat: Tensor) -> dict[str, Tensor]:
         """Each weight of `flat [..., size]` by name, sharing its memory."""
@@ -67,7 +66,7 @@ class Layout:
         if run.model:
             settings = vars(self.shape) | {"length": self.length}
             module = build(run.model, self.rows, settings, stream_seed(run.seed, "init"))
-            for name, weight in self._own(module).items():
+            for name, weight in self._tensors(module).items():
                 views[name].copy_(weight.detach())
             stds = stds if run.method.init_std else {}
         else:
@@ -79,9 +78,9 @@ class Layout:
             views[name].copy_(normal(key, 0, torch.arange(rows), width) * std)
         return flat
 
-    def _own(self, module: nn.Module) -> dict[str, Tensor]:
+    def _tensors(self, module: nn.Module) -> dict[str, Tensor]:
         tensors = dict(module.named_parameters()) | dict(module.named_buffers())
-        return {ours: tensors[own] for ours, own in self.names.items()}
+        return {ours: tensors[theirs] for ours, theirs in self.names.items()}
 
     def _add_bert(self) -> None:
         width, wide = self.shape.width, self.shape.feed_forward

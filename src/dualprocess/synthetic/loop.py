@@ -47,6 +47,7 @@ class Plan:
     checkpoint_seconds: float
     native_bfloat16: bool = False
     """Whether `bfloat16` holds for the native engine too. A folder keeps what it began with."""
+    keep_weights: bool = False
 
 
 def evaluation_steps(steps: int, count: int | None) -> list[int]:
@@ -85,7 +86,7 @@ def train_records(
         size = 1 if first.run in alone else stack_size(Layout(first.run), device, plan.eval_size)
         chosen = chosen[: math.ceil(len(chosen) / math.ceil(len(chosen) / size))]  # Even stacks.
         try:
-            with nullcontext() if chosen[1:] else advising_on_memory(ADVICE):
+            with nullcontext() if len(chosen) > 1 else advising_on_memory(ADVICE):
                 _LabLoop(chosen, device, plan, bench).run(pause or first.run.shape.steps)
         except (OSError, InputError):
             raise  # The folder or a size is at fault, so the other runs would fare no better.
@@ -172,11 +173,13 @@ class _LabLoop:
             scores = self._evaluation.of_stack(stack, self._engine)
         sets = [name for name in scores[0] if not name.startswith(("follows_", *DRAWN))]
         live = _LIVE_METRICS if stack.runs[0].task == Run.task else sets[:4]
-        for record, sound, metrics in zip(self._records, finite, scores, strict=True):
-            if record.status == UNFINISHED and not sound:
+        for index, (record, metrics) in enumerate(zip(self._records, scores, strict=True)):
+            if record.status == UNFINISHED and not finite[index]:
                 self._diverge(record, stack.step)
             if record.status == UNFINISHED:
                 record.metrics += [Metric(stack.step, None, *item) for item in metrics.items()]
+                if self._plan.keep_weights:
+                    record.keep_weights(self._store, stack.weights[index])
                 cells = [f"{metrics.get(name, math.nan):.2f}" for name in live]
                 shown.append([record.run.name, str(stack.step), *cells])
         if len(shown) > _LIVE_ROWS:

@@ -32,8 +32,10 @@ def load(code: Code) -> Any:
     with blaming(code):
         module = _run(path.absolute(), path.read_bytes())
     if not hasattr(module, name):
-        own = [n for n, x in vars(module).items() if getattr(x, "__module__", 0) == module.__name__]
-        raise InputError(f"{path} defines no {name}; it has {', '.join(own) or 'no class'}")
+        defined = [
+            n for n, x in vars(module).items() if getattr(x, "__module__", 0) == module.__name__
+        ]
+        raise InputError(f"{path} defines no {name}; it has {', '.join(defined) or 'no class'}")
     return getattr(module, name)
 
 
@@ -61,9 +63,9 @@ def blaming(code: Code) -> Iterator[None]:
     except Exception as error:
         file = anchored(code).rpartition(":")[0] if isinstance(code, str) else ""
         frames = traceback.extract_tb(error.__traceback__)
-        own = [f"{file}, line {frame.lineno}" for frame in frames if frame.filename == file]
+        places = [f"{file}, line {frame.lineno}" for frame in frames if frame.filename == file]
         kind = "" if type(error) is ValueError else f"{type(error).__name__}: "
-        raise InputError(f"{own[-1] if own else label(code)}: {kind}{error}") from error
+        raise InputError(f"{places[-1] if places else label(code)}: {kind}{error}") from error
 
 
 @cache

@@ -1,26 +1,37 @@
-"""The synthetic task for a model and a training loop of your own."""
+"""The lab's tasks for a model and a training loop of your own, or for a run in a notebook."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import product
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..common.errors import InputError
+from ..common.labels import IGNORED
 from ..common.settings import Settings
 from . import lab_flags
 from .evaluation import Evaluation
 from .own_model import is_causal, logits_of, table_and_bias
 from .run import MODEL_STD, Run, Shape
-from .tasks import Grammar
+from .tasks import Grammar, TaskBase
 
-_IGNORED = -100
+EVAL_SIZE = 500
 _SENTENCES_PER_PASS, _TRIAL_SENTENCES = 256, 64
 _Logits = Callable[[Tensor], Tensor]
+
+
+class Origin(TypedDict):
+    """How a run was scored. An exported model carries this as `lab_run`, in its config if any."""
+
+    task: dict[str, object]
+    """The settings that decide the task's sentences."""
+    causal: bool
+    std: float
+    """The scale that the embeddings were last drawn at."""
+    size: int
 
 
 class _Convention(NamedTuple):
@@ -28,20 +39,117 @@ class _Convention(NamedTuple):
 
     sees_answer: bool
     """Whether it reads the answer so far. If not, it reads masks."""
-    is_early: bool
+    is_early: bool = False
     """Whether each position predicts the token after it, with no start token before them."""
 
-    def logits(self, model: _Logits, inputs: Tensor) -> Tensor:
+    def logits(self, model: _Logits, inputs: Tensor, answers: int) -> Tensor:
         """Those of the answer, from the lab's inputs."""
         scores = model(inputs.roll(-1, 1) if self.sees_answer and self.is_early else inputs)
-        return (scores[:, :-1] if self.is_early else scores)[:, -Grammar.answers :]
+        return (scores[:, :-1] if self.is_early else scores)[:, -answers:]
 
 
-_CONVENTIONS = [_Convention(*flags) for flags in product([False, True], repeat=2)]
+class _Sentences:
+    """What a task of your choosing and a run's task both offer."""
+
+    _task: TaskBase
+    _origin: Origin
+
+    @property
+    def table_size(self) -> int:
+        """The `vocab_size` that a model needs. No id is padding."""
+        return self._task.rows
+
+    def keep(self, top: int = 0) -> list[int]:
+        """Ids to spare: the special ones, and the `top` commonest (in grammar, of each class)."""
+        return self._task.keep(top)
+
+    def batch(self, step: int, size: int) -> dict[str, Tensor]:
+        """`input_ids`, and `labels` for the answer, each `[size, length]`. A step fixes them."""
+        sentences = self._task.batches(range(step, step + 1), size, torch.device("cpu"))[0]
+        inputs = self.inputs(sentences)
+        sentences[:, : -self._task.answers] = IGNORED
+        return {"input_ids": inputs, "labels": sentences}
+
+    def sets(self, size: int | None = None) -> dict[str, Tensor]:
+        """The evaluation sentences by metric, each ending in the answer that counts as right."""
+        return self._task.sets(size or self._origin["size"])
+
+    def inputs(self, sentences: Tensor) -> Tensor:
+        """What a model reads of whole sentences. Its last positions predict the answer."""
+        return self._task.inputs(sentences, causal=self._origin["causal"])
+
+    def words(self, ids: Tensor) -> list[str]:
+        """One sentence in words."""
+        task = self._task
+        return ["[mask]" if token == task.mask else task.word(token) for token in ids.tolist()]
+
+    @torch.no_grad()
+    def evaluate(
+        self, model: nn.Module, *, std: float | None = None, size: int | None = None
+    ) -> dict[str, float]:
+        """Every metric of a module that maps ids to logits. It is left unchanged.
+
+        `std` is the scale of the embeddings for `unseen_fresh`, and `size` the sentences in each
+        set. For an exported model they are its run's; else 0.02 and 500. A causal model of your own
+        is read by the convention that gives training sentences the lowest loss.
+        """
+        task, origin = self._task, self._origin_of(model)
+        table, bias = table_and_bias(model, self.table_size)
+        if table is None or len(table) < self.table_size:
+            has = "no nn.Embedding that large" if table is None else len(table)
+            raise InputError(f"the task needs {self.table_size} tokens; the model has {has}")
+        bias = table.new_zeros(len(table)) if bias is None else bias
+        std = (origin or self._origin)["std"] if std is None else std
+
+        def logits(ids: Tensor) -> Tensor:
+            return logits_of(model, ids.to(table.device))
+
+        def answer(inputs: Tensor) -> Tensor:
+            parts = inputs[0].split(_SENTENCES_PER_PASS)
+            given = [convention.logits(logits, ids, task.answers).argmax(-1) for ids in parts]
+            return torch.cat(given)[None]
+
+        modes = {module: module.training for module in model.modules()}
+        true_table, true_bias = table.clone(), bias.clone()
+        try:
+            model.eval()
+            convention = _Convention(origin["causal"]) if origin else self._convention(logits)
+            size = size or (origin or self._origin)["size"]
+            evaluation = Evaluation([task], size, causal=convention.sees_answer)
+            return evaluation.metrics(answer, table[None], bias[None], [std])[0]
+        finally:
+            table.copy_(true_table)
+            bias.copy_(true_bias)
+            for module, training in modes.items():
+                module.training = training
+
+    def _origin_of(self, model: nn.Module) -> Origin | None:
+        """Another seed has other ambiguous tokens, so a run's scores on its sets would be wrong."""
+        origin = getattr(getattr(model, "config", None), "lab_run", vars(model).get("lab_run"))
+        for name, value in origin["task"].items() if origin else ():
+            if value != (ours := self._origin["task"].get(name)):
+                raise InputError(
+                    f"the model was trained with {name} {value}, and this task has {ours}; "
+                    "export_task(folder, run) gives the run's task"
+                )
+        return origin
+
+    def _convention(self, logits: _Logits) -> _Convention:
+        task = self._task
+        sentences = task.batches(range(1), _TRIAL_SENTENCES, torch.device("cpu"))[0]
+        if logits(sentences).shape[1] < task.length or not is_causal(logits, sentences):
+            return _Convention(sees_answer=False)
+
+        def loss(convention: _Convention) -> float:
+            inputs = task.inputs(sentences, causal=convention.sees_answer)
+            scores = convention.logits(logits, inputs, task.answers).float().cpu()
+            return float(F.cross_entropy(scores.mT, sentences[:, -task.answers :]))
+
+        return min((_Convention(*flags) for flags in product([False, True], repeat=2)), key=loss)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Task(Settings):
+class Task(Settings, _Sentences):
     """The paper's noun/adjective task. With the same settings, the lab sees the same sentences."""
 
     vocab: int = lab_flags.vocab(Shape.vocab)
@@ -52,73 +160,13 @@ class Task(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         lab_flags.check_vocab(self.vocab)
+        flags = dict(vars(self))
+        origin = Origin(task=flags, causal=False, std=MODEL_STD, size=EVAL_SIZE)
+        vars(self).update(_task=Grammar(**flags), _origin=origin)  # The dataclass is frozen.
 
-    @property
-    def table_size(self) -> int:
-        """The `vocab_size` that a model needs. No id is padding."""
-        return self._grammar.tokens
 
-    def keep(self, top: int = 0) -> list[int]:
-        """Ids to spare: the copula, the mask and the `top` commonest tokens of each class."""
-        lab_flags.check_keep_top(top, self.vocab)
-        return self._grammar.keep(top)
+class RunTask(_Sentences):
+    """A run's task, as `export_task` gives it. `evaluate` repeats the run's `metrics.csv`."""
 
-    def batch(self, step: int, size: int) -> dict[str, Tensor]:
-        """`input_ids` and `labels` with masks for the answer, each `[size, 7]`.
-
-        A step fixes its batch.
-        """
-        sentences = self._grammar.batches(range(step, step + 1), size)[0]
-        inputs = self._grammar.inputs(sentences, causal=False)
-        sentences[:, : -Grammar.answers] = _IGNORED
-        return {"input_ids": inputs, "labels": sentences}
-
-    @torch.no_grad()
-    def evaluate(self, model: Any, *, std: float = MODEL_STD, size: int = 500) -> dict[str, float]:
-        """Every metric of a module that maps ids to logits. It is left unchanged.
-
-        A causal model may have been trained in several ways, and is read in the one that gives
-        training sentences the lowest loss. `std` is the scale of the rows for `unseen_fresh`;
-        `size`, the sentences in each set.
-        """
-        table, bias = table_and_bias(model, self.table_size)
-        if table is None or len(table) < self.table_size:
-            has = "no nn.Embedding that large" if table is None else len(table)
-            raise InputError(f"the task needs {self.table_size} tokens; the model has {has}")
-        bias = table.new_zeros(len(table)) if bias is None else bias
-
-        def logits(ids: Tensor) -> Tensor:
-            return logits_of(model, ids.to(table.device))
-
-        def answer(inputs: Tensor) -> Tensor:
-            parts = inputs[0].split(_SENTENCES_PER_PASS)
-            return torch.cat([convention.logits(logits, ids).argmax(-1) for ids in parts])[None]
-
-        modes = {module: module.training for module in model.modules()}
-        true_table, true_bias = table.clone(), bias.clone()
-        try:
-            model.eval()
-            convention = self._convention(logits)
-            evaluation = Evaluation([self._grammar], size, causal=convention.sees_answer)
-            return evaluation.metrics(answer, table[None], bias[None], [std])[0]
-        finally:
-            table.copy_(true_table)
-            bias.copy_(true_bias)
-            for module, training in modes.items():
-                module.training = training
-
-    def _convention(self, logits: _Logits) -> _Convention:
-        sentences = self._grammar.batches(range(1), _TRIAL_SENTENCES)[0]
-        if logits(sentences).shape[1] < Grammar.length or not is_causal(logits, sentences):
-            return _CONVENTIONS[0]
-
-        def loss(convention: _Convention) -> float:
-            inputs = self._grammar.inputs(sentences, causal=convention.sees_answer)
-            scores = convention.logits(logits, inputs).float().cpu()
-            return float(F.cross_entropy(scores.mT, sentences[:, -Grammar.answers :]))
-
-        return min(_CONVENTIONS, key=loss)
-
-    @cached_property
-    def _grammar(self) -> Grammar:
-        return Grammar(vocab=self.vocab, alpha=self.alpha, ambiguity=self.ambiguity, seed=self.seed)
+    def __init__(self, task: TaskBase, origin: Origin) -> None:
+        self._task, self._origin = task, origin

@@ -42,12 +42,12 @@ def named_weights(module: nn.Module, rows: int) -> dict[str, str]:
     names = {}
     for name, tensor in [*module.named_parameters(), *module.named_buffers()]:
         if tensor.is_floating_point() and tensor.isfinite().all():
-            own = "table" if tensor is table else "bias" if tensor is bias else f"own.{name}"
-            names[own] = name
+            ours = "table" if tensor is table else "bias" if tensor is bias else f"own.{name}"
+            names[ours] = name
     return names
 
 
-def table_and_bias(module: nn.Module, rows: int) -> tuple[Any, Any]:
+def table_and_bias(module: nn.Module, rows: int) -> tuple[Tensor | None, Tensor | None]:
     """The embedding that fits `rows` ids most closely, and the bias of its output; or None."""
     table = input_weight(module)
     if table is None:

@@ -72,8 +72,8 @@ class Run:
 
     def row(self) -> dict[str, Any]:
         """The settings as one flat row. Those of forgetting are empty in a run without it."""
-        own = ("seed", "alpha", "ambiguity", "lr", "weight_decay", "init_std")
-        row = {name: getattr(self, name) for name in own} | self.method.row("train")
+        names = ("seed", "alpha", "ambiguity", "lr", "weight_decay", "init_std")
+        row = {name: getattr(self, name) for name in names} | self.method.row("train")
         if self.counts:
             row |= {"alpha": None, "counts": f"crc{zlib.crc32(repr(self.counts).encode()):08x}"}
         row = {"method": self.method.name, **row, **asdict(self.shape)}

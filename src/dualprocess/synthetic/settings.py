@@ -79,7 +79,7 @@ class SweepSettings(LabSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class DemoSettings(LabSettings):
-    """Train six small models on the synthetic task, one for each way of forgetting."""
+    """Train six small models on the synthetic task, one for each method."""
 
     seed: int = lab.seed(Run.seed)
 
@@ -144,6 +144,9 @@ class TrainSettings(SweepSettings):
         help="Evaluations in a run, densest early on. By default one per 300 steps, from 4 to 80.",
     )
     eval_size: int = setting(500, least=1, most=100_000, help="Sentences in an evaluation set.")
+    keep_weights: bool = setting(
+        False, absent=False, help="Save the weights at each evaluation, for export(..., step=)."
+    )
 
     def __post_init__(self) -> None:
         # No type describes these, so they pass by the conversion.

@@ -80,7 +80,9 @@ class Stack:
             targets.append(sentences[..., -task.answers :].flatten(1))
         rates = torch.stack([_rates(run, steps) for run in self.runs]).to(self.device)
         due = [run.method.resets(steps.stop) for run in self.runs]
-        resets = torch.tensor([[step in own for step in steps] for own in due], device=self.device)
+        resets = torch.tensor(
+            [[step in each for step in steps] for each in due], device=self.device
+        )
         return Work(steps, torch.stack(inputs), torch.stack(targets), resets, rates)
 
     def _keys(self, stream: str) -> Tensor:

@@ -4,11 +4,14 @@ from ast import literal_eval
 from dataclasses import MISSING, fields, replace
 from itertools import product
 from os import PathLike
+from pathlib import Path
 from typing import Any, get_type_hints
 
 from ..common.errors import InputError
 from ..common.settings import absent_values, changed, convert, recorded
 from ..results import Results
+from ..results.folder_format import MANIFEST
+from ..results.reader import fits, read_manifest
 from .checks import checked_digests, model_std
 from .own_code import anchored, label
 from .own_model import model_flags
@@ -25,8 +28,10 @@ _DEMO_RUNS: dict[str, dict[str, float]] = {
     "active": {"every": 1},
     "temporary": {"every": 1, "until": 500},
     "selective": {"every": 1, "reset_std": MODEL_STD, "keep_top": 8},
-    "aliasing": {"alias": 5e-4, "every": 1, "reset_std": MODEL_STD, "keep_top": 100},
+    "aliasing": {"alias_rate": 0.3, "every": 1, "reset_std": MODEL_STD, "keep_top": 100},
 }
+_FIRST_ALIASING = {"alias": 5e-4, "every": 1, "reset_std": MODEL_STD, "keep_top": 100}
+"""That run in the folders that the demo began before it renamed at a flat rate."""
 
 
 def demo(
@@ -35,7 +40,8 @@ def demo(
     """Train the six runs into the results folder `out`, or resume them, and write the report."""
     settings = settings or DemoSettings()
     runs = [
-        replace(DEMO, name=n, seed=settings.seed).using(**flags) for n, flags in _DEMO_RUNS.items()
+        replace(DEMO, name=name, seed=settings.seed).using(**flags)
+        for name, flags in _demo_runs(Path(out)).items()
     ]
     manifest = {"seed": settings.seed, "demo": {run.name: run.row() for run in runs}}
     plan = make_plan(settings, device, evals=_DEMO_EVALS, eval_size=_DEMO_EVAL_SIZE)
@@ -45,6 +51,13 @@ def demo(
     )
 
 
+def _demo_runs(out: Path) -> dict[str, dict[str, float]]:
+    saved = read_manifest(out)["settings"] if (out / MANIFEST).exists() else {}
+    if fits(saved, {"demo": {"aliasing": {"alias": float}}}):
+        return _DEMO_RUNS | {"aliasing": _FIRST_ALIASING}
+    return _DEMO_RUNS
+
+
 def train(settings: TrainSettings, *, out: str | PathLike[str], device: str = "auto") -> Results:
     """Train the grid into the results folder `out`, or resume it, and write the report."""
     return run_study(grid_study(settings, device), settings, out)
@@ -52,7 +65,7 @@ def train(settings: TrainSettings, *, out: str | PathLike[str], device: str = "a
 
 def grid_study(settings: TrainSettings, device: str) -> Study:
     plan = make_plan(settings, device, evals=settings.evals, eval_size=settings.eval_size)
-    runs = expand(settings)
+    plan, runs = replace(plan, keep_weights=settings.keep_weights), expand(settings)
     # The manifest has the values that were taken, and names code without its path.
     manifest = recorded(settings) | _task_axes(settings) | checked_digests(runs)
     manifest |= {"task": label(settings.task), "model": settings.model and label(settings.model)}
@@ -67,8 +80,10 @@ def expand(settings: TrainSettings) -> list[Run]:
     fixed = vars(settings) | {"task": anchored(settings.task), "model": anchored(settings.model)}
     fixed["unused"], options = _unused(settings), list(_options(settings))
     combinations = (dict(zip(axes, values, strict=True)) for values in product(*axes.values()))
-    is_own = isinstance(settings.init_std, Unset)
-    runs = list(dict.fromkeys(_run(fixed | chosen, options, is_own) for chosen in combinations))
+    has_models_scale = isinstance(settings.init_std, Unset)
+    runs = list(
+        dict.fromkeys(_run(fixed | chosen, options, has_models_scale) for chosen in combinations)
+    )
     rows = [run.row() for run in runs]
     varying = [name for name in axes if len({row[name] for row in rows} - {None}) > 1]
     if "until" not in varying and any(settings.keep_top) and len(set(settings.until)) > 1:
@@ -76,13 +91,13 @@ def expand(settings: TrainSettings) -> list[Run]:
     return [run.named(varying) for run in runs]
 
 
-def _run(values: dict[str, Any], options: list[str], own_scale: bool) -> Run:
+def _run(values: dict[str, Any], options: list[str], has_models_scale: bool) -> Run:
     shape = Shape(**{spec.name: values[spec.name] for spec in fields(Shape)})
-    own = {spec.name: values[spec.name] for spec in fields(Run) if spec.name in values}
-    run = Run(shape=shape, options=tuple((name, values[name]) for name in options), **own)
+    given = {spec.name: values[spec.name] for spec in fields(Run) if spec.name in values}
+    run = Run(shape=shape, options=tuple((name, values[name]) for name in options), **given)
     if run.model:
         run = replace(run, model_std=model_std(replace(run, seed=0)))
-    if own_scale:
+    if has_models_scale:
         values["init_std"] = run.model_std
     if values["reset_std"] == "init":
         values["reset_std"] = values["init_std"]

@@ -22,14 +22,14 @@ class ModuleEngine(PlainEngine):
         assert stack.layout.module is not None
         self._module = deepcopy(stack.layout.module).to(stack.device)
         trained = {name for name, p in self._module.named_parameters() if p.requires_grad}
-        self._untrained = [ours for ours, own in stack.layout.names.items() if own not in trained]
+        self._untrained = [ours for ours, name in stack.layout.names.items() if name not in trained]
 
     @torch.no_grad()
     def predict(self, weights: Tensor, inputs: Tensor) -> Tensor:
         self._module.eval()
         answers = []
-        for own, asked in zip(weights, inputs.to(weights.device), strict=True):
-            views = self._stack.layout.views(own)
+        for flat, asked in zip(weights, inputs.to(weights.device), strict=True):
+            views = self._stack.layout.views(flat)
             parts = asked.split(_SENTENCES_PER_PASS)
             answers.append(torch.cat([self._logits(views, ids).argmax(-1) for ids in parts]))
         return torch.stack(answers)
@@ -56,5 +56,5 @@ class ModuleEngine(PlainEngine):
 
     def _logits(self, views: dict[str, Tensor], ids: Tensor) -> Tensor:
         layout = self._stack.layout
-        weights = {own: views[ours] for ours, own in layout.names.items()}
+        weights = {name: views[ours] for ours, name in layout.names.items()}
         return logits_of(self._module, ids, weights)[:, -layout.answers :]

@@ -8,6 +8,7 @@ from ctypes import byref, c_float, c_int32, c_int64, c_void_p
 import torch
 from torch import Tensor
 
+from ..layout import Layout
 from ..model import dropout_threshold
 from ..stack import STATE, Stack, Work, cleared_state
 from .base import Unavailable
@@ -43,15 +44,7 @@ class NativeEngine:
 
     def __init__(self, stack: Stack, *, bfloat16: bool = False) -> None:
         shape, layout = stack.shape, stack.layout
-        if stack.device.type != "cpu":
-            raise Unavailable("it runs on the CPU only")
-        if (shape.width // shape.heads) % _WIDEST_VECTOR or shape.feed_forward % _WIDEST_VECTOR:
-            raise Unavailable(
-                f"it needs width / heads and feed_forward to be multiples of {_WIDEST_VECTOR}"
-            )
-        if layout.length > _LONGEST:
-            raise Unavailable(f"it takes sentences of up to {_LONGEST} tokens, not {layout.length}")
-        self._stack, self._library = stack, native_library(layout.length, layout.answers)
+        self._stack, self._library = stack, _kernel(layout, stack.device)
         self.bfloat16 = bfloat16 and bool(self._library.offers_bfloat16())
         """Whether training multiplies in bf16. Weights, sums and predictions stay in float32."""
         self._offsets = torch.tensor(layout.offsets)  # The kernel keeps pointers into this.
@@ -108,12 +101,33 @@ class NativeEngine:
         answers = torch.empty(*inputs.shape[:2], self._stack.layout.answers, dtype=torch.int64)
 
         def predict_one(index: int, threads: int) -> int:
-            own, asked, out = (_address(tensor[index]) for tensor in (weights, inputs, answers))
+            flat, asked, out = (_address(tensor[index]) for tensor in (weights, inputs, answers))
             count = c_int64(inputs.shape[1])
-            return self._library.predict(byref(self._model), own, asked, count, out, threads)
+            return self._library.predict(byref(self._model), flat, asked, count, out, threads)
 
         _spread(predict_one, len(weights))
         return answers
+
+
+def offers_bfloat16(layout: Layout, device: torch.device) -> bool:
+    """Whether this engine can train such a model here, and in bf16."""
+    try:
+        return layout.module is None and bool(_kernel(layout, device).offers_bfloat16())
+    except Unavailable:
+        return False
+
+
+def _kernel(layout: Layout, device: torch.device) -> ctypes.CDLL:
+    shape = layout.shape
+    if device.type != "cpu":
+        raise Unavailable("it runs on the CPU only")
+    if (shape.width // shape.heads) % _WIDEST_VECTOR or shape.feed_forward % _WIDEST_VECTOR:
+        raise Unavailable(
+            f"it needs width / heads and feed_forward to be multiples of {_WIDEST_VECTOR}"
+        )
+    if layout.length > _LONGEST:
+        raise Unavailable(f"it takes sentences of up to {_LONGEST} tokens, not {layout.length}")
+    return native_library(layout.length, layout.answers)
 
 
 def _address(tensor: Tensor) -> c_void_p:

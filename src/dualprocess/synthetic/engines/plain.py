@@ -39,7 +39,7 @@ class PlainEngine:
         for runs in self._groups:
             due = [run.method.resets(work.steps.stop) for run in stack.runs[runs]]
             for index, step in enumerate(work.steps):
-                if any(step in own for own in due):  # Known on the host, so nothing waits.
+                if any(step in resets for resets in due):  # Known on the host, so nothing waits.
                     self._reset(runs, steps[index], work.resets[runs, index])
                 if stack.layout.spare:
                     self._redraw_spare(runs, steps[index])

@@ -22,7 +22,8 @@ VERDICT_RULES = (
     "A run that forgets is compared with the best of the like runs that do not, and one of those "
     "must start at the scale of its resets: large embeddings change the strategy even if they are "
     f"never reset. A gain counts if it ends {_MARGIN} above guessing, and is at least {_MARGIN} "
-    f"and {_ERRORS} standard errors; with fewer than {_SEEDS} seeds, at least {_MARGIN_OF_FEW_SEEDS}."
+    f"and {_ERRORS} standard errors; with fewer than {_SEEDS} seeds, at least "
+    f"{_MARGIN_OF_FEW_SEEDS}."
 )
 
 

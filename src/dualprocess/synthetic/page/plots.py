@@ -1,4 +1,4 @@
-"""The figures of lab runs. A line is the mean over seeds, in a band from the lowest to the highest."""
+"""The figures of lab runs. A line is the mean over seeds, in a band that spans them."""
 
 import textwrap
 from collections.abc import Callable, Mapping, Sequence

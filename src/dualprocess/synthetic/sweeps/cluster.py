@@ -85,9 +85,7 @@ class _ClusterJob:
             torch.set_num_threads(self.threads)
         store = _JobStore(self.path, self.owner)
         records = [Record.read(store, run) for run in self.runs]
-        with Progress(
-            f"ClusterJob {self.index}", sum(record.left() for record in records)
-        ) as progress:
+        with Progress(f"Job {self.index}", sum(record.left() for record in records)) as progress:
             bench = Bench(store, progress, timings=f"timings-{self.index}")
             try:
                 train_records(records, self.plan, bench)
@@ -123,7 +121,7 @@ def train_in_jobs(
         tasks = [_placed(task, count, gpus) for task in tasks]
 
     running = dict(enumerate(_submit(tasks, sweep, path / JOBS)))
-    bench.progress.note(f"Submitted {count} job{'s' * (count > 1)}; logs are in {path / JOBS}.")
+    bench.progress.note(f"Jobs submitted: {count}. Their logs are in {path / JOBS}.")
     seen: dict[str, int] = {}
     try:
         looks = 0

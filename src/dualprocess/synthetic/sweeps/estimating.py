@@ -18,7 +18,7 @@ from ..run import Run
 from ..settings import TrainSettings
 from ..stack import Stack
 from ..study import grid_study
-from .running import as_begun
+from .running import as_begun, disk_bytes
 
 _TRIAL_SECONDS = 0.5
 _TRIAL_RUNS = 48
@@ -58,8 +58,7 @@ def estimate(
         for record in alike:
             seconds += record.left() * per_step
             seconds += sum(stop >= record.step for stop in stops) * per_evaluation
-    disk = sum(layout.checkpoint_bytes for layout in layouts.values())
-    return Estimate(len(runs), len(records), seconds, disk)
+    return Estimate(len(runs), len(records), seconds, disk_bytes(runs, plan))
 
 
 def _trial(runs: Sequence[Run], plan: Plan) -> tuple[float, float]:

@@ -17,8 +17,9 @@ from ...results.folder_format import MANIFEST, checkpoint_file
 from ...results.reader import read_manifest
 from ...results.writer import ResultsWriter
 from ..checkpoint import FAILED, Record
+from ..engines.native import offers_bfloat16
 from ..layout import Layout
-from ..loop import Bench, Plan, train_records
+from ..loop import Bench, Plan, evaluation_steps, train_records
 from ..memory import stack_size
 from ..run import Run
 from ..settings import LabSettings, SweepSettings
@@ -40,15 +41,20 @@ class Study:
     may_grow: Sequence[str] = ()
 
     def folder(self, out: str | PathLike[str], device: str) -> ResultsWriter:
-        return ResultsWriter(
+        """Refuses a run whose forgetting would never act, unless an older folder has it already."""
+        folder = ResultsWriter(
             out,
             kind=self.kind,
             settings=self.manifest,
             absent=self.absent,
             device=device,
             may_grow=self.may_grow,
-            facts=precision(self.plan),
+            facts=precision(self.runs, self.plan),
         )
+        for run in self.runs:
+            if (idle := run.method.idle(run.shape.steps)) and not folder.check():
+                raise InputError(f"the run {run.name} {idle}")
+        return folder
 
 
 def make_plan(lab: LabSettings, device: str, *, evals: int | None, eval_size: int) -> Plan:
@@ -63,9 +69,12 @@ def make_plan(lab: LabSettings, device: str, *, evals: int | None, eval_size: in
     )
 
 
-def precision(plan: Plan) -> dict[str, bool]:
-    """What a new folder notes of `plan`, for `as_begun`."""
-    return {"native_bfloat16": plan.native_bfloat16}
+def precision(runs: Sequence[Run], plan: Plan) -> dict[str, bool]:
+    """What a new folder notes for `as_begun`: whether the native engine will multiply in bf16."""
+    if not plan.native_bfloat16 or plan.engine not in ("auto", "native"):
+        return {"native_bfloat16": False}
+    device = resolve_device(plan.device)
+    return {"native_bfloat16": any(offers_bfloat16(one, device) for one in _layouts(runs))}
 
 
 def as_begun(plan: Plan, folder: ResultsWriter) -> Plan:
@@ -80,19 +89,18 @@ def run_study(study: Study, sweep: SweepSettings, out: str | PathLike[str]) -> R
     runs, plan = study.runs, study.plan
     cluster.check(sweep)
     device = f"{plan.device} on SLURM" if sweep.cluster == "slurm" else check_memory(runs, plan)
-    check_disk(runs, Path(out))
+    check_disk(runs, plan, Path(out))
+    if sweep.cluster == "slurm":  # Its nodes may lack bf16, so a new folder begins in float32.
+        study = replace(study, plan=replace(plan, native_bfloat16=False))
     with study.folder(out, device) as folder:
         owner, plan = cluster.take_over(folder), as_begun(plan, folder)
         records = resumed(folder, runs)
         total, left = sum(run.shape.steps for run in runs), sum(r.left() for r in records)
-        title = f"Training {len(runs)} run{'s' * (len(runs) > 1)}"
+        title = f"Training {len(runs)} runs" if len(runs) > 1 else "Training 1 run"
         with open_bench(folder, title, total, total - left, quiet=sweep.quiet) as bench:
             progress = bench.progress
             if left < total:
                 progress.note("Resuming from the last checkpoint." if left else "Nothing to train.")
-            for run in runs:
-                if run.method.reset and not run.method.resets(run.shape.steps):
-                    progress.note(f"Warning: {run.name} never resets: check --every and --until.")
             if sweep.cluster:
                 cluster.train_in_jobs(records, plan, bench, sweep, owner)
             else:
@@ -134,19 +142,33 @@ def raise_failures(records: Sequence[Record]) -> None:
 def check_memory(runs: Sequence[Run], plan: Plan) -> str:
     """Refuse a model that cannot fit on the plan's device, and return that device's name."""
     device = resolve_device(plan.device)
-    for layout in {layout.key: layout for layout in map(Layout, runs)}.values():
+    for layout in _layouts(runs):
         stack_size(layout, device, plan.eval_size)
     return str(device)
 
 
-def check_disk(runs: Sequence[Run], out: Path) -> None:
+def check_disk(runs: Sequence[Run], plan: Plan, out: Path) -> None:
     """Refuse a new sweep whose checkpoints cannot fit. A resumed one may be pruned as it goes."""
     if any(checkpoint_file(out, run.name).exists() for run in runs):
         return
-    needed = sum(Layout(run).checkpoint_bytes for run in runs)
+    needed = disk_bytes(runs, plan)
     free = shutil.disk_usage(next(p for p in (out, *out.absolute().parents) if p.exists())).free
     if needed > free:
         raise InputError(
             f"the checkpoints of {len(runs):,} runs need {needed / 1e6:,.0f} MB, and the disk of "
             f"{out} has {free / 1e6:,.0f} MB free"
         )
+
+
+def disk_bytes(runs: Sequence[Run], plan: Plan) -> int:
+    """A checkpoint has the weights and AdamW's two moments, in float32."""
+    floats = 0
+    for run in runs:
+        kept = len(evaluation_steps(run.shape.steps, plan.evals)) if plan.keep_weights else 0
+        floats += (3 + kept) * Layout(run).size
+    return 4 * floats
+
+
+def _layouts(runs: Sequence[Run]) -> list[Layout]:
+    """One of each kind."""
+    return list({layout.key: layout for layout in map(Layout, runs)}.values())

@@ -78,6 +78,10 @@ class TaskBase(ABC):
         """Metrics beyond the sets' accuracies."""
         return {}
 
+    def digest(self) -> str:
+        """Changes with the data of a task that its user can edit."""
+        return ""
+
     def groups(self) -> dict[str, Tensor]:
         """Ids by name, for the maps of the token table."""
         return {}

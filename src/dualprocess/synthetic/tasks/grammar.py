@@ -14,6 +14,7 @@ from torch import Tensor
 from ...common.draws import bits, stream_key
 from ..duals import DUAL, HEAD_DUAL
 from ..embeddings import probe_accuracy
+from ..lab_flags import check_keep_top
 from .base import TaskBase, bands
 
 _BINS = 10
@@ -85,6 +86,7 @@ class Grammar(TaskBase):
 
     def keep(self, top: int, *, special: bool = True) -> list[int]:
         """The `top` commonest ranks of both classes, and the copula and mask."""
+        check_keep_top(top, self.vocab)
         ids = [*range(top), *range(self.ranks, self.ranks + top)]
         return [*ids, self.copula, self.mask] if special else ids
 

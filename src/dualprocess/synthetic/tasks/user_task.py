@@ -17,6 +17,7 @@ from .protocol import LabTask
 
 _CPU = torch.device("cpu")
 _SAMPLE_STEPS, _SAMPLE_SIZE = 128, 256
+_DIGESTED = 8  # Sentences of each batch and set.
 _NEVER_TRAINED = 2**31 - 1
 _MOST_TOKENS, _MOST_LENGTH = 20_000_000, 4096
 _LEAST_PAIRS = 5
@@ -79,8 +80,8 @@ class UserTask(TaskBase):
         if self._query is None:
             return {}
         lenders, hosts = self._sample, self._sample.roll(1, 0)
-        lent, own = lenders[:, self._query, None], hosts[:, self._query, None]
-        by_context = torch.where(hosts == own, lent, hosts)
+        lent, replaced = lenders[:, self._query, None], hosts[:, self._query, None]
+        by_context = torch.where(hosts == replaced, lent, hosts)
         by_row = torch.cat([by_context[:, : -self.answers], lenders[:, -self.answers :]], 1)
         telling = (by_row != by_context).any(1) & (hosts != lent).all(1)
         pairs = {}
@@ -117,10 +118,10 @@ class UserTask(TaskBase):
         ids = ((self._ranks > 0) & (self._ranks <= top)).nonzero()[:, 0].tolist() if top else []
         return [*ids, *self._special] if special else ids
 
-    def digest(self, size: int) -> str:
+    def digest(self) -> str:
         """Changes with the task's data. Refuses a task whose data is not the same each time."""
         first, again = (
-            [*self.batches(range(3), size), *self.sets(size).values()] for _ in range(2)
+            [*self.batches(range(3), _DIGESTED), *self.sets(_DIGESTED).values()] for _ in range(2)
         )
         if len(first) != len(again) or not all(map(torch.equal, first, again)):
             raise InputError(
@@ -150,7 +151,7 @@ class UserTask(TaskBase):
     def _sources(self) -> Tensor:
         """For each token of the answer, the place in the question that most often holds it."""
         questions, answers = self._sample[:, : -self.answers], self._sample[:, -self.answers :]
-        return torch.stack([(questions == own[:, None]).sum(0).argmax() for own in answers.T])
+        return torch.stack([(questions == ids[:, None]).sum(0).argmax() for ids in answers.T])
 
     def _number(self, name: str, least: int, most: int) -> int:
         if inspect.getattr_static(self._task, name, None) is None:

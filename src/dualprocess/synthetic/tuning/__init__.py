@@ -1,1 +1,1 @@
-"""`tune`: a search among ways to forget."""
+"""`tune`: a search among methods of forgetting."""

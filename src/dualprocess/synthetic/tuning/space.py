@@ -24,7 +24,7 @@ def vanilla_run(settings: TuneSettings) -> tuple[Run, str]:
             counts = read_counts(source)
         else:
             counts = count_words(settings.text, settings.field, quiet=settings.quiet)
-        name = source.name + " and the rest" * (len(settings.text) > 1)
+        name = f"{source.name} and the rest" if len(settings.text) > 1 else source.name
         if len(counts) < _LEAST_TOKENS:
             raise InputError(
                 f"{source} has {len(counts)} different tokens; the task needs {_LEAST_TOKENS}"

@@ -61,7 +61,7 @@ def tune(
     merit = partial(_merit, settings)
     plan = make_plan(settings, device, evals=1, eval_size=_EVAL_SIZE)
     place = check_memory([vanilla], plan)
-    check_disk(search.runs, Path(out))
+    check_disk(search.runs, plan, Path(out))
     manifest = recorded(settings) | {"counts_digest": vanilla.row().get("counts")}
     with ResultsWriter(
         out,
@@ -69,7 +69,7 @@ def tune(
         settings=manifest,
         absent=absent_values(settings),
         device=place,
-        facts=precision(plan),
+        facts=precision([vanilla], plan),
     ) as folder:
         plan = as_begun(plan, folder)
         records = {record.run.name: record for record in resumed(folder, search.runs)}
