@@ -6,7 +6,6 @@ from fnmatch import filter as matching
 
 from matplotlib.figure import Figure
 
-from ...common.errors import InputError
 from ...pages.page import Plot, Section, Table
 from ...pages.views import RunView, mean_text, run_views, settings_section
 from ...results import Results
@@ -62,17 +61,6 @@ _MEANINGS = {
     "head_dual": "The least of head_in_weights, tail_in_context, unseen and unseen_fresh.",
     "dual": "The least of frequent_in_weights, tail_in_context and unseen.",
 }
-
-
-class Runs(dict[str, RunView]):
-    """One folder's runs by name, for a note that names them."""
-
-    def __init__(self, results: Results) -> None:
-        super().__init__({run.label: run for run in lab_views([results])})
-        self._path = results.path
-
-    def __missing__(self, name: str) -> RunView:
-        raise InputError(f"{self._path} lacks the run {name}; run its command again")
 
 
 def lab_views(results: Sequence[Results]) -> list[RunView]:

@@ -1,7 +1,7 @@
 """Synthetic runs, from their settings to a results folder with its report."""
 
 import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -36,8 +36,6 @@ class Study:
     """The settings that a used folder must match."""
     absent: Mapping[str, Any]
     kind: str = "synthetic"
-    conclude: Callable[[ResultsWriter], None] = lambda folder: None
-    """Adds what the report needs beyond the metrics, once they are all in."""
     may_grow: Sequence[str] = ()
 
     def folder(self, out: str | PathLike[str], device: str) -> ResultsWriter:
@@ -51,7 +49,7 @@ class Study:
             may_grow=self.may_grow,
             facts=precision(self.runs, self.plan),
         )
-        for run in self.runs:
+        for run in self.runs if self.kind == "synthetic" else ():  # Others are not the user's own.
             if (idle := run.method.idle(run.shape.steps)) and not folder.check():
                 raise InputError(f"the run {run.name} {idle}")
         return folder
@@ -105,7 +103,6 @@ def run_study(study: Study, sweep: SweepSettings, out: str | PathLike[str]) -> R
                 cluster.train_in_jobs(records, plan, bench, sweep, owner)
             else:
                 train_records(records, plan, bench)
-        study.conclude(folder)
         raise_failures(records)
         return load(folder.path)
 

@@ -30,10 +30,12 @@ class _Tuned:
         self.results, self.note = results, read_note(results.path, "tune", _NOTE)
         if not fits(results.manifest["settings"], _SETTINGS):
             raise InputError(f"{results.path / MANIFEST} is damaged: it lacks the settings of tune")
-        self._runs = synthetic.Runs(results)
+        self._runs = {run.label: run for run in synthetic.lab_views([results])}
         self.arms = {arm: self.named(names) for arm, names in self.note["confirming"].items()}
 
     def named(self, names: Sequence[str]) -> list[RunView]:
+        if lost := [name for name in names if name not in self._runs]:
+            raise InputError(f"{self.results.path} lacks the run {lost[0]}; run its command again")
         return [self._runs[name] for name in names]
 
 
