@@ -1,21 +1,29 @@
-"""The memory and time that `pretrain` takes to read a table of events, in shuffled rows.
+"""Reading a table of events in shuffled rows, beside `pandas.read_csv` and a sort of it.
 
-python benchmarks/events.py [EVENTS]
+python benchmarks/events.py [EVENTS] [--only pandas reader pretrain]
+
+Each is timed in CPU-seconds, in a process of its own, after its imports. `pretrain` goes on to a
+trained step, an evaluation and the saved model. Memory is the process's peak, less mapped files.
 """
 
-import resource
-import subprocess
-import sys
+import argparse
+import multiprocessing
 import tempfile
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+import psutil
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
 ITEMS, SESSION_LENGTH, ROWS_AT_A_TIME = 500_000, 10, 500_000
-FLAGS = "--field item --group session --order time --symbols --causal --steps 1 --evals 1"
+COLUMNS = {"field": "item", "group": "session", "order": "time"}
 
 
 def write_events(file: Path, count: int) -> None:
@@ -26,9 +34,8 @@ def write_events(file: Path, count: int) -> None:
             size = min(ROWS_AT_A_TIME, count - done)
             sessions = draw.integers(count // SESSION_LENGTH, size=size)
             items = (ITEMS ** draw.random(size)).astype(int)
-            seconds = sessions * 31_000_000 * SESSION_LENGTH // count + draw.integers(
-                9_999, size=size
-            )
+            starts = sessions * 31_000_000 * SESSION_LENGTH // count
+            seconds = starts + draw.integers(9_999, size=size)
             columns = {
                 "session": pc.utf8_lpad(pa.array(sessions).cast(pa.string()), 32, "0"),
                 "item": pc.utf8_lpad(pa.array(items).cast(pa.string()), 12, "0"),
@@ -38,18 +45,64 @@ def write_events(file: Path, count: int) -> None:
             pyarrow.csv.write_csv(pa.table(columns), stream, options)
 
 
-def main(count: int) -> None:
+def prepared(name: str, file: Path) -> Callable[[], object]:
+    if name == "pandas":  # With its defaults, which take these ids for numbers: its fastest case.
+        return lambda: pd.read_csv(file).sort_values(["session", "time"])
+    if name == "reader":
+        from dualprocess.corpora.config import ReadSettings
+        from dualprocess.corpora.events import read_events
+
+        return lambda: read_events(ReadSettings(text=(file,), **COLUMNS), quiet=True)
+    from dualprocess.training.settings import PretrainSettings
+    from dualprocess.training.study import pretrain
+
+    brief = {"steps": 1, "evals": 1, "batch": 4, "eval_size": 4, "examples": 10, "quiet": True}
+    settings = PretrainSettings(text=(file,), symbols=True, causal=True, **COLUMNS, **brief)
+    return lambda: pretrain(settings, out=file.with_name("out"), device="cpu")
+
+
+def measure(name: str, file: Path) -> tuple[float, float]:
+    work, done, peaks = prepared(name, file), threading.Event(), [0]
+
+    def watch() -> None:
+        while not done.wait(0.02):
+            memory = psutil.Process().memory_info()
+            peaks.append(memory.rss - getattr(memory, "shared", 0))
+
+    threading.Thread(target=watch).start()
+    start = time.process_time()
+    try:
+        work()
+    finally:
+        done.set()
+    return time.process_time() - start, max(peaks)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("events", type=int, nargs="?", default=10_000_000)
+    parser.add_argument("--only", nargs="+", default=["pandas", "reader", "pretrain"])
+    parser.add_argument("--tiny", action="store_true", help="A few events, in this process.")
+    flags = parser.parse_args()
+    count, seconds = 500 if flags.tiny else flags.events, {}
     with tempfile.TemporaryDirectory() as folder:
         write_events(file := Path(folder, "events.csv"), count)
-        command = ["pretrain", "--text", str(file), "--out", f"{folder}/out", *FLAGS.split()]
-        subprocess.run([sys.executable, "-m", "dualprocess", *command], check=True)
-        used = resource.getrusage(resource.RUSAGE_CHILDREN)
-        peak = used.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        print(
-            f"{count:,} events in {file.stat().st_size / 1e6:,.0f} MB: at most {peak / 1e9:.2f} GB "
-            f"of memory, and {used.ru_utime + used.ru_stime:.0f} seconds of CPU"
-        )
+        print(f"{count:,} events in {file.stat().st_size / 1e6:,.0f} MB")
+        for name in flags.only:
+            if flags.tiny:
+                seconds[name], peak = measure(name, file)
+            else:
+                with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                    seconds[name], peak = pool.submit(measure, name, file).result()
+            ratio = (
+                f", {seconds[name] / seconds['pandas']:.2f} times pandas"
+                if "pandas" in seconds
+                else ""
+            )
+            print(
+                f"{name}: {seconds[name]:.1f} CPU-seconds{ratio}, {peak / 1e9:.2f} GB", flush=True
+            )
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 10_000_000)
+    main()
