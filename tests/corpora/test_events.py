@@ -215,13 +215,28 @@ def test_held_out_events_come_with_their_groups_earlier_ones(tmp_path):
     train = saved(tmp_path, f"{HEADER}1,a,1\n1,b,2\n1,d,4\n1,z,9\n2,x,1\n")
     dev = saved(tmp_path, f"{HEADER}1,c,3\n1,e,5\n1,f,6\n3,y,7\n", "dev.csv")
     corpus = Corpus(TextSettings(text=train, dev=dev, **COLUMNS))
-    found = [(one.history, one.items, one.place) for one in corpus.documents("dev", history=3)]
+    found = [(one.history, one.items, one.place) for one in corpus.documents("dev", window=6)]
     assert found == [
         (("a", "b"), ("c",), f"{dev}, line 2"),
-        (("b", "c", "d"), ("e", "f"), f"{dev}, line 3"),
+        (("a", "b", "c", "d"), ("e", "f"), f"{dev}, line 3"),
         ((), ("y",), f"{dev}, line 5"),
     ]
     assert sorted(one.text for one in corpus.documents("train")) == ["a b d z", "x"]
+
+
+@pytest.mark.parametrize("window", [4, 5, 16, 100])
+def test_each_held_out_event_is_scored_once_after_what_truly_precedes_it(window):
+    log = clicks(200, sessions=6).assign(item=range(200))
+    found = events(frame=log)
+    chosen = (found.ticks > 120) | (found.ticks % 7 == 0)
+    groups, scored = {item: ids for ids in obvious(log) for item in ids}, []
+    for one in found.documents(chosen, window=window):
+        ids = groups[one.items[0]]
+        end = ids.index(one.items[-1]) + 1
+        assert one.history + one.items == ids[:end][-window:]
+        assert len(one.history) >= min(end - len(one.items), window // 2)
+        scored += one.items
+    assert sorted(scored) == sorted(found.item_names[code] for code in found.items[chosen])
 
 
 def test_a_selection_is_what_those_rows_alone_give():

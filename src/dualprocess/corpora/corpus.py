@@ -41,12 +41,12 @@ class Corpus:
         self._splits = hold_out and settings.has_events and "dev" not in self.files
         self.parts = ["train", "dev"] if self._splits else list(self.files)
 
-    def documents(self, part: str, *, history: int = 0) -> Iterator[Document]:
-        """Held-out events come with up to `history` earlier ones of their group."""
+    def documents(self, part: str, *, window: int = 0) -> Iterator[Document]:
+        """Held-out events come with their group's earlier ones, up to `window` in all."""
         if self._settings.has_events:
             chosen = self.events.held_out == (part == "dev")
-            history = history if part == "dev" and not self.legacy else 0
-            yield from self.events.documents(chosen, history=history)
+            window = window if part == "dev" and not self.legacy else 0
+            yield from self.events.documents(chosen, window=window)
         else:
             for source in self._sources[part]:
                 yield from documents_of(source, self._settings.field, legacy=self.legacy)

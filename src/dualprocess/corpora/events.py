@@ -3,6 +3,7 @@
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 from typing import Literal, Self
 
 import numpy as np
@@ -20,7 +21,7 @@ from .sorting import LINE_BITS, Rows, mixed, sort_rows
 from .symbols import TAB
 from .tables import Source
 
-LONGEST = 100_000  # A longer sequence comes in pieces, so that tokenising it takes little memory.
+_LONGEST = 100_000  # A longer sequence comes in pieces, so that tokenising it takes little memory.
 _SAMPLE = 10_000
 
 
@@ -89,32 +90,37 @@ class Events:
         late = self.ticks >= min(cuts, key=lambda tick: abs(shares[tick] - share))
         return late if among is None else late & among
 
-    def spans(self, chosen: np.ndarray, *, whole: bool) -> tuple[np.ndarray, ...]:
-        """The `chosen` events' indices, and where in those each sequence starts and stops.
+    def documents(self, chosen: np.ndarray, *, window: int = 0) -> Iterator[Document]:
+        """The `chosen` events of each group, in the order of their first ones.
 
-        A sequence is a `whole` group's, or else has no other event in between. Sequences are in
-        the order of their first events.
+        With a `window`, each has as many of the group's earlier events as fit into that, as its
+        `history`. What does not fit with all of them is cut into pieces of half a window.
         """
         index = np.flatnonzero(chosen)
         goes_on = equal_to_last(self.groups[index])
-        if not whole:
+        if window:
             goes_on[1:] &= np.diff(index) == 1
         edges = np.append(np.flatnonzero(~goes_on[: len(index)]), len(index))
         order = self.ticks[index[edges[:-1]]].argsort(kind="stable")
-        return index, edges[order], edges[order + 1]
+        starts, sizes = edges[order], np.diff(edges)[order]
+        earlier = index[starts] - self.starts[self.groups[index[starts]]]
+        most = np.where(earlier + sizes > window, window // 2, sizes) if window else _LONGEST
+        counts = -(-sizes // most)
+        offsets = ranges(0 * counts, counts) * (most := np.repeat(most + 0 * sizes, counts))
+        starts, sizes, earlier = (np.repeat(column, counts) for column in (starts, sizes, earlier))
+        starts, sizes = starts + offsets, np.minimum(sizes - offsets, most)
+        earlier = np.clip(window - sizes, 0, earlier + offsets)
 
-    def documents(self, chosen: np.ndarray, *, history: int = 0) -> Iterator[Document]:
-        """The `chosen` events, as sequences that have up to `history` earlier events each."""
-        index, starts, stops = self.spans(chosen, whole=not history)
         names = np.array(self.item_names, object)
-        for first, last in zip(starts, stops, strict=True):
-            for piece in range(first, last, LONGEST):
-                rows = index[piece : min(piece + LONGEST, last)]
-                start, ids = int(rows[0]), tuple(names[self.items[rows]].tolist())
-                earliest = max(start - history, self.starts[self.groups[start]])
-                earlier = tuple(names[self.items[earliest:start]].tolist()) if history else ()
-                file, line = divmod(int(self.places[start]), 1 << LINE_BITS)
-                yield Document(self.sources[file].file, line, " ".join(ids), ids, earlier)
+        cuts = np.flatnonzero(np.diff((earlier + sizes).cumsum() // _LONGEST)) + 1
+        for some in np.split(np.arange(len(sizes)), cuts):
+            firsts, histories = index[starts[some]], earlier[some]
+            ids = iter(names[self.items[index[ranges(starts[some], sizes[some])]]].tolist())
+            before = iter(names[self.items[ranges(firsts - histories, histories)]].tolist())
+            columns = (*np.divmod(self.places[firsts], 1 << LINE_BITS), sizes[some], histories)
+            for file, line, size, count in zip(*(one.tolist() for one in columns), strict=True):
+                items, history = tuple(islice(ids, size)), tuple(islice(before, count))
+                yield Document(self.sources[file].file, line, " ".join(items), items, history)
 
 
 def read_events(

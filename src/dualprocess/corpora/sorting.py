@@ -26,7 +26,7 @@ LINE_BITS = 40
 MISSING = {"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "(null)", "None", NO_VALUE}
 MISSING |= {"NaN", "nan", "NaT", "-", "undefined", "(not set)"}
 _NEEDS_CARE = rf"[^ -~]|^[ \[({{\\]| $|^{NUMBER_LIKE}$"
-_SORTING_MEMORY, _MOST_IN_MEMORY, _AT_A_TIME = "700MB", 20_000_000, 1_000_000
+_SORTING_MEMORY, _MOST_IN_MEMORY, _AT_A_TIME = "400MB", 20_000_000, 1_000_000
 
 
 class Rows(NamedTuple):
@@ -91,6 +91,7 @@ def sort_rows(
             for column, values in zip(rows, (*coded, *others), strict=True):
                 column[done : done + len(batch)] = values
             done += len(batch)
+    pa.default_memory_pool().release_unused()
     return Sorted(rows, groups.texts, cells.texts, reader.digests)
 
 
