@@ -16,6 +16,7 @@ TWICE = {
     "a longer export": [LOG[:200], LOG],
     "its last rows": [LOG, LOG[250:]],
     "sorted by session": [LOG, LOG.sort_values("session", kind="stable")],
+    "three joined": [pd.concat([LOG] * 3)],
     "joined": [pd.concat([LOG, LOG])],
 }
 
@@ -89,8 +90,9 @@ def test_rows_without_times_that_are_sorted_by_id_are_refused(tmp_path, kind):
     assert len(set(baskets.ticks)) == 20 and (~baskets.tied).sum() == 20
 
 
-def test_a_routine_that_runs_in_the_order_of_its_ids_is_not():
-    log = pd.DataFrame({"session": np.arange(300) // 5, "item": np.arange(300) % 5})
+@pytest.mark.parametrize("sessions", [60, 3])
+def test_a_routine_is_neither_sorted_nor_copied(sessions):
+    log = pd.DataFrame({"session": np.arange(300) // 5 % sessions, "item": np.arange(300) % 5})
     assert len(events(frame=log, order=None)) == 300
 
 

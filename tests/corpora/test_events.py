@@ -124,7 +124,7 @@ def test_uuids_are_ids(tmp_path, kind):
 
 
 def test_a_whole_number_has_one_spelling():
-    cells = [10**5, 1e5, "100000.0", "1e+05", "1.0E5", Decimal("100000.00"), np.int32(10**5)]
+    cells = [10**5, 1e5, "100000.0", "1e+05", "1.00000E+05", Decimal("100000.00"), np.int32(10**5)]
     others = ["007", "1.10", "250.00", "12e4", "[INFO]"]
     frame = pd.DataFrame({"session": 1, "item": [*cells, *others], "time": range(12)})
     assert events(frame=frame).sequence(0) == ["100000"] * 7 + others
@@ -196,10 +196,11 @@ def test_a_groups_cells_are_joined_in_the_order_of_time(tmp_path):
     assert sequences(file) == {"train": [("b", "red shoe", "a")]}
 
 
-def test_ids_with_spaces_stay_whole_unless_told(tmp_path):
-    frame = LOG.assign(item=[f"size {item % 9} shoe" for item in LOG.item])
+@pytest.mark.parametrize("form", ["size {} shoe", "4 006 38{}"])
+def test_ids_with_spaces_stay_whole_unless_told(tmp_path, form):
+    frame = LOG.assign(item=[form.format(item % 9) for item in LOG.item])
     assert sequences(file := saved(tmp_path, frame)) == {"train": obvious(frame)}
-    assert "shoe" in events(file, cells="session").item_names
+    assert form.split()[0] in events(file, cells="session").item_names
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ from .lines import quoted
 NO_VALUE = "\\N"  # As databases export it. `NA` and `null` may be real ids, or words of code.
 NUMBER_LIKE = r"-?[0-9]+(?:\.0|(?:[.,][0-9]+)?[eE]\+[0-9]{1,2}|\.[0-9]+E[0-9]{1,2})"
 _NUMBER_LIKE = re.compile(NUMBER_LIKE)
-# Of all the ways to write an exponent, only R's 1e+05 and Java's 1.2345678E7 round nothing.
+# R's 1e+05 and Java's 1.0E7 leave out only zeros.
 _EXACT = re.compile(r".*\.0|-?[0-9](\.[0-9])?e\+0[0-9]|[^+]*E[0-9]+")
 _BLANK = re.compile(r"\s")
 _MESSAGE_KEYS = ("content", "value", "text")
@@ -65,7 +65,8 @@ def id_text(cell: object) -> str:
         return str(int(cell))
     text = cell_symbol(cell)
     if _NUMBER_LIKE.fullmatch(text) and (number := Decimal(text.replace(",", "."))) == int(number):
-        if not _EXACT.fullmatch(text) or abs(number) >= 2**53:
+        has_all_digits = number.as_tuple().exponent == 0
+        if not (has_all_digits or _EXACT.fullmatch(text)) or abs(number) >= 2**53:
             raise _rounded(text)
         return text.removesuffix(".0") if text.endswith(".0") else str(int(number))
     return "" if text == NO_VALUE else text

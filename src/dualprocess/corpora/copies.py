@@ -7,6 +7,7 @@ from ..common.errors import InputError
 from .sorting import LINE_BITS, Rows, mixed
 
 _NEARLY_ALL = 0.9
+_MOST_JOINED = 4  # Copies in one file. What repeats more often is a cycle.
 _ENOUGH = 50  # Rows, for a pattern in them not to be chance.
 
 
@@ -28,11 +29,15 @@ def without_copies(rows: Rows, digests: list[int], *, timed: bool, paired: bool)
     if twice := [at for at, digest in enumerate(digests) if digest in digests[at + 1 :]]:
         rows = rows.take(np.flatnonzero(~np.isin(rows.places >> LINE_BITS, twice)))
     starts, sizes, follows = _stretches(rows, timed)
-    if len(rows.keys) >= _ENOUGH and not (sizes % 2).any():
+    if len(rows.keys) >= _ENOUGH and np.gcd.reduce(sizes) > 1:
         order = rows.places.argsort()
-        for halves in (order.reshape(2, -1), order.reshape(-1, 2).T)[: 1 + paired]:
-            if np.array_equal(*rows.keys[halves]) and len(np.unique(rows.keys)) > 1:
-                return rows.take(np.sort(halves[1]))
+        keys = rows.keys[order]
+        written = keys.tobytes()
+        period = (2 * written).find(written, keys.itemsize) // keys.itemsize
+        if 1 < len(keys) // period <= _MOST_JOINED:
+            return rows.take(np.sort(order[-period:]))
+        if paired and period > 1 and np.array_equal(keys[::2], keys[1::2]):
+            return rows.take(np.sort(order[1::2]))
     # A file copies the one before it if, in nearly all groups, it starts as that one ends.
     later = np.flatnonzero(follows)
     if not len(later):

@@ -209,6 +209,9 @@ def _kind_of(
     spaced = [cell.split() for cell in sample if " " in cell and TAB not in cell]
     if len(spaced) < len(sample) / 4:
         return "id"
+    is_thousands = all(len(word) == 3 and word.isdigit() for cell in spaced for word in cell[1:])
+    if is_thousands and sum(len(cell[0]) < 3 for cell in spaced) > len(spaced) / 2:
+        return "id"
     words = [word for cell in spaced for word in cell]
     if known:  # A model's ids tell more than a few rows can.
         are_ids = any(" ".join(cell) in known for cell in spaced)

@@ -24,7 +24,7 @@ from .times import Times
 LINE_BITS = 40
 """A row's `place` is the number of its file, followed by so many bits for its line."""
 MISSING = {"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "(null)", "None", NO_VALUE}
-MISSING |= {"NaN", "nan", "NaT", "-", "undefined", "(not set)"}
+MISSING |= {"NaN", "nan", "NaT", "-", "undefined", "(not set)", "#REF!", "#VALUE!", "#DIV/0!"}
 _NEEDS_CARE = rf"[^ -~]|^[ \[({{\\]| $|^{NUMBER_LIKE}$"
 _SORTING_MEMORY, _MOST_IN_MEMORY, _AT_A_TIME = "400MB", 20_000_000, 1_000_000
 
@@ -267,6 +267,8 @@ def _time_cells(cells: Column) -> pa.Array:
     """Numbers, timestamps or text."""
     if isinstance(cells, pa.DictionaryArray):
         cells = cells.dictionary_decode()
+    if isinstance(cells, pa.Date32Array | pa.Date64Array):
+        return cells.cast(pa.timestamp("ms"))
     if isinstance(cells, pa.lib.DurationArray):
         return cells.cast(pa.int64())
     if isinstance(cells, pa.lib.IntegerArray | pa.FloatingPointArray | pa.TimestampArray):
