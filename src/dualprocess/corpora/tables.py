@@ -102,6 +102,10 @@ class Source(NamedTuple):
         """Raise `NoColumn` unless the table has them. Plain text does for a single one."""
         if self.format == PLAIN and len(names) > 1:
             raise self.without_columns(names)
+        if self.format == DELIMITED:
+            with named(self.file, "the text"):
+                _layout(self.file, names)
+            return
         seen: set[int] = set()
         for _, cells in self.rows(names):  # A JSON object may leave a key out.
             seen.update(at for at, cell in enumerate(cells) if cell is not None)
