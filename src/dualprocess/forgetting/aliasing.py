@@ -1,7 +1,8 @@
-"""Forgetting for one sequence at a time: new and rare tokens get spare ids."""
+"""Forgetting for one sequence at a time: its tokens go by spare ids."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -61,17 +62,18 @@ class Aliased:
 
     input_ids: Tensor
     labels: Tensor
-    """As `input_ids`, but a first use is `unknown`: nothing can foretell its alias. Not shifted."""
+    """Not shifted. A label is an alias only where the model has been shown that alias."""
     new: Tensor
     """Where a token was renamed."""
     _uses: _Uses
     _spare: Tensor
     _order: Order
+    _masked: bool
 
     def restore(self, predicted: Tensor) -> Tensor:
-        """The true tokens of `predicted [batch, length]`, the ids to follow each position.
+        """The true tokens of `predicted [batch, length]`, the model's guess at each position.
 
-        An id that is no token's alias by then is left as it is.
+        An id that is no token's alias, in what the model sees from there, is left as it is.
         """
         names = self.names(torch.ones_like(self.new)).unflatten(0, self.new.shape)
         named = names == predicted[..., None]
@@ -83,7 +85,8 @@ class Aliased:
         Only the first place of each renamed token has one; the others are -1.
         """
         row, at = asked.nonzero().T
-        claims = self._uses.claims(row, at + 1, MATCHED.get(self._order, 0))
+        seen = torch.full_like(at, asked.shape[1]) if self._masked else at + 1
+        claims = self._uses.claims(row, seen, MATCHED.get(self._order, 0))
         if self._order not in MATCHED:
             return self.input_ids[row].where(claims != NOBODY, NOBODY)
         ranks = claims.argsort(1, descending=True).argsort(1)
@@ -91,25 +94,32 @@ class Aliased:
 
 
 class Aliasing:
-    """Renames new tokens within each sequence, so that a model can learn to repeat any of them.
+    """Renames tokens within each sequence, so that a model must read them from their context.
 
-        aliasing = Aliasing(1000, spare=range(1000, 1032), unknown=0)
+        spare = add_tokens(model, 64, std="init")
+        aliasing = Aliasing(spare[0], spare=spare, rate=0.3, keep=special_ids)
         aliased = aliasing(ids, step)
         model(input_ids=aliased.input_ids, labels=aliased.labels).loss.backward()
 
-    It touches no weight and no optimizer, so it can go in a collator, under any trainer.
+    It renames tokens outside the vocabulary always, and known ones in training by `rate` or
+    `counts`. It touches no weight and no optimizer, so it can go in a collator. With `rate`, have
+    `Forgetting` redraw the spare rows at every step, or the model learns those very rows.
 
     Args:
         vocab: Ids from this one up are outside the vocabulary. Give each such token its own.
-        spare: The rows that serve as aliases. With more new tokens than these in a sequence, the
-            rest share the last one.
-        unknown: The label of a token's first use in its sequence.
+        spare: The rows that serve as aliases. `rate` needs one for each position of a sequence.
+            Without it, the new tokens that find none free share the last one.
+        unknown: The label of a renamed token that the model has not been shown, such as a first
+            use. Without it, the label stays the true id, or is -100 outside the vocabulary.
+        rate: The share of sequences in which every token outside `keep` is renamed.
+        mask: For a masked model, the id of the mask token. It is never renamed.
         order: `"context"`: the k-th alias is the k-th likeliest new token at that position. Those
             come first that once followed the latest three tokens, then two, then one; among
             equals, the most recent. `"recent"`: by recency alone. In both, a first use is `unknown`
             in the input too. `"first"`: a token keeps one alias, given in order of first use.
-            `"random"`: it keeps one that is drawn from the pool.
-        counts: How often each id occurs in training. With them, known tokens are renamed too.
+            `"random"`: it keeps one that is drawn from the pool. The default is `"random"` with
+            `rate` or `mask`, and otherwise `"context"`.
+        counts: How often each id occurs in training. With them, rare tokens are renamed too.
         half: A known token is renamed with the chance `half / (half + its share of the counts)`.
         keep: Ids that are never renamed, such as special tokens.
         seed: With the step and the sequence's own tokens, decides every draw. So neither the batch
@@ -121,74 +131,143 @@ class Aliasing:
         vocab: int,
         *,
         spare: Ids,
-        unknown: int,
-        order: Order = "context",
-        counts: Any = None,
+        unknown: int | None = None,
+        rate: float = 0.0,
+        mask: int | None = None,
+        order: Order | None = None,
+        counts: Sequence[float] | Tensor | None = None,
         half: float = 1e-5,
         keep: Ids = (),
         seed: int = 0,
     ) -> None:
         self._vocab = checks.whole_number("vocab", vocab, least=1)
-        self._spare = torch.tensor(checks.token_ids("spare", spare), dtype=torch.long)
-        self._unknown = checks.whole_number("unknown", unknown)
-        self._order = convert("order", order, Order)
+        self._unknown = convert("unknown", unknown, int | None, least=0)
+        self._rate = checks.fraction("rate", rate)
+        self._masked = convert("mask", mask, int | None, least=0) is not None
+        usual = "random" if self._rate or self._masked else "context"
+        self._order = convert("order", usual if order is None else order, Order)
         self._seed = checks.seed("seed", seed)
-        half = convert("half", half, float, least=0)
-        if not len(self._spare):
+        if self._order in MATCHED and (self._masked or unknown is None):
+            raise InputError(
+                f"order={self._order!r} needs a causal model and an id for unknown; pass that, or "
+                'order="random"'
+            )
+        kept = {*checks.token_ids("keep", keep), *({unknown, mask} - {None})}
+        if max(kept, default=0) >= vocab:
+            raise InputError(f"unknown, mask and keep must be in the vocabulary, below {vocab:,}")
+        spare = checks.token_ids("spare", spare)
+        if not spare:
             raise InputError("spare needs at least one id; add_tokens makes room for some")
-        kept = torch.tensor([*checks.token_ids("keep", keep), unknown], dtype=torch.long)
-        if int(kept.max()) >= vocab:
-            raise InputError(f"unknown and keep must be in the vocabulary, below {vocab:,}")
+        inside = {token for token in spare if token < vocab} - {unknown}
+        if taken := (inside - kept) | (inside & {mask}):
+            raise InputError(
+                f"spare holds id {min(taken)}, a token of the vocabulary, so two tokens would share "
+                f"it. Use ids from {vocab:,} up, which add_tokens makes room for; or, if the data "
+                "never holds the spare ids, list them in keep too"
+            )
+        self._spare, self._reserved, self._kept = (
+            torch.tensor(sorted(ids), dtype=torch.long) for ids in (spare, inside, kept)
+        )
         self._chances = None
-        if counts is not None and half:
-            self._chances = chances(_checked(counts, vocab), half).index_fill(0, kept, 0)
+        if convert("half", half, float, least=0) and counts is not None:
+            # Apple's GPUs lack float64. Draws are multiples of 2**-24, so none changes sides.
+            exact = chances(_checked(counts, vocab), half)
+            self._chances = ((exact * 2**24).ceil() / 2**24).float()
 
     def __call__(
-        self, input_ids: Tensor, step: int | None = None, attention_mask: Tensor | None = None
+        self,
+        input_ids: Tensor,
+        step: int | None = None,
+        attention_mask: Tensor | None = None,
+        labels: Tensor | None = None,
     ) -> Aliased:
         """Rename `input_ids [batch, length]`. Without a `step`, known tokens stay: for evaluation.
 
-        Where `attention_mask` is 0, the id is left alone and the label is -100.
+        Count the steps across epochs, so that each epoch renames other sequences. Where
+        `attention_mask` is 0, the id is left alone and the label is -100. A masked model needs its
+        `labels`; those of a causal one are `input_ids` again, with -100 where nothing is scored.
         """
-        if (
-            not isinstance(input_ids, Tensor)
-            or input_ids.ndim != 2
-            or input_ids.is_floating_point()
-        ):
-            raise InputError("input_ids must be a [batch, length] tensor of integers")
-        tokens, spare = input_ids.long(), self._spare.to(input_ids.device)
-        real = torch.ones_like(tokens, dtype=torch.bool)
-        if attention_mask is not None:
-            real = attention_mask != 0
-        new = self._chosen(tokens, step, real)
+        tokens, real, targets = self._read(input_ids, attention_mask, labels)
+        step = None if step is None else checks.whole_number("step", step)
+        # In evaluation, neither padding nor later tokens may change a draw.
+        digests = _digests(tokens, real) if step is not None else tokens.new_zeros(len(tokens))
+        new = self._chosen(tokens, step, digests) & real
         before = earlier_uses(tokens, new)
         uses, first = _Uses(tokens, new, _origins(before)), new & (before == NOBODY)
+        spare = self._spare.to(tokens.device)
         if self._order in MATCHED:
             ranks = uses.ranks(before != NOBODY, MATCHED[self._order])
-            aliases = spare[ranks.clamp(max=len(spare) - 1)].masked_fill(first, self._unknown)
+            aliases = self._unshown(tokens).where(first, spare[ranks.clamp(max=len(spare) - 1)])
         else:
             numbers = (first.cumsum(1) - 1).gather(1, uses.origins).clamp(0, len(spare) - 1)
             if self._order == "random":
-                key = draws.stream_key(self._seed, "alias/pool")
-                lots = draws.uniform(key, step or 0, _digests(tokens, real), len(spare))
+                lots = self._lots("pool", step or 0, digests, len(spare))
                 numbers = lots.argsort(dim=1, stable=True).gather(1, numbers)
             aliases = spare[numbers]
         ids = aliases.where(new, tokens)
-        labels = ids.masked_fill(first, self._unknown).masked_fill(~real, IGNORED)
-        return Aliased(ids, labels, new, uses, spare, self._order)
+        if self._masked:
+            shown, places = tokens.where(new, NOBODY).sort(dim=1)
+            at = torch.searchsorted(shown, targets.contiguous()).clamp(max=tokens.shape[1] - 1)
+            unshown = self._unshown(targets).where(self._chosen(targets, step, digests), targets)
+            labels = ids.gather(1, places).gather(1, at)
+            labels = labels.where(shown.gather(1, at) == targets, unshown)
+        else:
+            labels = self._unshown(tokens).where(first, ids)
+        labels = labels.masked_fill(~real | (targets == IGNORED), IGNORED)
+        return Aliased(ids, labels, new, uses, spare, self._order, self._masked)
 
-    def _chosen(self, tokens: Tensor, step: int | None, real: Tensor) -> Tensor:
-        """Where the tokens are that this step renames."""
-        new = tokens >= self._vocab
-        if step is not None and self._chances is not None:
-            key, step = (
-                draws.stream_key(self._seed, "alias/hide"),
-                checks.whole_number("step", step),
+    def _read(
+        self, input_ids: Tensor, attention_mask: Tensor | None, labels: Tensor | None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The ids, where they are no padding, and the labels."""
+        is_tensor = isinstance(input_ids, Tensor)
+        if not is_tensor or input_ids.ndim != 2 or input_ids.is_floating_point():
+            raise InputError("input_ids must be a [batch, length] tensor of integers")
+        for name, other in {"attention_mask": attention_mask, "labels": labels}.items():
+            if other is not None and getattr(other, "shape", None) != input_ids.shape:
+                raise InputError(f"{name} must be a tensor of the same shape as input_ids")
+        if self._masked and labels is None:
+            raise InputError("a masked model's labels are renamed too; pass them as labels")
+        tokens = input_ids.long()
+        targets = tokens if labels is None else labels.long()
+        real = torch.ones_like(tokens).bool() if attention_mask is None else attention_mask != 0
+        if not self._masked and ((targets != tokens) & (targets != IGNORED) & real).any():
+            raise InputError(
+                "a causal model's labels must be its input_ids, not shifted, or -100; for a masked "
+                "model, give Aliasing the id of its mask token as mask"
             )
-            pairs = (_digests(tokens, real)[:, None] + tokens).flatten()
-            lots = draws.uniform(key, step, pairs, 1).view_as(tokens)
-            new |= lots < self._chances.to(tokens.device)[tokens.clamp(0, self._vocab - 1)]
-        return new & real
+        if self._rate and tokens.shape[1] > len(self._spare):
+            raise InputError(
+                f"renaming a whole sequence of {tokens.shape[1]:,} tokens needs as many spare ids, "
+                f"and there are {len(self._spare):,}"
+            )
+        clashes = tokens[real & torch.isin(tokens, self._reserved.to(tokens.device))]
+        if len(clashes):
+            raise InputError(
+                f"input_ids holds id {int(clashes[0])}, which is also a spare id, so two tokens "
+                "would share it; choose spare ids that the data never holds"
+            )
+        return tokens, real, targets
+
+    def _chosen(self, tokens: Tensor, step: int | None, digests: Tensor) -> Tensor:
+        """Where the tokens are that this step renames."""
+        chosen = tokens >= self._vocab
+        if step is not None and self._rate:
+            chosen |= self._lots("rate", step, digests, 1) < self._rate
+        if step is not None and self._chances is not None:
+            lots = self._lots("hide", step, (digests[:, None] + tokens).flatten(), 1)
+            limits = self._chances.to(tokens.device)[tokens.clamp(0, self._vocab - 1)]
+            chosen |= lots.view(tokens.shape) < limits
+        return chosen & ~torch.isin(tokens, self._kept.to(tokens.device))
+
+    def _unshown(self, tokens: Tensor) -> Tensor:
+        """What stands for renamed tokens whose alias nothing foretells."""
+        if self._unknown is None:
+            return tokens.where(tokens < self._vocab, IGNORED)
+        return torch.full_like(tokens, self._unknown)
+
+    def _lots(self, use: str, step: int, rows: Tensor, width: int) -> Tensor:
+        return draws.uniform(draws.stream_key(self._seed, f"alias/{use}"), step, rows, width)
 
 
 def chances(counts: Tensor, half: float) -> Tensor:
@@ -217,7 +296,7 @@ def _digests(tokens: Tensor, real: Tensor) -> Tensor:
     return ((tokens * 40_503 + 1) * real.cumsum(1) * real * 2_654_435_761).sum(1)
 
 
-def _checked(counts: Any, vocab: int) -> Tensor:
+def _checked(counts: Sequence[float] | Tensor, vocab: int) -> Tensor:
     try:
         counts = torch.as_tensor(counts).cpu().double()
     except (TypeError, ValueError, RuntimeError):
