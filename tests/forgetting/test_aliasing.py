@@ -5,7 +5,7 @@ import torch
 
 from dualprocess import Aliasing, InputError
 
-VOCAB, UNKNOWN, SPARE = 10, 0, [6, 7, 8, 9]
+VOCAB, UNKNOWN, SPARE = 10, 0, [10, 11, 12, 13]
 
 
 def batch(seed, rows=6, length=30, new=7):
@@ -89,8 +89,8 @@ def test_known_tokens_are_renamed_by_their_counts_in_training_alone():
 def test_padding_is_left_alone():
     ids, mask = torch.tensor([[50, 1, 50, 77]]), torch.tensor([[1, 1, 1, 0]])
     found = Aliasing(VOCAB, spare=SPARE, unknown=UNKNOWN)(ids, 0, mask)
-    assert found.input_ids.tolist() == [[0, 1, 6, 77]] and found.labels.tolist() == [
-        [0, 1, 6, -100]
+    assert found.input_ids.tolist() == [[0, 1, 10, 77]] and found.labels.tolist() == [
+        [0, 1, 10, -100]
     ]
 
 
@@ -101,8 +101,90 @@ def test_padding_is_left_alone():
         ({"unknown": VOCAB}, "must be in the vocabulary"),
         ({"order": "sorted"}, "order"),
         ({"counts": [1, 2]}, "10 counts"),
+        ({"spare": [9, 10]}, "spare holds id 9, a token of the vocabulary"),
+        ({"spare": [3], "keep": [3], "mask": 3}, "spare holds id 3"),
+        ({"unknown": None}, "an id for unknown"),
+        ({"mask": 1, "order": "recent"}, "needs a causal model"),
+        ({"rate": 1.5}, "rate must be"),
     ],
 )
 def test_bad_arguments(changes, cause):
     with pytest.raises(InputError, match=cause):
         Aliasing(VOCAB, **{"spare": SPARE, "unknown": UNKNOWN} | changes)
+
+
+def test_spare_ids_inside_the_vocabulary_must_stay_out_of_the_data():
+    aliasing = Aliasing(VOCAB, spare=[8, 9], unknown=UNKNOWN, keep=[8, 9])
+    assert aliasing(torch.tensor([[1, 50, 50]])).input_ids.tolist() == [[1, UNKNOWN, 8]]
+    with pytest.raises(InputError, match="id 8, which is also a spare id"):
+        aliasing(torch.tensor([[8, 50, 50]]))
+
+
+def test_in_evaluation_no_padding_or_later_token_changes_a_random_alias():
+    aliasing, ids = Aliasing(VOCAB, spare=SPARE, unknown=UNKNOWN, order="random"), batch(0)
+    assert aliasing(ids[:, :9]).input_ids.equal(aliasing(ids).input_ids[:, :9])
+
+
+def test_float32_chances_choose_the_same_tokens_as_exact_ones():
+    counts = torch.arange(1, VOCAB + 1).double()
+    rounded = Aliasing(VOCAB, spare=SPARE, unknown=UNKNOWN, counts=counts, half=0.1)._chances
+    assert rounded.dtype == torch.float32
+    exact = 0.1 / (0.1 + counts / counts.sum())
+    nearest_draws = ((exact * 2**24).round() + torch.arange(-2, 3)[:, None]) / 2**24
+    assert (nearest_draws.float() < rounded).equal(nearest_draws < exact)
+
+
+MASK, POOL = 1, range(VOCAB, VOCAB + 8)
+
+
+def known(seed, rows=200):
+    return torch.randint(2, VOCAB, (rows, 8), generator=torch.Generator().manual_seed(seed))
+
+
+def test_a_flat_share_of_sequences_is_renamed_whole_and_anew_at_each_step():
+    aliasing, ids = Aliasing(VOCAB, spare=POOL, rate=0.3, keep=[2]), known(0, rows=4_000)
+    new = aliasing(ids, 0).new
+    renamed, again = new.any(1), aliasing(ids, 1).new.any(1)
+    assert new.equal(renamed[:, None] & (ids != 2))
+    assert renamed.float().mean() == pytest.approx(0.3, abs=0.05)
+    assert (renamed & again).float().mean() == pytest.approx(0.09, abs=0.04)
+    assert aliasing(ids).input_ids.equal(ids) and aliasing(ids[:7], 0).new.equal(new[:7])
+
+
+@pytest.mark.parametrize("unknown", [None, UNKNOWN])
+@pytest.mark.parametrize("mask", [None, MASK])
+def test_a_label_is_an_alias_just_where_the_model_is_shown_it(mask, unknown):
+    true = known(1)
+    hidden = known(2) < 5
+    ids, labels = true.masked_fill(hidden, mask) if mask else true, true.where(hidden, -100)
+    aliasing = Aliasing(VOCAB, spare=POOL, rate=1, mask=mask, unknown=unknown, keep=[2])
+    found = aliasing(ids, 0, labels=labels)
+    rows = (part.tolist() for part in (ids, labels, found.input_ids, found.labels))
+    for line, targets, aliases, answers in zip(*rows, strict=True):
+        names = dict(zip(line, aliases, strict=True))
+        assert [names[token] for token in line] == aliases and len({*aliases}) == len(names)
+        assert all(names[t] == t if t in (MASK, 2) else names[t] in POOL for t in names)
+        for at, target in enumerate(targets):
+            if target in (-100, 2):
+                assert answers[at] == target
+            elif target in (line if mask else line[:at]):
+                assert answers[at] == names[target]
+            else:
+                assert answers[at] == (target if unknown is None else unknown)
+    if mask and unknown is None:
+        assert found.restore(found.labels).equal(labels)
+
+
+@pytest.mark.parametrize(
+    ("options", "arguments", "cause"),
+    [
+        ({"spare": SPARE}, {}, "sequence of 8 tokens needs as many spare ids"),
+        ({"mask": MASK}, {}, "pass them as labels"),
+        ({}, {"labels": known(0).roll(1, 1)}, "not shifted"),
+        ({}, {"labels": known(0)[:, :1]}, "labels must be a tensor of the same shape"),
+        ({}, {"attention_mask": torch.ones(8)}, "attention_mask must be"),
+    ],
+)
+def test_bad_batches(options, arguments, cause):
+    with pytest.raises(InputError, match=cause):
+        Aliasing(VOCAB, **{"spare": POOL, "rate": 0.3} | options)(known(0), 0, **arguments)

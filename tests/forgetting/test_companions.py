@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch import nn
 
-from dualprocess import Forgetting, Monitor, ProbabilisticForgetting
+from dualprocess import Forgetting, InputError, Monitor, ProbabilisticForgetting
 from dualprocess.forgetting.tables.targets import Tables
 from tests.forgetting.models import VOCAB, WIDTH, Decoder, Plain, batch, changed, tiny, weights
 
@@ -83,10 +83,13 @@ def test_plain_untied_head_can_be_spared():
     assert reset(Plain(tied=False), reset_output=False, reset_bias=False) == {"table.weight"}
 
 
-def test_a_table_left_out_of_tables_is_named():
-    with pytest.warns(UserWarning, match="values.weight is also indexed") as caught:
-        assert reset(Decoder(), tables=["wte"]) == {"wte.weight", "lm_head.weight", "lm_head.bias"}
-    assert not any("wpe" in str(warning.message) for warning in caught)
+def test_a_table_left_out_of_tables_is_refused_unless_it_is_kept_whole():
+    with pytest.raises(
+        InputError, match=r"values.weight is also indexed.*\['wte', 'values.weight'"
+    ):
+        reset(Decoder(), tables=["wte"])
+    found = reset(Decoder(), tables=["wte", "values"], keep={"values": range(VOCAB)})
+    assert found == {"wte.weight", "lm_head.weight", "lm_head.bias"}
 
 
 def test_untied_head_cannot_learn_to_copy():
@@ -113,27 +116,34 @@ def adapted(self, ids):
     [
         (adapted, torch.ones(2, WIDTH)),
         (lambda self, ids: self.wte(ids) + self.other(ids % 5), nn.Embedding(5, WIDTH)),
-        (lambda self, ids: self.wte(ids) @ self.other, torch.ones(WIDTH, VOCAB)),
         (lambda self, ids: self.wte(ids) @ self.wte.weight.T * self.other, torch.ones(VOCAB)),
         (lambda self, ids: self.other(self.wte(ids)), nn.Linear(WIDTH, VOCAB - 1)),
         (lambda self, ids, to: self.wte(ids) * self.other(to), nn.Embedding(VOCAB, WIDTH)),
         (lambda self, ids: self.wte(ids), nn.Embedding(VOCAB, 2)),
         (lambda self, batch: self.other(self.wte(batch["x"])), nn.Linear(WIDTH, VOCAB, False)),
     ],
-    ids=["adapter", "hash", "columns", "factor", "shorter", "targets", "unused", "uncallable"],
+    ids=["adapter", "hash", "factor", "shorter", "targets", "unused", "uncallable"],
 )
-def test_what_cannot_be_reset_with_confidence_is_named(forward, other):
+def test_a_doubtful_weight_beside_the_tables_that_the_user_chose_is_named(forward, other):
     with pytest.warns(UserWarning, match="^other.*is not reset"):
         assert reset(module(forward, other=other), tables="wte") == {"wte.weight"}
 
 
-def test_the_swap_names_what_it_misses():
-    with pytest.warns(UserWarning, match="^other.*is not swapped"):
-        ProbabilisticForgetting(module(adapted, other=torch.ones(2, WIDTH)), std=1)
+def test_a_head_with_a_column_per_token_is_refused_unless_it_is_spared():
+    model = module(lambda self, ids: self.wte(ids) @ self.other, other=torch.ones(WIDTH, VOCAB))
+    with pytest.raises(InputError, match=r"^other is also indexed"):
+        reset(model)
+    assert reset(model, reset_output=False) == {"wte.weight"}
 
 
-def test_the_monitor_names_what_it_misses():
-    with pytest.warns(UserWarning, match="^values.weight.*monitor"):
+@pytest.mark.parametrize("make", [reset, lambda model: ProbabilisticForgetting(model, std=1)])
+def test_a_doubtful_input_is_refused_until_the_user_chooses(make):
+    with pytest.raises(InputError, match=r"^other.*to leave it out, pass tables=\['wte.weight'\]"):
+        make(module(adapted, other=torch.ones(2, WIDTH)))
+
+
+def test_the_monitor_refuses_to_miss_a_table():
+    with pytest.raises(InputError, match=r"^values.weight.*monitor"):
         Monitor(Decoder(), [batch(0)], head=[], std=1, tables="wte", predict=print)
 
 

@@ -1,11 +1,13 @@
 """Optimizers that wrap others, keep copies of the weights, or pack their state."""
 
+import copy
+
 import pytest
 import torch
 from torch import optim
 from torch.optim.swa_utils import AveragedModel
 
-from dualprocess import Forgetting
+from dualprocess import Forgetting, InputError
 from tests.forgetting.models import Plain, drawn, others, train
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -28,14 +30,15 @@ class Wrapper:
 
 
 class Lookahead(Wrapper):
-    """Every fourth step goes halfway back to slow weights, which it keeps in the given place."""
+    """Each period ends by going halfway back to slow weights, which it keeps in the given place."""
 
-    def __init__(self, model, place):
-        super().__init__(optim.AdamW(model.parameters(), lr=1e-3))
+    def __init__(self, model, place, period=4, rate=1e-3):
+        super().__init__(optim.AdamW(model.parameters(), lr=rate))
+        self.period = period
         slow = {parameter: parameter.detach().clone() for parameter in model.parameters()}
         self.steps, self.pairs = 0, lambda: slow.items()
         if place == "state":
-            self.state = {parameter: {"slow": copy} for parameter, copy in slow.items()}
+            self.state = {parameter: {"slow": kept} for parameter, kept in slow.items()}
         elif place == "attribute":
             self.slow = [list(slow.values())]
 
@@ -43,8 +46,9 @@ class Lookahead(Wrapper):
     def step(self):
         super().step()
         self.steps += 1
-        for parameter, copy in self.pairs() if self.steps % 4 == 0 else ():
-            parameter.copy_(copy.lerp_(parameter, 0.5))
+        if self.steps % self.period == 0:
+            for parameter, slow in self.pairs():
+                parameter.data.copy_(slow.lerp_(parameter, 0.5))
 
 
 @pytest.mark.parametrize("place", ["state", "attribute"])
@@ -67,12 +71,61 @@ def test_slow_weights_of_spared_rows_stay_and_those_of_the_bias_follow():
     assert bias[KEEP].all() and not bias[RESET].any()
 
 
-@pytest.mark.parametrize("every", [1, 6])
-def test_a_copy_out_of_sight_is_noticed_by_its_outcome(every):
+@pytest.mark.parametrize(("every", "period"), [(1, 4), (6, 4), (50, 5), (50, 40)])
+@pytest.mark.parametrize(("std", "rate"), [(1.0, 1e-3), (0.02, 1e-2)])
+@pytest.mark.parametrize("given", ["wrapper", "inner"])
+def test_a_copy_out_of_sight_is_refused_by_its_outcome(every, period, std, rate, given):
+    model = Plain()
+    model.table.weight.data *= std
+    optimizer = Lookahead(model, "closure", period, rate)
+    passed = optimizer if given == "wrapper" else optimizer.inner
+    with pytest.raises(InputError, match=r"old rows of table\.weight are coming back"):
+        train(model, optimizer, 85, Forgetting(model, passed, every=every, std=std))
+
+
+def test_a_copy_inside_an_optimizers_own_update_is_refused_too():
+    model = Plain()
+    slow = model.table.weight.detach().clone()
+
+    class Pulling(optim.SGD):
+        def step(self):
+            model.table.weight.data.lerp_(slow, 0.1)
+
+    optimizer = Pulling(model.parameters())
+    with pytest.raises(InputError, match=r"coming back.*Pulling"):
+        train(model, optimizer, 8, Forgetting(model, optimizer, every=5, std=1.0))
+
+
+def test_a_copy_out_of_sight_follows_once_it_is_named():
     model = Plain()
     optimizer = Lookahead(model, "closure")
-    with pytest.warns(UserWarning, match="old rows of table.weight are coming back.*Lookahead"):
-        train(model, optimizer, 10, Forgetting(model, optimizer, every=every, std=1.0))
+    slow = dict(optimizer.pairs())
+    train(model, optimizer, 12, Forgetting(model, optimizer.inner, every=6, std=1.0, copies=slow))
+    torch.testing.assert_close(model.table.weight, drawn(6), rtol=0, atol=0.01)
+
+
+def test_a_named_average_follows_however_far_it_lags():
+    model = Plain()
+    average = copy.deepcopy(model)
+    average.table.weight.data.normal_()
+    Forgetting(model, None, every=1, std=1.0, copies=average).before_step(1)
+    assert average.table.weight.equal(drawn(1))
+    with pytest.raises(InputError, match="copies holds no copy"):
+        Forgetting(model, None, every=1, std=1.0, copies=[model.hidden]).before_step(1)
+
+
+@pytest.mark.parametrize("kind", [optim.SGD, optim.Adam, type("Unknown", (optim.Adam,), {})])
+def test_learning_the_very_same_rows_again_is_not_taken_for_a_copy(kind):
+    model = torch.nn.Embedding(64, 4)
+    best = torch.randn(64, 4, generator=torch.Generator().manual_seed(0))
+    optimizer = kind(model.parameters(), lr=0.2)
+    forgetting = Forgetting(model, optimizer, every=60, std=0.01)
+    for step in range(120):
+        forgetting.before_step(step)
+        (model.weight - best).square().sum().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    assert (model.weight - best).abs().max() < 0.2
 
 
 @pytest.mark.parametrize("rate", [1e-3, 0.1])
@@ -81,7 +134,7 @@ def test_learning_the_table_again_is_not_taken_for_a_copy(rate):
     model.table.weight.data *= 0.02
     optimizer = Wrapper(optim.AdamW(model.parameters(), lr=rate, weight_decay=0.5))
     forgetting = Forgetting(model, optimizer, every=100, std=0.02)
-    train(model, optimizer, 135, forgetting)  # A warning would be an error.
+    train(model, optimizer, 135, forgetting)
     assert forgetting._watch is not None
 
 
@@ -120,11 +173,11 @@ def test_state_is_cleared_in_an_optimizer_inside_another():
     assert not adamw.state[model.table.weight]["exp_avg"].any()
 
 
-def test_a_wrappers_unknown_state_is_kept_and_named():
+def test_a_wrappers_unknown_state_is_refused():
     model = Plain()
     optimizer = Wrapper(optim.SGD(model.parameters()))
     optimizer.state[model.table.weight] = {"drift": torch.ones_like(model.table.weight)}
-    with pytest.warns(UserWarning, match=r"Wrapper's state \['drift'\]"):
+    with pytest.raises(InputError, match=r"Wrapper's state \['drift'\]"):
         Forgetting(model, optimizer, every=1, std=1.0).before_step(1)
     assert optimizer.state[model.table.weight]["drift"].all()
 
@@ -169,8 +222,8 @@ def test_paged_state_is_cleared_in_place_and_its_code_book_is_not():
     assert state["step"] == 0 and not state["absmax1"].any() and state["qmap1"].all()
 
 
-def test_an_optimizer_that_infers_its_rate_from_the_distance_moved_is_named():
+def test_an_optimizer_that_infers_its_rate_from_the_distance_moved_is_refused():
     model = Plain()
     optimizer = optim.SGD([{"params": model.parameters(), "d": 1e-6}])
-    with pytest.warns(UserWarning, match="SGD infers its learning rate"):
+    with pytest.raises(InputError, match="SGD infers its learning rate"):
         Forgetting(model, optimizer, every=1, std=1.0)

@@ -1,13 +1,11 @@
-"""Errors and warnings, all before the first step."""
-
-import warnings
+"""Errors, nearly all before the first step."""
 
 import pytest
 import torch
 from torch import nn, optim
 
-from dualprocess import Forgetting, InputError
-from tests.forgetting.models import VOCAB, Plain, changed, tiny, weights
+from dualprocess import Forgetting, InputError, ProbabilisticForgetting
+from tests.forgetting.models import VOCAB, Plain, batch, changed, tiny, weights
 
 
 def make(model=None, optimizer=None, **options):
@@ -25,7 +23,10 @@ def make(model=None, optimizer=None, **options):
         ({"keep": [-1]}, "id -1, which is out of range"),
         ({"keep": [1.5]}, "each id in keep"),
         ({"keep": ["the"]}, "each id in keep"),
-        ({"keep": torch.ones(VOCAB, dtype=torch.bool)}, "each id in keep"),
+        ({"keep": torch.ones(5, dtype=torch.bool)}, "a mask of 5 places"),
+        ({"keep": [True, 2]}, "each id in keep"),
+        ({"std": {}}, "no scale for"),
+        ({"bounded_steps": -1}, "bounded_steps must be"),
         ({"keep": 5}, "collection of token ids"),
         ({"keep": {"hidden": [1]}}, r"keep names \['hidden.weight'\]"),
         ({"tables": []}, "tables must hold"),
@@ -136,24 +137,31 @@ def frozen():
         ({"start": 25, "until": 30}, "never fires"),
         ({"model": frozen()}, "table.weight is frozen"),
         ({"optimizer": optim.SGD(Plain().parameters())}, "table.weight is in no optimizer"),
-        ({"optimizer": []}, "table.weight is in no optimizer"),
-        ({"keep": range(VOCAB)}, "nothing in it is ever reset"),
+        ({"keep": range(VOCAB)}, "nothing would ever be reset"),
     ],
 )
-def test_warns_once_at_the_users_line(options, cause):
-    with pytest.warns(UserWarning, match=cause) as caught:
-        forgetting = make(**options)
-        for step in range(30):
-            forgetting.before_step(step)
-    assert [warning.filename for warning in caught] == [__file__]
+def test_forgetting_that_cannot_work_is_refused(options, cause):
+    with pytest.raises(InputError, match=cause):
+        make(**options)
 
 
-def test_warns_when_the_table_is_frozen_later():
+def test_a_table_that_is_frozen_later_is_refused_untouched():
     model = Plain()
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        forgetting = make(model, until=11)
-        forgetting.before_step(0)
+    forgetting, before = make(model, until=11), weights(model)
+    forgetting.before_step(0)
     model.table.requires_grad_(False)
-    with pytest.warns(UserWarning, match="frozen"):
+    with pytest.raises(InputError, match="frozen"):
         forgetting.before_step(10)
+    assert not changed(model, before)
+
+
+@pytest.mark.parametrize("kind", ["reset", "swap"])
+def test_a_step_count_that_begins_again_in_each_epoch_is_refused(kind):
+    forgetting, swap = make(every=3), ProbabilisticForgetting(Plain(), std=1.0)
+    with pytest.raises(InputError, match=r"backwards, from 2 to 0.*epoch \* len\(loader\)"):
+        for step in [0, 1, 1, 2, 0]:
+            if kind == "reset":
+                forgetting.before_step(step)
+            else:
+                with swap(batch(step), step):
+                    pass

@@ -25,21 +25,22 @@ def calls(monkeypatch):
     return names
 
 
-def trained(width, keep):
+def trained(width, keep, every):
     model = Plain(width=width, tied=False, padding_idx=3)
     optimizer = torch.optim.AdamW(model.parameters())
-    train(model, optimizer, 4, Forgetting(model, optimizer, every=1, std=0.3, keep=keep))
+    train(model, optimizer, 6, Forgetting(model, optimizer, every=every, std=0.3, keep=keep))
     return model.state_dict(), optimizer.state_dict()["state"]
 
 
 @needs_compiler
 @pytest.mark.parametrize("width", [1, 7, 64, 301])
 @pytest.mark.parametrize("keep", [None, [0, 7, 8, 36]])
-def test_weights_and_state_equal_torchs(monkeypatch, calls, width, keep):
-    expected = trained(width, keep)
+@pytest.mark.parametrize("every", [1, 3])
+def test_weights_and_state_equal_torchs(monkeypatch, calls, width, keep, every):
+    expected = trained(width, keep, every)
     assert not calls
     monkeypatch.setattr(kernels, "_FEWEST_VALUES", 1)
-    torch.testing.assert_close(trained(width, keep), expected, rtol=0, atol=0)
+    torch.testing.assert_close(trained(width, keep, every), expected, rtol=0, atol=0)
     assert calls == {"symmetric", "store", "fill"} | ({"raise_to_squares"} if keep else set())
 
 

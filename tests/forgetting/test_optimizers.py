@@ -1,6 +1,5 @@
 """What a reset does to optimizer state."""
 
-import copy
 from functools import partial
 
 import pytest
@@ -8,7 +7,7 @@ import torch
 from torch import nn, optim
 from transformers import Adafactor
 
-from dualprocess import Forgetting
+from dualprocess import Forgetting, InputError
 from tests.forgetting.models import Plain, batch, drawn, others, train
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*untied head")
@@ -121,10 +120,13 @@ def test_spared_rows_keep_their_state_and_reset_rows_lose_their_momentum(name):
 
 @pytest.mark.parametrize("name", ["adamw", "foreach", "fused"])
 @pytest.mark.parametrize("closure", [None, "positional", "named"])
-def test_selective_forgetting_follows_the_rule_written_out(name, closure):
+@pytest.mark.parametrize("bounded_steps", [None, 1])
+def test_selective_forgetting_follows_the_rule_written_out(name, closure, bounded_steps):
     model, (optimizer,) = trained(name, steps=0)
     reference, (plain,) = trained(name, steps=0)
-    forgetting = Forgetting(model, optimizer, every=3, std=2.0, keep=KEEP)
+    forgetting = Forgetting(
+        model, optimizer, every=3, std=2.0, keep=KEEP, bounded_steps=bounded_steps
+    )
     for step in range(8):
         forgetting.before_step(step)
         backward = partial(lambda step: model(batch(step)).backward(), step)
@@ -141,10 +143,14 @@ def test_selective_forgetting_follows_the_rule_written_out(name, closure):
             reference.table.weight.data[RESET] = drawn(step, std=2.0)[RESET]
             reference.head.bias.data[RESET] = 0
         reference(batch(step)).backward()
-        for parameter in (reference.table.weight, reference.head.bias) * (step in (3, 6)):
+        is_bounded = step in (3, 6) if bounded_steps else step >= 3
+        for parameter in (reference.table.weight, reference.head.bias) if is_bounded else ():
             state, floor = plain.state[parameter], (1 - 0.999 ** (step + 1)) * parameter.grad**2
-            state["exp_avg"][RESET] = 0
-            state["exp_avg_sq"][RESET] = torch.maximum(state["exp_avg_sq"], floor)[RESET]
+            if step in (3, 6):
+                state["exp_avg"][RESET] = 0
+            moment = state["exp_avg_sq"]
+            is_due = (state["exp_avg"] == 0) | (floor > 16 * moment)
+            moment[RESET] = torch.maximum(moment, floor * is_due)[RESET]
         plain.step()
         plain.zero_grad()
     assert_same(model.state_dict(), reference.state_dict())
@@ -190,6 +196,38 @@ def test_adam_takes_no_oversized_first_step(name):
     assert guarded[3:].equal(unguarded[3:])
 
 
+@pytest.mark.parametrize("name", ["adamw", "fused", "amsgrad", "sparse-adam", "adafactor"])
+@pytest.mark.parametrize("whisper", [0, 1e-4], ids=["untied", "tied"])
+@pytest.mark.parametrize("resumed", [False, True])
+def test_a_row_first_used_some_steps_after_its_reset_takes_no_oversized_step(
+    name, whisper, resumed
+):
+    def late_move(**options):
+        model = nn.Embedding(1000, 8, sparse=name in SPARSE)
+        model.weight.data.normal_(generator=torch.Generator().manual_seed(0))
+        optimizer = {**ALL, **SPARSE}[name](model.parameters(), lr=0.01)
+        make = partial(Forgetting, model, optimizer, every=2, until=3, std=1.0, keep=range(3, 1000))
+        forgetting, gradient = make(**options), torch.full((1000, 8), 1e-3)
+        for step, loudness in enumerate([1e-3, 1e-3, whisper, whisper, whisper, 0.1]):
+            if resumed and step == 4:
+                forgetting.remove()
+                forgetting = make(**options)
+            forgetting.before_step(step)
+            gradient[:3], before = loudness, model.weight.detach().clone()
+            model(torch.arange(1000)).backward(gradient)
+            optimizer.step()
+            optimizer.zero_grad()
+            if step == 0:  # As if that gradient had held for 10,000 steps.
+                state = optimizer.state[model.weight]
+                state["step"] += 9999
+                for key in state.keys() & {"exp_avg_sq", "max_exp_avg_sq"}:
+                    state[key].fill_(1e-6)
+        return float((model.weight.detach() - before)[:3].abs().mean()) / 0.01
+
+    assert late_move() == pytest.approx(1 if name == "adafactor" else 0.1, rel=0.1)
+    assert late_move(bounded_steps=1) > 2.9
+
+
 @pytest.mark.parametrize("name", ADAFACTORS)
 def test_adafactor_takes_no_oversized_first_step(name):
     guarded, unguarded = first_step(ADAFACTORS[name]), first_step(ADAFACTORS[name], forget=False)
@@ -224,10 +262,9 @@ def test_unknown_state_that_is_shared_is_not_overwritten():
     assert optimizer.state[model.hidden.weight]["qmap"].all()
 
 
-def test_unknown_state_cannot_be_cleared_by_row_and_says_so():
-    model, (optimizer,) = trained("rprop")
-    before = copy.deepcopy(optimizer.state[model.table.weight])
-    forgetting = Forgetting(model, optimizer, every=3, std=1.0, keep=KEEP)
-    with pytest.warns(UserWarning, match=r"Rprop's state \['prev', 'step_size'\]"):
-        forgetting.before_step(3)
-    assert_same(optimizer.state[model.table.weight], before)
+def test_state_that_cannot_be_cleared_by_row_is_refused_long_before_the_reset():
+    model, (optimizer,) = trained("rprop", steps=0)
+    options = {"every": 1000, "std": 1.0, "keep": KEEP}
+    with pytest.raises(InputError, match=r"Rprop's state \['prev', 'step_size'\]"):
+        train(model, optimizer, 2, Forgetting(model, optimizer, **options))
+    assert Forgetting(model, optimizer, **options, reset_optimizer=False).before_step(1000)

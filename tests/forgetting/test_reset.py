@@ -98,8 +98,9 @@ def test_steps_without_a_reset_do_no_tensor_work(keep):
         with Operations() as operations:
             forgetting.before_step(step)
         assert bool(operations.sizes) is (step in (5, 10))
-        assert bool(optimizer._optimizer_step_pre_hooks) is bool(keep and step in (5, 10))
         train(model, optimizer, range(step, step + 1))
+    forgetting.remove()
+    assert not optimizer._optimizer_step_pre_hooks and not optimizer._optimizer_step_post_hooks
 
 
 def test_memory_is_bounded():

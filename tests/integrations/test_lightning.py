@@ -156,9 +156,10 @@ def test_an_average_of_the_weights_follows_each_reset():
     torch.testing.assert_close(runs.table(model)[2:], last[2:], rtol=0, atol=2 * runs.RATE)
 
 
-def test_warns_when_the_run_ends_before_the_first_reset():
-    with pytest.warns(UserWarning, match="never fires.*end of training at step 3"):
+def test_a_run_that_ends_before_the_first_reset_is_refused_unless_it_is_a_trial():
+    with pytest.raises(InputError, match=r"never fires.*end of training at step 3"):
         fit([ForgettingCallback(**FORGET)], TwoOptimizers(), max_steps=6)
+    fit([ForgettingCallback(**FORGET)], fast_dev_run=True)
 
 
 def test_several_steps_per_batch_are_refused():

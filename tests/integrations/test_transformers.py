@@ -9,7 +9,7 @@ from dualprocess.integrations.transformers import (
     MonitorCallback,
     ProbabilisticForgettingCallback,
 )
-from tests.forgetting.models import tiny
+from tests.forgetting.models import drawn, tiny
 from tests.integrations import runs
 from tests.integrations.hf_runs import train, trainer
 from tests.integrations.runs import FORGET, HELD_OUT, MONITOR, SWAP
@@ -85,19 +85,20 @@ def test_no_checkpoint_evaluation_or_final_model_has_just_been_wiped(tmp_path):
     runs.assert_close(fitted.model, runs.plain_loop(forget=FORGET, steps=6))
 
 
-def test_resets_show_in_the_log_and_in_tensorboard(tmp_path):
-    events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
-    fitted = train(
-        tmp_path, [ForgettingCallback(**FORGET)], logging_steps=2, report_to="tensorboard"
-    )
+def test_resets_show_in_the_log_and_in_a_tracker(tmp_path):
+    tracked = []
+
+    class Tracker(transformers.TrainerCallback):
+        def on_log(self, args, state, control, logs, **_):
+            tracked.append(logs["forgetting/resets"])
+
+    fitted = train(tmp_path, [Tracker(), ForgettingCallback(**FORGET)], logging_steps=2)
     logged = [
         (entry["step"], entry["forgetting/resets"], entry.get("forgetting/last_reset"))
         for entry in fitted.state.log_history
     ]
     assert logged == [(2, 0, None), (4, 1, 3), (6, 1, 3), (8, 2, 6), (8, 2, 6)]
-    (file,) = tmp_path.rglob("events.out.*")
-    scalars = events.EventAccumulator(str(file)).Reload().Scalars("train/forgetting/resets")
-    assert [scalar.value for scalar in scalars][:4] == [0, 1, 1, 2]
+    assert tracked == [0, 1, 1, 2, 2]
 
 
 @both
@@ -165,17 +166,23 @@ def test_monitor_leaves_a_subclass_its_pending_metrics(tmp_path):
     assert "loss" in row and "monitor/loss" not in row
 
 
-def test_a_callback_with_its_own_copy_of_the_weights_is_named(tmp_path):
+def test_a_callback_with_its_own_copy_of_the_weights_must_be_settled(tmp_path):
     class Smoothing(transformers.TrainerCallback):
         def on_train_begin(self, args, state, control, model, **_):
             self.shadow = {name: value.clone() for name, value in model.state_dict().items()}
 
-    with pytest.warns(UserWarning, match="Smoothing keeps its own copy of the weights"):
+    with pytest.raises(InputError, match="Smoothing keeps its own copy of the weights"):
         train(tmp_path, [ForgettingCallback(**FORGET), Smoothing()], max_steps=4)
+    for follows in (True, False):
+        smoothing = Smoothing()
+        forgetting = ForgettingCallback(**FORGET, copies=[smoothing] if follows else [])
+        train(tmp_path, [forgetting, smoothing], max_steps=4)
+        shadow = smoothing.shadow["model.embed_tokens.weight"]
+        assert shadow[3:20].equal(drawn(3, std=0.5)[3:20]) is follows
 
 
-def test_warns_when_the_run_ends_before_the_first_reset(tmp_path):
-    with pytest.warns(UserWarning, match="never fires.*end of training at step 3"):
+def test_a_run_that_ends_before_the_first_reset_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"never fires.*end of training at step 3"):
         train(tmp_path, [ForgettingCallback(**FORGET)], max_steps=3)
 
 

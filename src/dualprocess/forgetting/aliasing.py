@@ -161,9 +161,9 @@ class Aliasing:
         inside = {token for token in spare if token < vocab} - {unknown}
         if taken := (inside - kept) | (inside & {mask}):
             raise InputError(
-                f"spare holds id {min(taken)}, a token of the vocabulary, so two tokens would share "
-                f"it. Use ids from {vocab:,} up, which add_tokens makes room for; or, if the data "
-                "never holds the spare ids, list them in keep too"
+                f"spare holds id {min(taken)}, a token of the vocabulary, so two tokens would "
+                f"share it. Use ids from {vocab:,} up, which add_tokens makes room for; or, if the "
+                "data never holds the spare ids, list them in keep too"
             )
         self._spare, self._reserved, self._kept = (
             torch.tensor(sorted(ids), dtype=torch.long) for ids in (spare, inside, kept)

@@ -10,8 +10,8 @@ from torch.utils.data import DataLoader, IterableDataset, default_collate
 from ..common.errors import InputError
 from ..common.settings import convert, fits
 from . import checks
+from .batch_ids import Ambiguous, tokens_in
 from .checks import Ids
-from .fields import Ambiguous, tokens_in
 
 _TOKENS_AT_A_TIME = 2**20
 
@@ -21,6 +21,7 @@ def frequent_tokens(
     *,
     top: int | None = None,
     mass: float | None = None,
+    min_count: int | None = None,
     ignore: Ids = (),
     field: str | int | None = None,
 ) -> list[int]:
@@ -36,14 +37,17 @@ def frequent_tokens(
             with a zero `attention_mask` are not counted.
         top: How many ids to return, at most: an id that never occurs is never returned.
         mass: Instead of `top`, return the fewest ids that make up this share of the tokens.
+        min_count: Return only ids that occur this often. Use it alone, or with either of those.
         ignore: Ids to leave out of the count and the result, such as unmasked padding.
         field: The key or position that holds the tokens, in batches of any other kind. Where it
             is needed and missing, the data is refused.
     """
-    if (top is None) == (mass is None):
-        raise InputError("pass either top (a number of ids) or mass (a share of the tokens)")
-    if top is not None:
-        top = checks.whole_number("top", top)
+    if (top is not None and mass is not None) or (top, mass, min_count) == (None, None, None):
+        raise InputError(
+            "pass either top (a number of ids) or mass (a share of the tokens), or min_count"
+        )
+    top = convert("top", top, int | None, least=0)
+    least = 1 if min_count is None else checks.whole_number("min_count", min_count, least=1)
     share = 1.0 if mass is None else checks.fraction("mass", mass)
     ignored = torch.tensor(checks.token_ids("ignore", ignore), dtype=torch.long)
     if field is not None and not isinstance(field, str):
@@ -56,7 +60,7 @@ def frequent_tokens(
     counts[ignored[ignored < len(counts)]] = 0
     if not counts.any():
         raise InputError("data holds no tokens to count")
-    return commonest(counts, top=top, mass=share)
+    return commonest(counts, top=top, mass=share)[: int((counts >= least).sum())]
 
 
 def commonest(counts: Tensor, *, top: int | None = None, mass: float = 1.0) -> list[int]:
@@ -95,6 +99,8 @@ def _batches(data: Any, field: str | int | None) -> Iterable[Any]:
         return [data]
     if isinstance(data, DataLoader) and data.batch_sampler is not None and field is None:
         return _loaded(data)
+    if hasattr(data, "to_numpy") and getattr(data, "ndim", 1) == 1:  # A data frame's column.
+        data = data.to_numpy()
     if isinstance(data, Tensor) or hasattr(data, "__array_interface__"):
         if field is not None:
             raise InputError("an array has no fields; pass the column that holds the tokens")

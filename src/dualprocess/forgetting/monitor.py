@@ -1,6 +1,5 @@
 """Held-out losses that show whether forgetting is doing anything."""
 
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -11,11 +10,11 @@ from torch import Tensor, nn
 from ..common.errors import InputError
 from ..common.labels import IGNORED
 from . import checks, outputs
-from .checks import Ids, Std, TableRefs
+from .checks import Ids, Stds, TableRefs
 from .generators import generators_restored
 from .tables.rows import swapped
 from .tables.shards import reshard
-from .tables.targets import Tables, Target, check_range
+from .tables.targets import Tables, Target, check_ids, check_range
 
 _LOGITS_AT_A_TIME = 2**24
 
@@ -55,7 +54,7 @@ class Monitor:
         batches: Iterable[Any],
         *,
         head: Ids,
-        std: Std,
+        std: Stds,
         tail: Ids | None = None,
         replace: Ids | None = None,
         predict: Callable[[Any, Any], tuple[Tensor, Tensor]] | None = None,
@@ -76,8 +75,7 @@ class Monitor:
             for batch in self._batches:
                 outputs.check_batch(model, batch)
             self._batches = [outputs.unpacked(batch) for batch in self._batches]
-        for message in self._tables.missed("keeps its rows in the monitor", output=True):
-            warnings.warn(message, stacklevel=2)
+        self._tables.refuse_misses("keeps its rows in the monitor", output=True)
 
     def measure(self) -> dict[str, float]:
         """Mean cross-entropy per label, in nats. A set with no held-out label is left out.
@@ -156,11 +154,10 @@ def held_out(batches: Iterable[Any]) -> list[Any]:
 
 
 def _members(name: str, ids: Ids, table: Target) -> Tensor:
-    listed = list(checks.token_ids(name, ids))
-    if listed:
-        check_range(name, listed[-1], table)
+    listed = checks.token_ids(name, ids)
+    check_ids(name, listed, table)
     members = torch.zeros(len(table.parameter), dtype=torch.bool)
-    members[listed] = True
+    members[list(listed)] = True
     return members
 
 

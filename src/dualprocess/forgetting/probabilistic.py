@@ -1,6 +1,5 @@
 """Probabilistic forgetting, for fine-tuning a model whose table is worth keeping."""
 
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,7 +10,7 @@ from torch import Tensor, nn
 from ..common import draws
 from . import checks
 from .batch_ids import ids_in
-from .checks import Keep, Std, TableRefs
+from .checks import Keep, Stds, TableRefs
 from .optimizer.wrappers import before_update
 from .support import check_model
 from .tables.rows import swapped
@@ -44,7 +43,7 @@ class ProbabilisticForgetting:
         self,
         model: nn.Module,
         *,
-        std: Std,
+        std: Stds,
         p: float = 0.1,
         keep: Keep = None,
         tables: TableRefs = None,
@@ -54,17 +53,17 @@ class ProbabilisticForgetting:
         self._seed = checks.seed("seed", seed)
         self._tables = Tables(model, tables, std=std, keep=keep)
         self._targets: list[Target] = []
-        for message in self._tables.missed("is not swapped", output=False):
-            warnings.warn(message, stacklevel=2)
+        self._step: int | None = None
+        self._tables.refuse_misses("is not swapped", output=False)
 
     @contextmanager
     def __call__(self, input_ids: Any, step: int) -> Iterator[Tensor]:
         """Swap rows until the block ends, and yield the ids that were replaced.
 
         `input_ids` is a tensor of ids, or a batch that holds them. `step` is the number of
-        optimizer steps done so far. With a sharded table, every rank must make this call.
+        optimizer steps done so far, over all epochs. With a sharded table, every rank must call.
         """
-        step = checks.whole_number("step", step)
+        self._step = step = checks.next_step(step, self._step)
         model, targets = self._tables.model, self._tables.targets()
         if not self._targets:
             check_model(model)
@@ -85,8 +84,9 @@ class ProbabilisticForgetting:
     def _choose(self, target: Target, ids: Tensor, step: int) -> Tensor:
         if target.part:  # A further table may cover only the first ids.
             ids = ids[ids < len(target.parameter)]
-        for extreme in ids[[0, -1]].tolist() if len(ids) else ():
-            check_range("input_ids", extreme, target)
+        if len(ids):
+            check_range("input_ids", int(ids[0]), target)
+            check_range("input_ids", int(ids[-1]), target)
         key = draws.stream_key(self._seed, "swap/choice", ids.device)
         chosen = draws.uniform(key, step, ids, 1)[:, 0] < self._p
         chosen &= ~torch.isin(ids, target.kept.to(ids.device))

@@ -1,31 +1,35 @@
 """Active, temporary and selective forgetting."""
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
 
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from ..common.errors import InputError
 from ..common.schedule import Schedule
-from . import advice, checks
-from .checks import Keep, Std, TableRefs
+from ..common.settings import convert
+from . import checks
+from .checks import Keep, Stds, TableRefs
 from .optimizer.copies import Watch, bring_up_to_date, held_elsewhere
-from .optimizer.first_step import FirstStep
 from .optimizer.state import State, states_of
+from .optimizer.step_bound import StepBound
 from .optimizer.table_rate import TableRate, checked_rate, rate_at
-from .optimizer.wrappers import Optimizers
+from .optimizer.wrappers import Optimizers, is_stock
 from .support import check_loaded, check_model
+from .tables import lookup
 from .tables.rows import redraw
 from .tables.shards import require_agreement, shard_of
 from .tables.targets import Tables, Target
+
+_ADAMS_MEMORY = 1_000  # Steps, at the usual beta2.
 
 
 class Forgetting:
     """Redraws a model's token embeddings on a schedule, so that it learns to use its context.
 
         forgetting = Forgetting(model, optimizer, every=10, until=1000, std=1.0)
-        for step, batch in enumerate(loader):
+        for step, batch in enumerate(batch for _ in range(epochs) for batch in loader):
             forgetting.before_step(step)
             ...
 
@@ -40,15 +44,21 @@ class Forgetting:
         optimizer: The optimizer that trains the tables, or a list of optimizers.
         every: Steps between resets.
         std: The scale of the draw, or `"init"` for the model's initial scale. It decides the
-            outcome: temporary forgetting needs a scale far above the usual 0.02, such as 1.
+            outcome: temporary forgetting needs a scale far above the usual 0.02, such as 1. A
+            mapping gives each table its own.
         start, until: Resets fall on the multiples of `every` with `start < step < until`.
-        keep: Token ids that are never reset, or a mapping from each table to its own.
-        tables: The modules or parameters to reset, or their names. By default, the input
-            embeddings and every other table that the same ids index.
+        keep: Token ids that are never reset, a boolean mask of them, or a mapping from each table
+            to its own.
+        tables: The modules or parameters to reset, containers of them such as a `ModuleDict`, or
+            their names. By default, the input embeddings and every other table of the same ids.
+        copies: Whatever holds copies of the weights that must get the new rows too: an average of
+            the model, or slow weights. Those in the model or the optimizer are found anyway.
         reset_output: Also redraw those rows of an untied output table.
         reset_bias: Zero those rows of the output bias.
         reset_optimizer: Clear the optimizer's state for those rows. With `keep`, the step count
-            stays, and the reset rows' first step is bounded instead.
+            stays, and the reset rows' steps are bounded instead.
+        bounded_steps: For how many steps after a reset they are bounded. By default until the next
+            one, or for 1,000 steps if that is longer.
         table_lr: The tables' own learning rate, as a function of the steps since the period
             began (0 to `every - 1`). Use it to replay warm-up and decay after each reset.
         seed: Chooses the values drawn. It must be the same on every rank.
@@ -63,146 +73,181 @@ class Forgetting:
         optimizer: Optimizer | Iterable[Optimizer] | None,
         *,
         every: int,
-        std: Std,
+        std: Stds,
         start: int = 0,
         until: int | None = None,
         keep: Keep = None,
         tables: TableRefs = None,
+        copies: object = None,
         reset_output: bool = True,
         reset_bias: bool = True,
         reset_optimizer: bool = True,
+        bounded_steps: int | None = None,
         table_lr: Callable[[int], float] | None = None,
         seed: int = 0,
     ) -> None:
         self._schedule = Schedule(every, start, until)
+        require_a_reset(self._schedule)
         self._seed = checks.seed("seed", seed)
         self._reset_output = checks.flag("reset_output", reset_output)
         self._reset_bias = checks.flag("reset_bias", reset_bias)
         self._reset_optimizer = checks.flag("reset_optimizer", reset_optimizer)
+        bounded_steps = convert("bounded_steps", bounded_steps, int | None, least=0)
+        self._bounded_steps = max(every, _ADAMS_MEMORY) if bounded_steps is None else bounded_steps
         self._table_lr = checks.function("table_lr", table_lr)
         if table_lr is not None:
             checked_rate(table_lr, 0)
             checked_rate(table_lr, every - 1)
         self._tables = Tables(model, tables, std=std, keep=keep)
         self._optimizers = Optimizers(optimizer)
-
+        self._copies = copies if copies is None or isinstance(copies, list | tuple) else [copies]
+        self._callbacks: Sequence[object] = ()  # A framework's, which may keep copies too.
         self._step: int | None = None
-        self._warned: set[str] = set()
-        self._first_steps: list[FirstStep] = []
-        self._rates: list[TableRate] = []
+        self._steps_seen = 0
+        self._bounds: list[StepBound] = []
         self._watch: Watch | None = None
-        self._callbacks: list[Any] = []  # A framework's, which may keep copies of the weights.
 
-        targets = self._look_up()
-        self._warn(advice.about_schedule(self._schedule))
-        self._warn(advice.about_tables(self._tables, targets))
-        self._warn(self._tables.missed("is not reset", output=reset_output))
-        self._warn(advice.about_training(targets, self._optimizers))
-        if table_lr is not None:
-            self._rates = [TableRate(inner) for inner in self._optimizers]
+        self._targets = self._look_up()
+        if all(len(target.kept) >= len(target.parameter) for target in self._targets):
+            raise InputError("keep holds every row of the tables, so nothing would ever be reset")
+        self._tables.refuse_misses("is not reset", output=reset_output)
+        for message in _advice(self._tables, self._targets):
+            warnings.warn(message, stacklevel=2)
+        self._rates = [TableRate(inner) for inner in self._optimizers] if table_lr else []
 
     def before_step(self, step: int) -> bool:
         """Reset if it is due, and return whether this call did.
 
-        Call it before the forward pass, with the number of optimizer steps done so far. Further
-        calls with the same step do nothing, so it is safe before every micro-batch.
+        Call it before the forward pass, with the number of optimizer steps done so far, over all
+        epochs. Further calls with the same step do nothing, so it is safe before every micro-batch.
         """
-        step = checks.whole_number("step", step)
+        step = checks.next_step(step, self._step)
         if step == self._step:
             return False
         due = self._schedule.due(step)
-        if due or self._step is None:
-            targets = self._look_up()
-            if self._step is None:
-                self._check_start(targets)
-            self._warn(advice.about_training(targets, self._optimizers))
-            for rate in self._rates:
-                rate.tables = [target.parameter for target in targets if target.role != "bias"]
-        self._drop_first_steps(unused_too=due)
-        if (
-            due or not self._optimizers.stock
-        ):  # Under torch's own optimizers, other steps stay free.
-            self._warn(self._about_outcome(step))
-        if due:
-            self._warn(self._reset(targets, step))
+        if self._watch is not None:
+            self._watch.before_step(resetting=due)
+            if self._watch.done:
+                self._watch.remove()
+        if self._step is None:
+            self._start()
+        elif due:
+            self._targets = self._look_up()
+        # An optimizer's state exists from the second step on. Refuse it then, not hours later.
+        if due or self._steps_seen < 2:
+            states, copies = self._states_and_copies()
+            if due:
+                self._reset(step, states, copies)
+        self._bound_steps(step)
         if self._table_lr is not None:
             for rate in self._rates:
+                rate.tables = [t.parameter for t in self._targets if t.role != "bias"]
                 rate.rate = rate_at(self._table_lr, self._schedule, step)
-        self._step = step
+        self._step, self._steps_seen = step, self._steps_seen + 1
         return due
 
     def remove(self) -> None:
         """Take this object's hooks off the optimizers, to go on training without it."""
-        self._drop_first_steps(unused_too=True)
-        while self._rates:
-            self._rates.pop().remove()
+        for hooked in (*self._bounds, *self._rates, self._watch):
+            if hooked is not None:
+                hooked.remove()
+        self._bounds, self._rates, self._watch = [], [], None
 
     def _look_up(self) -> list[Target]:
         targets = self._tables.targets(output=self._reset_output, bias=self._reset_bias)
         for target in targets:
             self._optimizers.check(self._tables.model, target.parameter)
+            if target.role != "bias" and len(target.kept) < len(target.parameter):
+                self._optimizers.require_training(target.name, target.parameter)
         return targets
 
-    def _check_start(self, targets: list[Target]) -> None:
+    def _start(self) -> None:
         """The model may have been wrapped or loaded since this object was made."""
+        self._targets = self._look_up()
         check_model(self._tables.model)
-        for target in targets:
+        for target in self._targets:
             check_loaded(target.name, target.parameter)
-        flags = self._reset_output, self._reset_bias, self._reset_optimizer
+        flags = self._reset_output, self._reset_bias, self._reset_optimizer, self._bounded_steps
         settings = self._schedule, self._seed, flags, self._tables.settings
-        require_agreement(settings, self._tables.model, targets[0].parameter)
+        require_agreement(settings, self._tables.model, self._targets[0].parameter)
 
-    def _reset(self, targets: list[Target], step: int) -> list[str]:
-        """Returns warnings."""
+    def _states_and_copies(self) -> tuple[dict[Tensor, list[State]], list[tuple[Target, Tensor]]]:
+        """What a reset must reach besides the tables. It is refused if it cannot."""
+        model, targets = self._tables.model, self._targets
         states = states_of(self._optimizers, [target.parameter for target in targets])
-        model, layers = self._tables.model, self._optimizers.layers
-        copies, messages = held_elsewhere(model, targets, layers, self._callbacks)
-        if self._watch is None:
-            self._watch = Watch(targets, step)
+        copies = held_elsewhere(model, targets, self._optimizers, self._callbacks, self._copies)
         for target in targets:
-            shard = shard_of(target.parameter)
-            redraw(target, shard, target.unspared(shard), self._seed, "reset", step)
-            copies += [(target, s.entries[k]) for s in states[target.parameter] for k in s.copies]
+            for state in states[target.parameter]:
+                copies += [(target, state.entries[key]) for key in state.copies]
+                if self._reset_optimizer and (stuck := state.stuck(target)):
+                    raise InputError(
+                        f"{type(state.optimizer).__name__}'s state {sorted(map(str, stuck))} for "
+                        f"{target.name} cannot be cleared for the reset rows. Train the table with "
+                        "another optimizer, such as AdamW, or pass reset_optimizer=False"
+                    )
+        return states, copies
+
+    def _reset(
+        self, step: int, states: dict[Tensor, list[State]], copies: list[tuple[Target, Tensor]]
+    ) -> None:
+        if self._copies and not copies:
+            raise InputError(f"copies holds no copy of {self._targets[0].name}")
+        self._watch = self._watch or Watch(self._targets, self._optimizers)
+        for target in self._targets:
+            redraw(target, shard_of(target.parameter), target.reset_rows, self._seed, "reset", step)
+            if self._reset_optimizer:
+                for state in states[target.parameter]:
+                    state.clear(target)
         for target, copy in copies:
             bring_up_to_date(copy, target)
-        if self._watch is not None and step < self._watch.until:
-            self._watch.note_reset()
-        if self._reset_optimizer:
-            messages += self._clear_state(targets, states)
-        return messages
+        self._watch.accept()
 
-    def _clear_state(self, targets: list[Target], states: dict[Tensor, list[State]]) -> list[str]:
-        messages = [
-            f"{type(state.optimizer).__name__}'s state {sorted(map(str, left))} for {target.name} "
-            "cannot be cleared for the reset rows, and is left as it is"
-            for target in targets
-            for state in states[target.parameter]
-            if (left := state.clear(target))
-        ]
-        partial = [t for t in targets if any(s.count_goes_on(t) for s in states[t.parameter])]
-        for optimizer in self._optimizers:
-            if held := [target for target in partial if target.parameter in optimizer.state]:
-                self._first_steps.append(FirstStep(optimizer, held))
-        return messages
+    def _bound_steps(self, step: int) -> None:
+        """The steps that remain follow from the schedule, so a resumed run has the same."""
+        resets = self._schedule.resets(step + 1)
+        left = resets[-1] + self._bounded_steps - step if resets and self._reset_optimizer else 0
+        if left <= 0:
+            while self._bounds:
+                self._bounds.pop().remove()
+        elif not self._bounds:
+            spares = any(len(target.kept) for target in self._targets)
+            hookable = [inner for inner in self._optimizers if isinstance(inner, Optimizer)]
+            self._bounds = [StepBound(inner) for inner in hookable if spares or not is_stock(inner)]
+        for bound in self._bounds:
+            bound.targets, bound.updates, bound.just_reset = self._targets, left, step in resets
 
-    def _about_outcome(self, step: int) -> Iterator[str]:
-        if self._watch is not None and step <= self._watch.until:
-            for name in self._watch.returned():
-                yield (
-                    f"the old rows of {name} are coming back after a reset: "
-                    f"{type(self._optimizers.layers[-1]).__name__}, or something else, keeps its "
-                    "own copy of the weights out of reach. Train the table with another optimizer"
-                )
 
-    def _drop_first_steps(self, *, unused_too: bool) -> None:
-        """A hook cannot remove itself while the optimizer is going through its hooks."""
-        for first_step in list(self._first_steps):
-            if unused_too or not first_step.waiting:
-                first_step.remove()
-                self._first_steps.remove(first_step)
+def require_a_reset(schedule: Schedule, steps: int | None = None) -> None:
+    """`steps` is the length of the run, where a framework knows it."""
+    if not schedule.due(schedule.first):
+        limit = f"until={schedule.until}"
+    elif steps is not None and not schedule.resets(steps):
+        limit = f"the end of training at step {steps}"
+    else:
+        return
+    raise InputError(
+        f"the forgetting schedule never fires: its first reset would be at step {schedule.first}, "
+        f"which is not before {limit}"
+    )
 
-    def _warn(self, messages: Iterable[str]) -> None:
-        for message in messages:
-            if message not in self._warned:
-                self._warned.add(message)
-                warnings.warn(message, stacklevel=3)
+
+def _advice(tables: Tables, targets: Sequence[Target]) -> Iterable[str]:
+    """About resets that do just what was asked, though that may not serve their user."""
+    for target in targets:
+        if target.role != "input" or target.part:
+            continue
+        # `from_pretrained` leaves these marks. A model made from a published config has a name too.
+        owner = lookup.owner_of(tables.model, target.parameter)
+        is_loaded = getattr(target.parameter, "_is_hf_initialized", False)
+        if is_loaded or getattr(owner, "_weight_conversions", None) is not None:
+            yield (
+                f"{target.name} is pretrained, and a reset destroys what it has learned; for "
+                "fine-tuning, use ProbabilisticForgetting"
+            )
+        heads = [head for head in tables.heads(target) if len(head) == len(target.parameter)]
+        if heads and not any(head is target.parameter for head in heads):
+            yield (
+                f"{lookup.name_of(tables.model, heads[0])} is an untied head, so the model cannot "
+                "learn to copy a token whose row was redrawn; tie it to the input table if the "
+                "model should predict new tokens"
+            )

@@ -5,10 +5,10 @@ from contextlib import ExitStack
 from typing import Any
 
 from ..common.errors import InputError
-from ..forgetting.checks import Ids, Std, function
+from ..forgetting.checks import Ids, Stds, function
 from ..forgetting.monitor import Monitor
 from ..forgetting.probabilistic import ProbabilisticForgetting
-from ..forgetting.reset import Forgetting
+from ..forgetting.reset import Forgetting, require_a_reset
 from ..forgetting.support import check_class
 from .recipes import ForgettingRecipe, MonitorRecipe, Recipe
 
@@ -36,17 +36,16 @@ class ForgettingCallback(_EditsTables):
     are nearly random in the final model. Logs `forgetting/resets` and `forgetting/last_reset`.
     """
 
-    def __init__(self, *, every: int, std: Std, **options: Any) -> None:
+    def __init__(self, *, every: int, std: Stds, **options: Any) -> None:
         self._recipe = ForgettingRecipe(every=every, std=std, **options)
         self._forgetting: Forgetting | None = None
         self._step = 0
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        require_a_reset(self._recipe.schedule, _planned_steps(trainer))
         self._forgetting = self._recipe.make(trainer.strategy.model, trainer.optimizers)
         self._forgetting._callbacks = trainer.callbacks  # type: ignore[attr-defined]
         self._step = _step(trainer)
-        if (steps := _planned_steps(trainer)) is not None:
-            self._recipe.warn_if_too_short(steps)
 
     def on_train_batch_start(
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
@@ -82,7 +81,7 @@ class ProbabilisticForgettingCallback(_EditsTables):
     """
 
     def __init__(
-        self, *, std: Std, ids: Callable[[Any], Any] | None = None, **options: Any
+        self, *, std: Stds, ids: Callable[[Any], Any] | None = None, **options: Any
     ) -> None:
         self._recipe = Recipe(ProbabilisticForgetting, std=std, **options)
         self._ids = function("ids", ids)
@@ -126,7 +125,7 @@ class MonitorCallback(_EditsTables):
     """
 
     def __init__(
-        self, batches: Iterable[Any], *, every: int, head: Ids, std: Std, **options: Any
+        self, batches: Iterable[Any], *, every: int, head: Ids, std: Stds, **options: Any
     ) -> None:
         self._recipe = MonitorRecipe(batches, every, head=head, std=std, **options)
         self._monitor: Monitor | None = None
@@ -163,7 +162,7 @@ def _step(trainer: Trainer) -> int:
 
 def _planned_steps(trainer: Trainer) -> int | None:
     planned = trainer.estimated_stepping_batches
-    if not 0 <= planned < float("inf"):
+    if trainer.fast_dev_run or not 0 <= planned < float("inf"):  # type: ignore[attr-defined]
         return None
     if trainer.max_steps > 0:
         planned = min(planned, -(-trainer.max_steps // max(1, len(trainer.optimizers))))

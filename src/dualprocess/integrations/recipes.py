@@ -1,15 +1,14 @@
 """What the adapters share: options checked now, for objects that are made once training starts."""
 
 import inspect
-import warnings
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, TypeVar
 
 from ..common.errors import InputError
 from ..common.schedule import Schedule
-from ..forgetting import advice, checks
+from ..forgetting import checks
 from ..forgetting.monitor import Monitor, held_out
-from ..forgetting.reset import Forgetting
+from ..forgetting.reset import Forgetting, require_a_reset
 
 T = TypeVar("T")
 
@@ -33,10 +32,7 @@ class ForgettingRecipe(Recipe[Forgetting]):
     def __init__(self, **options: Any) -> None:
         super().__init__(Forgetting, **options)
         self.schedule = Schedule(options["every"], options.get("start", 0), options.get("until"))
-
-    def warn_if_too_short(self, steps: int) -> None:
-        for message in advice.about_schedule(self.schedule, steps):
-            warnings.warn(message, stacklevel=2)
+        require_a_reset(self.schedule)
 
     def logs(self, steps: int) -> dict[str, int]:
         """What has happened in the first `steps` steps. It needs no state, so it resumes."""

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import Any
 
-from transformers import Trainer, TrainerCallback
+from transformers import Trainer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
 from ..common.errors import InputError
-from ..forgetting.checks import Ids, Std, function
+from ..forgetting.checks import Ids, Stds, function
 from ..forgetting.monitor import Monitor
 from ..forgetting.probabilistic import ProbabilisticForgetting
-from ..forgetting.reset import Forgetting
+from ..forgetting.reset import Forgetting, require_a_reset
 from ..forgetting.support import refuse_deepspeed
 from .recipes import ForgettingRecipe, MonitorRecipe, Recipe
 
@@ -19,7 +19,9 @@ __all__ = ["ForgettingCallback", "MonitorCallback", "ProbabilisticForgettingCall
 
 
 class _EditsTables(TrainerCallback):
-    def on_init_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_init_end(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object
+    ) -> None:
         _check_arguments(args)
 
 
@@ -33,29 +35,35 @@ class ForgettingCallback(_EditsTables):
     final model. Training logs gain `forgetting/resets` and `forgetting/last_reset`.
     """
 
-    def __init__(self, *, every: int, std: Std, **options: Any) -> None:
+    def __init__(self, *, every: int, std: Stds, **options: Any) -> None:
         self._recipe = ForgettingRecipe(every=every, std=std, **options)
         self._forgetting: Forgetting | None = None
         self._logger = _ResetLogger(self._recipe)
 
-    def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+    def on_train_begin(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
         self.on_train_end(args, state, control)  # An exception may have ended the last run.
         _check_arguments(args)
+        require_a_reset(self._recipe.schedule, state.max_steps)
         trainer = _calling_trainer()
         # The wrappers show what is unsupported, and which ranks must agree.
         model = kwargs["model"] if trainer is None else trainer.model_wrapped
         self._forgetting = self._recipe.make(model, kwargs["optimizer"])
-        self._recipe.warn_if_too_short(state.max_steps)
         if trainer is not None:
             handler = trainer.callback_handler  # It is going through its list, so make another.
             handler.callbacks = [self._logger, *handler.callbacks]
             self._forgetting._callbacks = handler.callbacks
 
-    def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_step_begin(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object
+    ) -> None:
         if self._forgetting is not None:
             self._forgetting.before_step(state.global_step)
 
-    def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_train_end(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object
+    ) -> None:
         if self._forgetting is not None:
             self._forgetting.remove()
             self._forgetting = None
@@ -70,7 +78,9 @@ class _ResetLogger(TrainerCallback):
     def __init__(self, recipe: ForgettingRecipe) -> None:
         self._recipe = recipe
 
-    def on_log(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+    def on_log(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
         logs = kwargs["logs"]
         if "loss" in logs or "train_loss" in logs:
             resets = self._recipe.logs(state.global_step)
@@ -88,20 +98,24 @@ class ProbabilisticForgettingCallback(_EditsTables):
     """
 
     def __init__(
-        self, *, std: Std, ids: Callable[[Any], Any] | None = None, **options: Any
+        self, *, std: Stds, ids: Callable[[Any], Any] | None = None, **options: Any
     ) -> None:
         self._recipe = Recipe(ProbabilisticForgetting, std=std, **options)
         self._ids = function("ids", ids)
         self._swap: ProbabilisticForgetting | None = None
 
-    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_train_begin(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object
+    ) -> None:
         _check_arguments(args)
         trainer = _required_trainer()
         self._swap = self._recipe.make(trainer.model_wrapped)
         if not isinstance(trainer.training_step, _SwappingStep):  # An exception leaves it there.
             trainer.training_step = _SwappingStep(trainer)
 
-    def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_train_end(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object
+    ) -> None:
         self._swap = None
         trainer = _required_trainer()
         if isinstance(trainer.training_step, _SwappingStep):
@@ -135,23 +149,29 @@ class MonitorCallback(_EditsTables):
     """
 
     def __init__(
-        self, batches: Iterable[Any], *, every: int, head: Ids, std: Std, **options: Any
+        self, batches: Iterable[Any], *, every: int, head: Ids, std: Stds, **options: Any
     ) -> None:
         self._recipe = MonitorRecipe(batches, every, head=head, std=std, **options)
         self._monitor: Monitor | None = None
 
-    def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+    def on_train_begin(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
         _check_arguments(args)
         self._monitor = self._recipe.make(kwargs["model"], self._recipe.batches)
 
-    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_step_end(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object
+    ) -> None:
         if self._monitor is not None and self._recipe.schedule.due(state.global_step):
             should_log = control.should_log  # Logging clears it, which would skip the loss.
             # A subclass's `log` may add the metrics that it is gathering for the training row.
             Trainer.log(_required_trainer(), self._recipe.logs(self._monitor))
             control.should_log = should_log
 
-    def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_train_end(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object
+    ) -> None:
         self._monitor = None
 
 
@@ -181,6 +201,6 @@ def _required_trainer() -> Any:
     raise InputError("this callback must be run by a transformers.Trainer: pass it in callbacks")
 
 
-def _check_arguments(args: Any) -> None:
+def _check_arguments(args: TrainingArguments) -> None:
     if getattr(args, "deepspeed", None) or getattr(args, "deepspeed_plugin", None):
         refuse_deepspeed()

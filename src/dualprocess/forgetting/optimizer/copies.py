@@ -3,122 +3,182 @@
 They are known by their values, whoever keeps them and under whatever name.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cosine_similarity
 from torch.optim.swa_utils import AveragedModel
 
+from ...common.errors import InputError
 from ..tables.rows import chunks
 from ..tables.shards import local, shard_of
 from ..tables.targets import Target
+from .wrappers import Optimizers, before_update, group_of, is_stock
 
 _SAMPLE_ROWS = 64
-_WATCHED_STEPS = 32  # Several times as long as Lookahead and its kin wait between two pulls.
+_WATCHED_STEPS = 256  # Lookahead and its kin wait 5 to 100 steps between two pulls.
 
 
-def resembles(tensor: Any, table: Tensor) -> bool:
+def resembles(tensor: object, table: Tensor) -> bool:
     """Whether `tensor` is a copy of `table`, perhaps from some steps ago."""
     if not isinstance(tensor, Tensor) or tensor is table or tensor.shape != table.shape:
         return False
     if tensor.is_sparse or tensor.is_meta or type(local(tensor)) is not Tensor:
         return False
     stride = max(1, len(local(table)) // _SAMPLE_ROWS)
-    own = local(table)[::stride].flatten().float()
-    other = local(tensor)[::stride].flatten().to(own)
-    if other.shape != own.shape or not 0.5 < other.norm() / own.norm() < 2:
+    sample = local(table)[::stride].flatten().float()
+    other = local(tensor)[::stride].flatten().to(sample)
+    if other.shape != sample.shape or not 0.5 < other.norm() / sample.norm() < 2:
         return False
-    return bool(cosine_similarity(other, own, dim=0) > 0.5)
+    return bool(cosine_similarity(other, sample, dim=0) > 0.5)
 
 
 def held_elsewhere(
-    model: nn.Module, targets: Sequence[Target], optimizers: list[Any], callbacks: list[Any]
-) -> tuple[list[tuple[Target, Tensor]], list[str]]:
-    """The copies outside the table's own state that must follow a reset, and warnings.
+    model: nn.Module,
+    targets: Sequence[Target],
+    optimizers: Optimizers,
+    callbacks: Sequence[object],
+    named: Sequence[object] | None,
+) -> list[tuple[Target, Tensor]]:
+    """The copies outside the table's own state that must follow a reset.
 
-    What a callback holds, other than an `AveragedModel`, may be a snapshot that must not change.
+    `named` is the option `copies`. What a callback holds, other than an `AveragedModel`, may be an
+    average that must follow or a snapshot that must not, so that option has to settle it.
     """
-    attributes = [(type(c).__name__, value) for c in callbacks for value in vars(c).values()]
-    candidates = [*model.modules(), *(value for _, value in attributes)]
-    averages = [item for item in candidates if isinstance(item, AveragedModel)]
-    own = set(model.parameters())
-    held: list[Any] = list(averages)
-    for optimizer in optimizers:  # What it trains is no copy, though it may have begun as one.
-        own.update(p for group in optimizer.param_groups for p in group["params"])
+    attributes = [value for callback in callbacks for value in vars(callback).values()]
+    averages = [item for item in (*model.modules(), *attributes) if isinstance(item, AveragedModel)]
+    originals: set[Tensor] = set(model.parameters())
+    held: list[object] = list(averages)
+    for optimizer in optimizers.layers:  # What it trains is no copy, though it began as one.
+        originals.update(p for group in optimizer.param_groups for p in group["params"])
         held += [value for name, value in vars(optimizer).items() if name != "state"]
         state = getattr(optimizer, "state", {})
         held += [value for key, value in state.items() if not isinstance(key, Tensor)]
-    own.difference_update(*(average.parameters() for average in averages))
-    copies, messages = [], []
-    for target in targets:
-        if target.role == "bias":
-            continue
-        copies += [(target, copy) for copy in _copies_in(held, target.parameter, own)]
-        messages += [
-            f"{name} keeps its own copy of the weights, which is not reset; if it averages them, "
-            f"the reset rows of {target.name} shrink towards zero there"
-            for name, value in attributes
-            if not isinstance(value, AveragedModel)
-            and list(_copies_in(value, target.parameter, own))
-        ]
-    return copies, messages
+    originals.difference_update(*(average.parameters() for average in averages))
+    given = [
+        item if isinstance(item, Tensor | nn.Module | Mapping) else getattr(item, "__dict__", item)
+        for item in named or ()
+    ]
+    found = []
+    for target in (target for target in targets if target.role != "bias"):
+        copies = {*_copies_in(held, target, originals)}
+        copies.update(_copies_in(given, target, {other.parameter for other in targets}))
+        found += [(target, copy) for copy in copies]
+        for callback in callbacks if named is None else ():
+            if set(_copies_in(vars(callback), target, originals)) - copies:
+                raise InputError(
+                    f"{type(callback).__name__} keeps its own copy of the weights, which a reset "
+                    f"of {target.name} would miss. If it is an average, pass that callback in "
+                    "copies=[...]; if it is a snapshot that must not change, pass copies=[]"
+                )
+    return found
 
 
-def _copies_in(value: Any, table: Tensor, own: set[Any], depth: int = 5) -> Iterator[Tensor]:
-    """The copies in nested containers. `own` are the model's parameters, which are none."""
-    items: Iterable[Any] = ()
+def _copies_in(
+    value: object, target: Target, originals: set[Tensor], depth: int = 6
+) -> Iterator[Tensor]:
+    """The copies in nested containers. `originals` are none, whatever their values."""
+    table = target.parameter
     if isinstance(value, Tensor):
-        if value not in own and resembles(value, table):
+        if value not in originals and resembles(value, table):
             yield value
-    elif isinstance(value, nn.Module):
-        items = value.parameters()
-    elif isinstance(value, Mapping):  # Without what is filed under another parameter.
-        items = [v for key, v in value.items() if key is table or not isinstance(key, Tensor)]
-    elif isinstance(value, list | tuple):
-        items = value
-    for item in items if depth else ():
-        yield from _copies_in(item, table, own, depth - 1)
+    elif isinstance(value, nn.Module):  # A slow average may no longer resemble its table.
+        for name, weight in value.named_parameters():
+            is_namesake = f".{target.name}".endswith(f".{name.removeprefix('module.')}")
+            is_namesake = is_namesake and "." in name and weight.shape == table.shape
+            if weight not in originals and (is_namesake or resembles(weight, table)):
+                yield weight
+    elif depth and isinstance(value, Mapping):  # Without what is filed under another parameter.
+        items = [item for key, item in value.items() if key is table or not isinstance(key, Tensor)]
+        yield from _copies_in(items, target, originals, depth)
+    elif depth and isinstance(value, list | tuple):
+        for item in value:
+            yield from _copies_in(item, target, originals, depth - 1)
 
 
 def bring_up_to_date(copy: Tensor, target: Target) -> None:
     """Give `copy` the rows that were just reset."""
     shard, values = shard_of(target.parameter), local(copy)
-    for rows in chunks(target.unspared(shard), copy):
+    for rows in chunks(target.reset_rows, copy):
         values.index_copy_(0, rows.to(values.device), shard.values[rows].to(values))
 
 
 class Watch:
     """Looks at the outcome of the first reset, in case a copy was out of sight.
 
-    Learning moves new rows somewhat towards the old ones too, but only a copy moves them straight
-    there: a part of the old values was random, and cannot be learned again.
+    Learning can lead back to the old rows too, so it must be told from a copy. Under torch's own
+    optimizers it is whatever happens within an update. Under others, only a copy gets straight
+    there in one step.
     """
 
-    def __init__(self, targets: Sequence[Target], step: int) -> None:
+    def __init__(self, targets: Sequence[Target], optimizers: Optimizers) -> None:
         """Make it just before the reset."""
-        self.until = step + _WATCHED_STEPS
-        self._targets = [target for target in targets if target.role != "bias"]
-        self._rows = [t.unspared(shard_of(t.parameter))[:_SAMPLE_ROWS] for t in self._targets]
-        self._old = self._new = self._samples()
+        trainers = {
+            target: [one for one in optimizers if group_of(one, target.parameter) is not None]
+            for target in targets
+            if target.role != "bias"
+        }
+        self._targets = [target for target in trainers if trainers[target]]
+        self._optimizer = type(optimizers.layers[-1]).__name__ if optimizers.layers else ""
+        self._checks_left = _WATCHED_STEPS
+        self._old = self._last = self._samples()
+        updating = {one for some in trainers.values() for one in some}
+        self._sees_updates = all(map(is_stock, updating))
+        self._handles = []
+        for optimizer in filter(is_stock, updating):
+            after = torch.compiler.disable(lambda *_: self.accept())
+            self._handles.append(before_update(optimizer, self._before_update))
+            self._handles.append(optimizer.register_step_post_hook(after))
 
-    def note_reset(self) -> None:
-        self._new = self._samples()
+    @property
+    def done(self) -> bool:
+        return self._checks_left <= 0
 
-    def returned(self) -> Iterator[str]:
-        """The names of the tables whose old rows are coming back."""
-        samples = zip(self._targets, self._old, self._new, self._samples(), strict=True)
-        for target, old, new, now in samples:
-            if len(old) < 32:  # Too few values to rule out chance.
-                continue
-            # Weight decay moves along the new values, so leave that direction out.
-            old, moved = (x - new * (x @ new) / (new @ new) for x in (old, now - new))
-            if moved @ old > 0.05 * (old @ old) and cosine_similarity(moved, old, dim=0) > 0.9:
-                yield target.name
+    def remove(self) -> None:
+        while self._handles:
+            self._handles.pop().remove()
+
+    def accept(self) -> None:
+        """Take the rows as they are now, after a reset or an update."""
+        if not self.done:
+            self._last = self._samples()
+
+    def before_step(self, *, resetting: bool) -> None:
+        if not self._sees_updates:
+            self._before_update()
+        elif resetting:
+            self._check()
+
+    def _before_update(self) -> None:
+        self._check()
+        self._checks_left -= 1
+
+    def _check(self) -> None:
+        if self.done:
+            return
+        before, self._last = self._last, self._samples()
+        for target, *samples in zip(self._targets, self._old, before, self._last, strict=True):
+            if _is_pulled_back(*samples, least_cosine=0.5 if self._sees_updates else 0.9):
+                raise InputError(
+                    f"the old rows of {target.name} are coming back after a reset: "
+                    f"{self._optimizer}, or something around it such as Lookahead, keeps its own "
+                    "copy of the weights. Pass that copy as copies=[...], or train the table "
+                    "without it"
+                )
 
     def _samples(self) -> list[Tensor]:
         return [
-            local(target.parameter)[rows].flatten().to(torch.float32)
-            for target, rows in zip(self._targets, self._rows, strict=True)
+            local(target.parameter)[target.reset_rows[:_SAMPLE_ROWS]].flatten().float()
+            for target in self._targets
         ]
+
+
+def _is_pulled_back(old: Tensor, before: Tensor, now: Tensor, *, least_cosine: float) -> bool:
+    if len(old) < 32:  # Too few values to rule out chance.
+        return False
+    # Weight decay moves along the present values, so leave that direction out.
+    old, moved = (x - before * (x @ before) / (before @ before) for x in (old, now - before))
+    least_cosine = max(least_cosine, min(0.9, 6 / len(old) ** 0.5))
+    is_far = moved @ old > 0.02 * (old @ old)
+    return bool(is_far & (cosine_similarity(moved, old, dim=0) > least_cosine))

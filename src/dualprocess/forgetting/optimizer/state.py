@@ -49,15 +49,22 @@ class State:
         in_group = "exp_avg_sq" in self.entries and not self.entries.keys() & _COUNTS
         return len(target.kept) > 0 or (in_group and not self.unknown)
 
-    def clear(self, target: Target) -> set[str]:
-        """Forget the rows that were reset, and return the keys for which that cannot be done."""
+    def stuck(self, target: Target) -> set[str]:
+        """The keys that hold something of the reset rows, and that `clear` cannot clear."""
+        by_row = {key for key in self.unknown if getattr(self.entries[key], "ndim", 0) > 0}
+        if self.count_goes_on(target):
+            return by_row
+        return set() if self.rebuilt else by_row - _PACKED - _CODE_BOOKS
+
+    def clear(self, target: Target) -> None:
+        """Forget the rows that were reset."""
         if self.count_goes_on(target):
             self._clear_rows(target)
-            return self.unknown
+            return
         unknown = self.unknown - _PACKED - _CODE_BOOKS
         if unknown and self.rebuilt:
             self.entries.clear()  # Only the optimizer knows how these begin.
-            return set()
+            return
         # In place: a distributed checkpoint with a missing entry does not load.
         for key in self.entries.keys() - unknown - self.copies - _CODE_BOOKS:
             value = self.entries[key]
@@ -71,7 +78,6 @@ class State:
                         shard.values.fill_(self._start(key))
             elif value is not None:
                 self.entries[key] = type(value)(self._start(key))
-        return unknown
 
     def _clear_rows(self, target: Target) -> None:
         """Spared rows, step sizes and the step count stay."""
@@ -107,7 +113,7 @@ class State:
             if value.is_sparse:
                 self.entries[key] = extended(value, along, count, 0)
                 continue
-            value = _plain(value)
+            value = dequantized(value)
             if key in self.copies:
                 new = self.parameter.detach().narrow(axis, old, count)
             else:
@@ -146,7 +152,7 @@ def states_of(optimizers: Optimizers, parameters: list[Tensor]) -> dict[Tensor, 
 def editable(value: Tensor) -> Iterator[Shard]:
     """This rank's part of a state tensor. A quantized one can only be read and written whole."""
     shard = shard_of(value) if value.ndim else Shard(value, range(0), slice(None))
-    plain = _plain(shard.values)
+    plain = dequantized(shard.values)
     yield replace(shard, values=plain)
     if plain is not shard.values:
         shard.values.copy_(plain)
@@ -169,5 +175,5 @@ def _is_laid_out(value: Any, shape: tuple[int, ...]) -> bool:
     return not isinstance(value, list | tuple)
 
 
-def _plain(value: Tensor) -> Tensor:
+def dequantized(value: Tensor) -> Tensor:
     return value if type(value) is Tensor else value.dequantize()

@@ -54,11 +54,11 @@ class TableRate:
         groups = self._optimizer.param_groups
         for group in list(groups):
             members = group["params"]
-            if own := [p for p in members if p in tables]:
+            if moving := [p for p in members if p in tables]:
                 self._moved.append((group, members))
                 lr = group["lr"]  # Some optimizers insist on a tensor.
                 lr = lr.new_tensor(self.rate) if isinstance(lr, Tensor) else self.rate
-                groups.append({**group, "params": own, "lr": lr})
+                groups.append({**group, "params": moving, "lr": lr})
                 group["params"] = [p for p in members if p not in tables]
 
     def _join(self, *_: Any) -> None:

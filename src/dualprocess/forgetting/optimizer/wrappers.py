@@ -17,7 +17,7 @@ from ..support import check_master_copy, check_optimizer
 class Optimizers:
     """None, one or several optimizers, each of which may be wrapped."""
 
-    def __init__(self, given: Any) -> None:
+    def __init__(self, given: object) -> None:
         if isinstance(given, dict):
             given = given.values()
         if not isinstance(given, Iterable):
@@ -51,19 +51,41 @@ class Optimizers:
 
     @cached_property
     def stock(self) -> bool:
-        """Whether all are torch's own, which never write a copy back into the weights."""
-        return all(type(layer).__module__.startswith("torch.optim.") for layer in self.layers)
+        return all(map(is_stock, self.layers))
 
     def trains(self, parameter: Tensor) -> bool:
         """Asks the wrappers too: inside a ZeroRedundancyOptimizer is only this rank's share."""
         return any(group_of(layer, parameter) is not None for layer in self.layers)
 
+    def require_training(self, name: str, table: Tensor) -> None:
+        """Refuse a table that could not be learned again after a reset."""
+        if not table.requires_grad:
+            raise InputError(f"{name} is frozen, so it cannot be learned again after a reset")
+        if self.layers and not self.trains(table):
+            raise InputError(
+                f"{name} is in no optimizer that forgetting was given, so its state would not be "
+                "cleared; pass the optimizer that trains it, or a list of all of them"
+            )
+        for optimizer in self:
+            # Prodigy and D-Adaptation call that distance d. In Adafactor, d is a threshold.
+            has_d = "d" in (group_of(optimizer, table) or ())
+            if has_d and not isinstance(optimizer, torch.optim.Adafactor):
+                raise InputError(
+                    f"{type(optimizer).__name__} infers its learning rate from how far the weights "
+                    "have moved, and a reset inflates it; train the tables with another optimizer"
+                )
+
     def check(self, model: nn.Module, weight: nn.Parameter) -> None:
-        own = set(model.parameters())
+        in_model = set(model.parameters())
         for optimizer in self:
             held = (p for group in optimizer.param_groups for p in group["params"])
-            others = [] if self.trains(weight) else [p for p in held if p not in own]
+            others = [] if self.trains(weight) else [p for p in held if p not in in_model]
             check_master_copy(weight, optimizer, others)
+
+
+def is_stock(optimizer: object) -> bool:
+    """Whether it is one of torch's, which never write a copy back into the weights."""
+    return type(optimizer).__module__.startswith("torch.optim.")
 
 
 def group_of(optimizer: Optimizer, parameter: Tensor) -> dict[str, Any] | None:

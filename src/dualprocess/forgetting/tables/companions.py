@@ -47,8 +47,8 @@ def companions(model: nn.Module, name: str) -> Companions:
     explained |= {key for key, _ in model.named_buffers()}
     averages = [module for module in model.modules() if isinstance(module, AveragedModel)]
     for other in lookup.owners(model) + averages:  # A whole other model, such as a teacher.
-        if tensors[name] not in (own := set(tensors_of(other).values())):
-            explained |= {key for key, tensor in tensors.items() if tensor in own}
+        if tensors[name] not in (its_tensors := set(tensors_of(other).values())):
+            explained |= {key for key, tensor in tensors.items() if tensor in its_tensors}
     for key, tensor in tensors.items():
         if key not in explained and next((n for n in tensor.shape if n > 1), 0) == rows:
             found.doubtful_inputs[key] = "also has a row per token, by its shape"

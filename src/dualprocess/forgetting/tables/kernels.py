@@ -48,10 +48,10 @@ def fill(table: Tensor, rows: Tensor, value: float) -> None:
 
 
 def raise_to_squares(
-    moment: Tensor, rows: Tensor, grad: Tensor, unscale: float, share: float
+    moment: Tensor, rows: Tensor, grad: Tensor, momentum: Tensor, *factors: float
 ) -> None:
-    """Make those rows at least `(grad * unscale)**2 * share`."""
-    _run("raise_to_squares", moment, rows, grad, unscale, share)
+    """The pass of `step_bound`. The factors are its `unscale`, `share` and `slack`."""
+    _run("raise_to_squares", moment, rows, grad, momentum, *factors)
 
 
 def _run(name: str, out: Tensor, rows: Tensor, *others: Tensor | float) -> None:

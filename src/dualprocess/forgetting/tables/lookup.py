@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import reduce
-from typing import Any
+from typing import Any, cast
 
 from torch import Tensor, nn
 
@@ -10,6 +10,7 @@ from ...common.errors import InputError
 from ..checks import TableRef
 
 _EMBEDDINGS = (nn.Embedding, nn.EmbeddingBag)
+_CONTAINERS = (nn.ModuleDict, nn.ModuleList, nn.ParameterDict, nn.ParameterList)
 
 
 def unwrapped(model: nn.Module) -> Iterator[nn.Module]:
@@ -63,19 +64,20 @@ def named(model: nn.Module, path: str) -> Any:
     return next((item for item in reached if item is not None), None)
 
 
-def named_table(model: nn.Module, ref: TableRef) -> Any:
-    """The weight that a name, module or parameter stands for."""
-    found: Any = ref
-    if isinstance(ref, str):
-        found = named(model, ref)
-        if found is None:
-            names = [name for name, m in model.named_modules() if isinstance(m, _EMBEDDINGS)]
-            raise InputError(f"no table named {ref!r} found in the model, which has {names}")
-    weight = found if isinstance(found, Tensor) else _weight_of(found)
+def named_tables(model: nn.Module, ref: TableRef) -> list[nn.Parameter]:
+    """The weight that a name, module or parameter stands for, or those in a container of them."""
+    found = named(model, ref) if isinstance(ref, str) else ref
+    if found is None:
+        names = [name for name, m in model.named_modules() if isinstance(m, _EMBEDDINGS)]
+        raise InputError(f"no table named {ref!r} found in the model, which has {names}")
+    if isinstance(found, _CONTAINERS) and len(found):
+        members = found.values() if isinstance(found, nn.ModuleDict | nn.ParameterDict) else found
+        return [weight for member in members for weight in named_tables(model, member)]
+    weight: Any = found if isinstance(found, Tensor) else _weight_of(found)
     if not isinstance(weight, Tensor) or weight.ndim != 2:
         what = repr(ref) if isinstance(ref, str) else f"this {type(ref).__name__}"
         raise InputError(f"{what} is not a table: it needs a weight with one row per token")
-    return weight
+    return [cast(nn.Parameter, weight)]  # `name_of` refuses any other tensor.
 
 
 def name_of(model: nn.Module, weight: Tensor) -> str:

@@ -1,21 +1,24 @@
 """The parameters that forgetting edits, looked up afresh because wrapping can replace them."""
 
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias
+from functools import cached_property
+from typing import Literal, TypeAlias, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from ...common.errors import InputError
-from ..checks import Keep, Std, TableRefs, kept_ids, scale, table_refs
+from ..checks import Keep, MaskedIds, Stds, TableRef, TableRefs, kept_ids, scales, table_refs
 from ..support import check_model, check_table
 from . import lookup
 from .companions import companions, tensors_of
 from .scale import initial_std
-from .shards import Shard, reshard
+from .shards import Shard, reshard, shard_of
 
 Role: TypeAlias = Literal["input", "output", "bias"]
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,20 +39,30 @@ class Target:
         chosen = torch.ones(len(shard.rows), dtype=torch.bool, device=shard.values.device)
         return chosen.index_fill_(0, shard.local(self.kept), False).nonzero()[:, 0]
 
+    @cached_property
+    def reset_rows(self) -> Tensor:
+        """`unspared`, in this rank's part of the parameter."""
+        return self.unspared(shard_of(self.parameter))
+
 
 class Tables:
     """The tables that the user chose, each with its scale and spared ids."""
 
-    def __init__(self, model: nn.Module, tables: TableRefs, *, std: Std, keep: Keep = None) -> None:
+    def __init__(
+        self, model: nn.Module, tables: TableRefs, *, std: Stds, keep: Keep = None
+    ) -> None:
         check_model(model)
         reshard(model)
         self.model = model
         refs = table_refs("tables", tables)
-        self._names = None if refs is None else [self._name(ref) for ref in refs]
+        self._names = None if refs is None else [n for ref in refs for n in self._paths(ref)]
         names = [lookup.name_of(model, weight) for weight in self._weights()]
-        std = scale("std", std)
-        self._stds = [initial_std(model, name) if std == "init" else std for name in names]
-        self._kept = self._kept_by_table(kept_ids("keep", keep), names)
+        stds = self._by_table("std", scales("std", std), names)
+        if lacking := [name for name in names if name not in stds]:
+            raise InputError(f"std gives no scale for {lacking}")
+        self._stds = [initial_std(model, n) if stds[n] == "init" else stds[n] for n in names]
+        kept = self._by_table("keep", kept_ids("keep", keep), names)
+        self._kept = [kept.get(name, ()) for name in names]
         self._kept_tensors = [torch.tensor(ids, dtype=torch.long) for ids in self._kept]
         self._companions = [companions(model, name) for name in names]
         self.targets()
@@ -92,29 +105,47 @@ class Tables:
         """The names of all that the ids were seen to index, in any layout, buffers too."""
         return [name for seen in self._companions for name in seen.inputs + seen.outputs]
 
-    def missed(self, fate: str, *, output: bool, any_layout: bool = False) -> Iterator[str]:
-        """A warning for each weight that the ids index, or may, and that is not a target.
+    def refuse_misses(self, fate: str, *, output: bool, any_layout: bool = False) -> None:
+        """Raise if the ids index a weight that is not a target. `fate` says what it would miss.
 
-        `any_layout` is for a caller that deals with all of `indexed` itself.
+        One that only may be an input table is refused too, unless the user named the tables: then,
+        as for one that only may be an output, there is a warning. `any_layout` is for a caller
+        that deals with all of `indexed` itself.
         """
+        for message, is_error in self._misses(fate, output, any_layout):
+            if is_error:
+                raise InputError(message)
+            warnings.warn(message, stacklevel=3)
+
+    def missed(self, fate: str, *, output: bool, any_layout: bool = False) -> Iterator[str]:
+        return (message for message, _ in self._misses(fate, output, any_layout))
+
+    def _misses(self, fate: str, output: bool, any_layout: bool) -> Iterator[tuple[str, bool]]:
         tensors, targets = tensors_of(self.model), self.targets(output=True, bias=True)
-        reasons: dict[str, str] = {}
+        doubtful: dict[str, str] = {}
+        certain: list[str] = []
         for table, seen in zip(self._weights(), self._companions, strict=True):
-            reasons |= seen.doubtful_inputs | (seen.doubtful_outputs if output else {})
-            if not any_layout:
-                certain = seen.inputs + (seen.outputs if output else [])
-                learned = [name for name in certain if isinstance(tensors[name], nn.Parameter)]
-                reasons |= dict.fromkeys(learned, "is also indexed by the token ids")
+            doubtful |= seen.doubtful_inputs | (seen.doubtful_outputs if output else {})
+            certain += seen.inputs + (seen.outputs if output else [])
             head = lookup.output_weight(lookup.owner_of(self.model, table))
             if output and head is not None and not seen.outputs:
                 reason = f"is the output, but that output table has {len(head)} rows"
-                reasons[lookup.name_of(self.model, head)] = f"{reason} for {len(table)} tokens"
+                doubtful[lookup.name_of(self.model, head)] = f"{reason} for {len(table)} tokens"
+        learned = [name for name in certain if isinstance(tensors[name], nn.Parameter)]
         handled = {target.name for target in targets}.union(self.indexed() if any_layout else ())
+        chosen = self._names or [targets[0].name]
+        reasons = doubtful | dict.fromkeys(learned, "is also indexed by the token ids")
         for name, reason in reasons.items():
-            if name not in handled:
-                fits = tensors[name].ndim == 2 and len(tensors[name]) == len(targets[0].parameter)
-                hint = f"; to include it, pass tables=[{targets[0].name!r}, {name!r}]"
-                yield f"{name} {reason}, and {fate}{hint if fits else ''}"
+            if name in handled:
+                continue
+            message = f"{name} {reason}, and {fate}"
+            if tensors[name].ndim == 2 and len(tensors[name]) == len(targets[0].parameter):
+                message += f"; to include it, pass tables={[*chosen, name]}"
+            may_be_input = any(name in seen.doubtful_inputs for seen in self._companions)
+            must_choose = may_be_input and self._names is None and name not in learned
+            if must_choose:
+                message += f"; to leave it out, pass tables={chosen}"
+            yield message, must_choose or name in learned
 
     def _further_inputs(self, table: Target) -> list[Target]:
         """Untied copies of the table and, unless the user chose, the other tables of its ids."""
@@ -135,23 +166,28 @@ class Tables:
     def _weights(self) -> list[nn.Parameter]:
         if self._names is None:
             return [lookup.default_table(self.model)]
-        return [lookup.named_table(self.model, name) for name in self._names]
+        return [weight for name in self._names for weight in lookup.named_tables(self.model, name)]
 
-    def _name(self, ref: str | nn.Module | Tensor) -> str:
+    def _paths(self, ref: TableRef) -> list[str]:
         """A name outlives the parameter, which sharding replaces."""
-        weight = lookup.named_table(self.model, ref)
-        return ref if isinstance(ref, str) else lookup.name_of(self.model, weight)
+        return [ref] if isinstance(ref, str) else self._names_of(ref)
 
-    def _kept_by_table(self, keep: tuple | dict, names: list[str]) -> list[tuple[int, ...]]:
-        if isinstance(keep, tuple):
-            return [keep] * len(names)
-        by_name = {
-            lookup.name_of(self.model, lookup.named_table(self.model, ref)): ids
-            for ref, ids in keep.items()
-        }
+    def _names_of(self, ref: TableRef) -> list[str]:
+        return [lookup.name_of(self.model, one) for one in lookup.named_tables(self.model, ref)]
+
+    def _by_table(self, option: str, given: T | Mapping[TableRef, T], names: list[str]) -> dict:
+        """One value for all tables, or a mapping. A table in a `ModuleDict` may go by its key."""
+        if not isinstance(given, Mapping):
+            return dict.fromkeys(names, given)
+        by_name = {}
+        for ref, value in given.items():
+            by_key = []
+            if isinstance(ref, str) and lookup.named(self.model, ref) is None:
+                by_key = [name for name in names if name.endswith((f".{ref}", f".{ref}.weight"))]
+            by_name |= dict.fromkeys(by_key or self._names_of(ref), value)
         if strays := sorted(by_name.keys() - set(names)):
-            raise InputError(f"keep names {strays}, but the tables are {names}")
-        return [by_name.get(name, ()) for name in names]
+            raise InputError(f"{option} names {strays}, but the tables are {names}")
+        return by_name
 
     def _table(self, index: int, weight: nn.Parameter) -> Target:
         name = lookup.name_of(self.model, weight)
@@ -159,8 +195,7 @@ class Tables:
         padding = lookup.padding_row(self.model, weight)
         kept = self._kept_tensors[index]
         target = Target(name, weight, "input", index, self._stds[index], kept, padding)
-        if self._kept[index]:
-            check_range("keep", self._kept[index][-1], target)
+        check_ids("keep", self._kept[index], target)
         return target
 
     def _beside(self, table: Target, weight: nn.Parameter, role: Role, part: int = 0) -> Target:
@@ -168,6 +203,17 @@ class Tables:
         check_table(self.model, name)
         padding = table.padding if role == "input" else None
         return replace(table, name=name, parameter=weight, role=role, padding=padding, part=part)
+
+
+def check_ids(what: str, ids: tuple[int, ...], target: Target) -> None:
+    """`ids` are in ascending order."""
+    if isinstance(ids, MaskedIds) and ids.length != len(target.parameter):
+        raise InputError(
+            f"{what} is a mask of {ids.length:,} places, and {target.name} has "
+            f"{len(target.parameter):,} rows"
+        )
+    if ids:
+        check_range(what, ids[-1], target)
 
 
 def check_range(what: str, token: int, target: Target) -> None:
