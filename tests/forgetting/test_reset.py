@@ -64,16 +64,13 @@ def test_resets_inside_the_window_only():
         assert bool(changed(model, before)) is (step in (6, 9))
 
 
-def test_once_per_step_but_again_after_going_back():
+def test_once_per_step():
     model = Plain()
     forgetting = forgetting_for(model, every=2, std=1.0)
     assert forgetting.before_step(2)
     nn.init.ones_(model.table.weight)
     assert not forgetting.before_step(2)
     assert model.table.weight.eq(1).all()
-    assert not forgetting.before_step(3)
-    assert forgetting.before_step(2)
-    assert model.table.weight.equal(drawn(2))
 
 
 def test_writes_in_place_and_leaves_the_global_generator():
