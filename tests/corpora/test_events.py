@@ -80,11 +80,12 @@ SHAPES = {
     "clicks.dat": (lines(","), BY_NUMBER),
     "edges.txt": (lines(" ", "# Directed graph of 2024", "% sym"), BY_NUMBER),
     "spaces.txt": (lines(" ", "session item time"), {}),
+    "titled.tsv": (lines("\t", "Clicks of the year"), BY_NUMBER),
     "header.dat": (lines("::", "session::item::time"), {}),
     "header.csv": (lines(",", "user,thing,when"), BY_NUMBER),
     "pandas.csv": (lines(",", "0,1,2"), {"field": "1", "group": "0", "order": "2"}),
     "shop.inter": (lines("\t", "session:token\titem:token\ttime:float"), {}),
-    "titled.csv": (lines(";", "Clicks of the year", "", "\ufeffSession;item;time", ";;"), {}),
+    "titled.csv": (lines(";", "Each item of the year", "", "\ufeffSession;item;time", ";;"), {}),
     "floats.csv": (LOG.astype(float).to_csv(index=False), {}),
     "floats.json": (LOG.astype(float).to_json(orient="records"), {}),
 }
@@ -191,14 +192,22 @@ def test_a_session_in_a_cell(tmp_path, written, flags):
     assert [tuple(found.sequence(group)) for group in found.by_row()] == SESSIONS
 
 
+@pytest.mark.parametrize("group", [None, "session"])
+def test_sessions_of_words_are_told_by_their_variety(group):
+    draw = random.Random(0)
+    cells = [" ".join(draw.choices("abcdefg", k=draw.randrange(3, 9))) for _ in LOG.index]
+    assert events(frame=LOG.assign(item=cells), group=group).item_names == list("abcdefg")
+
+
 def test_a_groups_cells_are_joined_in_the_order_of_time(tmp_path):
     file = saved(tmp_path, f"{HEADER}1,\"['red shoe', 'a']\",2\n1,['b'],1\n1,[],3\n")
     assert sequences(file) == {"train": [("b", "red shoe", "a")]}
 
 
-@pytest.mark.parametrize("form", ["size {} shoe", "4 006 38{}"])
-def test_ids_with_spaces_stay_whole_unless_told(tmp_path, form):
-    frame = LOG.assign(item=[form.format(item % 9) for item in LOG.item])
+@pytest.mark.parametrize("form", ["size {} shoe", "4 006 {:03}"])
+@pytest.mark.parametrize("kinds", [9, 999])
+def test_ids_with_spaces_stay_whole_unless_told(tmp_path, form, kinds):
+    frame = LOG.assign(item=[form.format(at % kinds) for at in LOG.time])
     assert sequences(file := saved(tmp_path, frame)) == {"train": obvious(frame)}
     assert form.split()[0] in events(file, cells="session").item_names
 

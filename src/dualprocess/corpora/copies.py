@@ -17,7 +17,9 @@ def ranges(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
 
 
 def equal_to_last(values: np.ndarray) -> np.ndarray:
-    return np.concatenate([[False], values[1:] == values[:-1]])
+    equal = np.zeros(len(values), bool)
+    equal[1:] = values[1:] == values[:-1]
+    return equal
 
 
 def without_copies(rows: Rows, digests: list[int], *, timed: bool, paired: bool) -> Rows:

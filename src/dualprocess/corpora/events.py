@@ -55,7 +55,7 @@ class Events:
     @cached_property
     def starts(self) -> np.ndarray:
         """Where each group starts, and where the last one ends."""
-        return np.append(np.flatnonzero(~equal_to_last(self.groups)[: len(self)]), len(self))
+        return np.append(np.flatnonzero(~equal_to_last(self.groups)), len(self))
 
     def sequence(self, group: int) -> list[str]:
         codes = self.items[self.starts[group] : self.starts[group + 1]]
@@ -70,7 +70,7 @@ class Events:
         arrays = ("items", "ticks", "times", "keys", "places", "held_out")
         taken = {name: old[chosen] for name in arrays if (old := getattr(self, name)) is not None}
         groups = self.groups[chosen]
-        opens = ~equal_to_last(groups)[: len(groups)]
+        opens = ~equal_to_last(groups)
         names = None if self.group_names is None else self.group_names[groups[opens]]
         tied = self.tied[chosen] & ~opens & equal_to_last(taken["ticks"])
         groups = opens.cumsum(dtype=np.int32) - 1
@@ -100,7 +100,7 @@ class Events:
         goes_on = equal_to_last(self.groups[index])
         if window:
             goes_on[1:] &= np.diff(index) == 1
-        edges = np.append(np.flatnonzero(~goes_on[: len(index)]), len(index))
+        edges = np.append(np.flatnonzero(~goes_on), len(index))
         order = self.ticks[index[edges[:-1]]].argsort(kind="stable")
         starts, sizes = edges[order], np.diff(edges)[order]
         earlier = index[starts] - self.starts[self.groups[index[starts]]]
@@ -216,9 +216,17 @@ def _kind_of(
     if known:  # A model's ids tell more than a few rows can.
         are_ids = any(" ".join(cell) in known for cell in spaced)
         return "session" if not are_ids and any(word in known for word in words) else "id"
-    are_codes = all(any(map(str.isdigit, word)) for word in words) and max(map(len, spaced)) > 2
-    are_unique = len(cells) > rows / 2 and len(set(words)) < len(words) / 2
-    return "session" if groups == rows > 1 or are_codes or are_unique else "id"
+    sizes = set(map(len, spaced))
+    are_codes = all(any(map(str.isdigit, word)) for word in words)
+    uses = len(words) / len(set(words))
+    if groups > 1:  # A row for each event is then the usual thing, so it takes more.
+        is_session = are_codes or (len(cells) > 0.9 * rows and uses > 10)
+        return "session" if groups == rows or (is_session and len(sizes) > 2) else "id"
+    is_unique = len(cells) > rows / 2
+    is_session = (are_codes and (is_unique or max(sizes) > 2)) or (
+        is_unique and uses > 2 and max(sizes) > 3
+    )
+    return "session" if is_session else "id"
 
 
 def _unpacked(

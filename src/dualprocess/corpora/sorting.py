@@ -85,7 +85,7 @@ def sort_rows(
         groups, cells = reader.groups.all(), reader.cells.all()
         kinds = (np.int32, np.int32, np.uint32, np.float64, np.uint64, np.int64)
         rows, done = Rows(*(new_array(count, np.dtype(kind)) for kind in kinds)), 0
-        for batch in in_order.to_arrow_reader(_AT_A_TIME):
+        for batch in pa.RecordBatchReader.from_stream(in_order):
             group, cell, *others = (column.to_numpy() for column in batch.columns)
             coded = groups.index.searchsorted(group), cells.index.get_indexer(cell)
             for column, values in zip(rows, (*coded, *others), strict=True):

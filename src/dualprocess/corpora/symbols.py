@@ -1,7 +1,12 @@
 """Symbols that hold spaces, as the ids of events may. Their tokenizer splits at tabs."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+    from .documents import Document
 
 TAB = "\t"
 
@@ -31,7 +36,7 @@ def splitter(known: Iterable[str]) -> Callable[[str], Sequence[str]]:
     return split
 
 
-def speller(tokenizer: Any) -> Callable[[Any], str]:
+def speller(tokenizer: "PreTrainedTokenizerBase") -> Callable[["Document"], str]:
     """From a `Document` to the text in which `tokenizer` finds the same symbols."""
     splits = getattr(getattr(tokenizer, "backend_tokenizer", None), "pre_tokenizer", None)
     if getattr(splits, "delimiter", None) != TAB:

@@ -286,6 +286,8 @@ def _layout(file: Path, names: Sequence[str]) -> _Layout:
     best, widest = _Layout(0, ",", 0, [], []), 0
     for at, line in enumerate(start):
         mark = _mark(line, names)
+        if mark == " " and any(_mark(row, names) != " " for row in start[at:] if row.strip()):
+            mark = ","  # The spaces of a title.
         if mark in ", " and "," not in line and ".tsv" in file.name.lower():
             mark = "\t"
         cells = _split(line, mark)
@@ -301,11 +303,11 @@ def _layout(file: Path, names: Sequence[str]) -> _Layout:
             best = layout
             break
         is_named = any(_matches(cells, name) for name in names)
-        if is_named or widest < 2 or best.mark == " ":
+        if is_named or widest < 2:
             best = layout
         if is_named:
             break
-        widest = filled if mark != " " else widest
+        widest = filled
     header = best.header or [""] * best.width
     return best._replace(places=_places(header, names, file)) if best.width else best
 
