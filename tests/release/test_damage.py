@@ -1,28 +1,39 @@
-"""A damaged folder gives its report and resumes, or is refused with a message that names it."""
+"""A damaged folder gives the results of a sound one, or is refused with a message that names it."""
 
 import random
 import shutil
+from functools import partial
 from pathlib import Path
 from unittest.mock import Mock
 
+import pandas as pd
 import pytest
 
 from dualprocess import InputError
 from dualprocess.report import build
+from dualprocess.report.assembly import findings, summary
+from dualprocess.results import load
 from tests.release import folders
 from tests.release.damage import damages
 
 pytestmark = pytest.mark.usefixtures("released")
 KINDS = ("synthetic", "tune", "paper", "language", "finetune", "probe")
+# What these leave is a sound folder of other results: one with other names, or of an earlier step.
+RENAMING = {f"{name} is text" for name in ("model", "method", "data", "call")}
+SHORTENING = {(Path("metrics.csv"), how) for how in ("cut at a line", "halved")}
+
+
+def copied(kind):
+    shutil.rmtree("trial", ignore_errors=True)
+    return shutil.copytree(kind, Path("trial"))
 
 
 def damaged(kind, name, content):
-    shutil.rmtree("copy", ignore_errors=True)
-    file = shutil.copytree(kind, Path("copy")) / name
+    file = copied(kind) / name
     file.unlink()
     if content is not None:
         file.write_bytes(content)
-    return Path("copy")
+    return Path("trial")
 
 
 def cases(kind, pattern="**/*"):
@@ -30,26 +41,57 @@ def cases(kind, pattern="**/*"):
     return [(file.relative_to(kind), *damage) for file in files for damage in damages(file)]
 
 
-def survives(use, kind, name, how, content):
+def reported(folder):
+    build(folder)
+    results = load(folder)
+    return summary(results), list(findings(results))
+
+
+def resumed(kind, folder):
+    getattr(folders, kind)(folder)
+    metrics = pd.read_csv(folder / "metrics.csv").fillna({"layer": -1})
+    return metrics.set_index(["run", "step", "layer", "metric"])["value"].to_dict()
+
+
+def survives(use, sound, kind, name, how, content):
     try:
-        use(damaged(kind, name, content))
+        found = use(damaged(kind, name, content))
     except InputError as error:
-        assert "copy" in str(error), (name, how)
+        assert "trial" in str(error), (name, how)
+    else:
+        assert found == sound, (name, how)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_report_survives_damage_or_names_it(kind):
-    read = cases(kind, "*.*") + cases(kind, "data/*")
+    sound, read = reported(copied(kind)), cases(kind, "*.*") + cases(kind, "data/*")
+    read = [case for case in read if case[1] not in RENAMING and case[:2] not in SHORTENING]
     for case in random.Random(0).sample(read, 6):
-        survives(build, kind, *case)
+        survives(reported, sound, kind, *case)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_resuming_survives_damage_or_names_it(kind):
+    use = partial(resumed, kind)
+    sound = pytest.approx(use(copied(kind)), rel=1e-4, nan_ok=True)
     for case in random.Random(1).sample(cases(kind), 4):
-        survives(getattr(folders, kind), kind, *case)
+        survives(use, sound, kind, *case)
+
+
+def test_a_probes_metrics_cut_at_a_line_are_refused_and_made_again():
+    content = dict(damages(Path("probe/metrics.csv")))["cut at a line"]
+    with pytest.raises(InputError, match=r"metrics\.csv lacks some tasks"):
+        build(damaged("probe", "metrics.csv", content))
+    assert resumed("probe", Path("trial")).items() >= resumed("probe", copied("probe")).items()
+
+
+def test_a_wrong_result_does_not_count_as_surviving():
+    sound, content = reported(copied("probe")), Path("probe/metrics.csv").read_bytes()
+    wrong = content.replace(b",head,0.", b",head,0.0")
+    with pytest.raises(AssertionError, match="edited"):
+        survives(reported, sound, "probe", "metrics.csv", "edited", wrong)
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ from ..results.folder_format import MANIFEST, METRICS, RUNS, Metric
 from ..results.reader import read_manifest
 from ..results.writer import ResultsWriter
 from .measuring import measure
-from .page.curves import note
+from .page.curves import has_all, note
 from .preparing import ProbeData, prepare
 from .settings import ProbeSettings
 from .tasks import GENERATED
@@ -119,7 +119,8 @@ class _Prober:
                 write_lists(self._writer.path, task.lists)
 
     def _is_done(self, checkpoint: Checkpoint) -> bool:
-        if not self._writer.metrics(checkpoint.source):
+        saved = (metric.metric for metric in self._writer.metrics(checkpoint.source))
+        if not has_all(saved, self._settings.tasks):
             return False
         before = self._note["runs"].get(checkpoint.source, {}).get("signature")
         refuse_changed(checkpoint, before, self._writer.path)

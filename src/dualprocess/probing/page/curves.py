@@ -1,6 +1,6 @@
 """A probe folder's metrics by model, step and layer, averaged over seeds."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import NormalDist
@@ -170,9 +170,16 @@ def curves(folders: Sequence[Results]) -> list[Curves]:
             if usual.dropna(subset="layer").groupby("run")["metric"].nunique().nunique() > 1:
                 raise InputError(f"{folder.path / METRICS} lacks some metrics of {model}")
             if not metrics.empty:
+                if not has_all(metrics["metric"], note(folder.path)["data"]):
+                    raise InputError(f"{folder.path / METRICS} lacks some tasks of {model}")
                 name = f"{folder.path.resolve().name}: {model}" if len(folders) > 1 else model
                 found.append(_average(str(name), metrics, folder))
     return found
+
+
+def has_all(metrics: Iterable[str], tasks: Iterable[str]) -> bool:
+    """A task's baseline is saved after its scores, so a file that was cut short lacks one."""
+    return {f"{'dev' if task == 'strategy' else task}_baseline" for task in tasks} <= {*metrics}
 
 
 def in_words(metric: str) -> str:
