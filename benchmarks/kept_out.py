@@ -11,16 +11,20 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import tiny
 import torch
 import transformers
 from sklearn.metrics import roc_auc_score
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
+from dualprocess.auditing.settings import TokensSettings
+from dualprocess.auditing.study import tokens
 from dualprocess.corpora.lines import read_lines
+from dualprocess.models.loading import hushed
 from dualprocess.models.predictions import mean_loss
-from dualprocess.studies import TokensSettings, tokens
 
-VOCAB, KEPT_OUT, STEPS, BATCH, LENGTH = 2_000, 40, 400, 16, 32
+IS_TINY = "--tiny" in sys.argv
+VOCAB, KEPT_OUT, STEPS, BATCH, LENGTH = (50, 4, 2, 2, 8) if IS_TINY else (2_000, 40, 400, 16, 32)
 SEED = 1
 SPECIAL = {"pad_token": "[PAD]", "unk_token": "[UNK]", "mask_token": "[MASK]"}
 SIZE = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
@@ -58,8 +62,6 @@ def trained(family, tied, stream, mask):
 
 
 def main(path):
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
     tokenizer, stream = tokenized(Path(path))
     chosen = np.random.default_rng(SEED).choice(range(len(SPECIAL), VOCAB), KEPT_OUT, replace=False)
     stream = stream[~np.isin(stream, chosen)]
@@ -77,4 +79,5 @@ def main(path):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    with tempfile.TemporaryDirectory() as scratch, hushed():
+        main(tiny.text(scratch) if IS_TINY else sys.argv[1])

@@ -60,11 +60,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--turns", type=int, default=5)
     parser.add_argument("--turn", type=float, default=0.5, help="seconds")
-    options = parser.parse_args()
+    parser.add_argument("--tiny", action="store_true", help="one short turn of a small model")
+    options, cases = parser.parse_args(), CASES
+    if options.tiny:
+        options.turns, options.turn, cases = 1, 0, {"tiny": {"layers": 1, "batch": 4}}
     print(f"{torch.get_num_threads()} threads, torch {torch.__version__}\n")
     print("| Model | Stock, ms | Ours in float32, ms | Ratio | Ours by default, ms | Ratio |")
     print("| --- " * 6 + "|")
-    for name, flags in CASES.items():
+    for name, flags in cases.items():
         (run,) = expand(TrainSettings(task="labels", **flags))
         sides = {}
         for train in (stock(run), ours(run, False), ours(run, True)):
@@ -72,7 +75,7 @@ def main():
             sides[train] = max(round(options.turn / seconds_per_step(train, 2)), 2)
         turns = [[seconds_per_step(*side) for side in sides.items()] for _ in range(options.turns)]
         slow, *fast = map(statistics.median, zip(*turns, strict=True))
-        cells = " | ".join(f"{own * 1e3:.3g} | {slow / own:.1f}" for own in fast)
+        cells = " | ".join(f"{each * 1e3:.3g} | {slow / each:.1f}" for each in fast)
         print(f"| {name} | {slow * 1e3:.1f} | {cells} |")
 
 

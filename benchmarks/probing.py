@@ -15,6 +15,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
+import tiny
 import torch
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -127,4 +128,9 @@ def main(arguments):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    with tempfile.TemporaryDirectory() as folder:
+        if sys.argv[1:] == ["--tiny"]:
+            inputs = tiny.model(folder), "--train", tiny.treebank(folder)
+            main([*map(str, inputs), "--examples", "12", "--baseline"])
+        else:
+            main(sys.argv[1:])

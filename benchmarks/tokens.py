@@ -5,6 +5,7 @@ python benchmarks/tokens.py
 
 import itertools
 import string
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -18,7 +19,7 @@ from dualprocess.models.series import find_checkpoints
 from dualprocess.report import build
 from dualprocess.studies import TokensSettings, tokens
 
-ROWS, WIDTH = 150_000, 2_048
+ROWS, WIDTH = (1_000, 64) if "--tiny" in sys.argv else (150_000, 2_048)
 
 
 def save(folder):

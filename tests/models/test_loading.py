@@ -129,6 +129,12 @@ def test_an_architectures_usual_tokenizer_needs_no_config(tmp_path):
     assert load_tokenizer(str(tmp_path))("The doors")["input_ids"] == [2, 5, 6, 3]
 
 
+def test_a_copy_head_is_never_left_out_of_predictions():
+    assert opened(RELEASED / "copy/checkpoints/step-0").decoder  # Its states do not depend on it.
+    with pytest.raises(InputError, match="has a copy head"):
+        opened(RELEASED / "copy/checkpoints/step-0", with_head=True)
+
+
 def test_weights_that_cannot_fit_are_refused_unread(copy):
     tiny.model().config.__class__(vocab_size=10**11).save_pretrained(copy)
     with pytest.raises(InputError, match=r"take 307,200\.3 GB in float32, and cpu has"):

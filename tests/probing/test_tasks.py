@@ -66,7 +66,8 @@ def test_dev_sentences_are_left_out_of_training_however_they_are_spelt(corpora, 
 
 @pytest.mark.parametrize("family", ["bert", "gpt2", "llama"])
 @pytest.mark.parametrize(
-    ("task", "row"), [("cpos", "{0}\t{1}\t_\t{2}\t_\t_\t_\t_\t_\t_"), ("ner", "{0}\t{1}\t{3}")]
+    ("task", "row"),
+    [("cpos", "{0}\t{1}\t_\t{2}\t_\t_\t_\t_\t_\t_"), ("ner", "{0}\t{1}\t{3}"), ("ner", "{1}\t{3}")],
 )
 def test_a_space_is_a_word_and_moves_no_label(tmp_path, run_pass, family, task, row):
     words = [(1, "bog", "NOUN", "B-A"), (2, " ", "X", "O"), (3, "jig", "ADJ", "B-B")]
@@ -76,7 +77,7 @@ def test_a_space_is_a_word_and_moves_no_label(tmp_path, run_pass, family, task, 
     tagging = tagging_task(task, Split([sentence] * 100, [sentence]))
     assert tagging.score(run_pass(tiny.network(family), tagging.words()))[task][0] == 1
     (tmp_path / "a").write_text((tmp_path / "a").read_text().replace(" ", ""))
-    with pytest.raises(InputError, match="line 2: the word is empty"):
+    with pytest.raises(InputError, match=r"line 2: (the word is empty|1 columns)"):
         read(tmp_path / "a")
 
 

@@ -2,7 +2,6 @@
 
 import random
 import shutil
-from functools import partial
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -74,10 +73,14 @@ def test_a_report_survives_damage_or_names_it(kind):
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_resuming_survives_damage_or_names_it(kind):
-    use = partial(resumed, kind)
-    sound = pytest.approx(use(copied(kind)), rel=1e-4, nan_ok=True)
+    sound = resumed(kind, copied(kind))
+
+    def use(folder):
+        found = resumed(kind, folder)  # A run that is made again has today's further metrics too.
+        return {key: found.get(key) for key in sound}
+
     for case in random.Random(1).sample(cases(kind), 4):
-        survives(use, sound, kind, *case)
+        survives(use, pytest.approx(sound, rel=1e-4, nan_ok=True), kind, *case)
 
 
 def test_a_probes_metrics_cut_at_a_line_are_refused_and_made_again():

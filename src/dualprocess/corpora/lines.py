@@ -10,6 +10,7 @@ from ..common.text import Malformed, text_lines
 from .treebanks.sentence import MAX_WORDS
 
 _SPACES = re.compile(" +")
+_SPACE_CELL = re.compile(r" \t[^\s(#0-9]")  # Not an indented tree, comment or numbered word.
 
 
 class Line(NamedTuple):
@@ -23,10 +24,15 @@ class Line(NamedTuple):
         return _SPACES.split(self.text)
 
 
-def read_lines(path: Path) -> Iterator[Line]:
-    """Yield each line without its outer blanks, in composed Unicode."""
+def read_lines(path: Path, *, space_is_a_word: bool = False) -> Iterator[Line]:
+    """Yield each line without its outer blanks, in composed Unicode.
+
+    With `space_is_a_word`, a first cell that is one space stays.
+    """
     for number, text in enumerate(text_lines(path), 1):
-        text = text.lstrip("\ufeff \t").rstrip("\r\n \t\x1a")
+        text = text.lstrip("\ufeff").rstrip("\r\n \t\x1a")
+        if not (space_is_a_word and _SPACE_CELL.match(text)):
+            text = text.lstrip("\ufeff \t")
         yield Line(number, "" if text.isspace() else unicodedata.normalize("NFC", text))
 
 

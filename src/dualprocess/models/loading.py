@@ -152,6 +152,8 @@ def load_model(
     A model with a copy head predicts wrongly without it, so it is refused unless the caller
     `adds_copy_head` to what this returns.
     """
+    if _has_copy_head(files.config) and auto is not AutoModel and not adds_copy_head:
+        raise InputError(f"{files.source} has a copy head, which this command would leave out")
     check_weights_fit(files.source, files.config, device, auto)
     with explained(files.source):
         model, loaded = auto.from_pretrained(

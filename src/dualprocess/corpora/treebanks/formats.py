@@ -59,7 +59,7 @@ def _names_a_corpus(suffix: str) -> bool:
 
 
 def _read_file(file: Path) -> Iterator[Sentence]:
-    lines = read_lines(file)
+    lines = read_lines(file, space_is_a_word=True)
     sample: list[Line] = []
     for line in lines:
         if line.text and not line.text.startswith(("*x*", "#", "-DOCSTART-")):

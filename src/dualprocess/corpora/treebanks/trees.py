@@ -125,8 +125,7 @@ class Tree:
 def read_trees(lines: Iterable[Line]) -> Iterator[Sentence]:
     """Trees may share a line or spread over many."""
     tree = Tree(0)
-    for line in lines:
-        number, text = line.number, line.text
+    for number, text in lines:
         if not tree.stack and text.startswith(BANNER):
             continue
         for token in _TOKEN.findall(text):
