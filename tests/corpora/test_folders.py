@@ -6,7 +6,6 @@ from dualprocess import InputError
 from dualprocess.corpora.config import TextSettings
 from dualprocess.corpora.corpus import Corpus
 from dualprocess.corpora.documents import find_sources
-from dualprocess.corpora.overlap import repeated
 
 
 def filled(folder, files):
@@ -76,11 +75,3 @@ def test_what_is_read_is_said(tmp_path, capsys):
         f"Reading (plain text): {tmp_path / 'a.txt'}",
         f"Reading (CSV or TSV, column 'body'): {tmp_path / 'b.csv'}",
     ]
-
-
-def test_held_out_text_that_is_training_text_is_weighed_by_its_length():
-    assert repeated(["a b", "123456789"], ["a  b", "a b", "c"]).startswith("25% of the held-out")
-
-
-def test_a_repeated_heading_gives_no_warning():
-    assert repeated(["Chapter I", "word " * 200], ["Chapter I"]) is None

@@ -82,3 +82,11 @@ def test_shapes_that_do_not_fit_are_named():
     head, hidden, logits, tokens = drawn(0)
     with pytest.raises(InputError, match=r"\(2, 15\)"):
         head(hidden, logits, tokens)
+
+
+@pytest.mark.parametrize("shape", [(2, 1), (3,), (1, 3), (2, 3, 1)])
+def test_targets_of_another_shape_are_refused(shape):
+    tokens = torch.ones(2, 3, dtype=torch.long)
+    odds = CopyHead(4, unknown=0)(torch.zeros(2, 3, 4), torch.zeros(2, 3, 5), tokens)
+    with pytest.raises(InputError, match=r"targets must have the shape \(2, 3\)"):
+        odds.losses(torch.ones(shape, dtype=torch.long))

@@ -11,9 +11,9 @@ from dualprocess import InputError
 from dualprocess.common.devices import advising_on_memory, free_memory, resolve_device
 from dualprocess.models.predictions import mean_loss
 from dualprocess.studies import FinetuneSettings
-from dualprocess.training import starting
+from dualprocess.training import memory, starting
 from dualprocess.training.trainer import check_launch
-from tests.bare import finetune
+from tests.bare import finetune, pretrain
 from tests.probing import tiny
 from tests.training import toy
 
@@ -81,6 +81,58 @@ def test_a_rank_opens_only_its_own_gpu(files, monkeypatch):
     resolve_device("auto")
     assert set(opened) == {"cuda:3"}
     check_launch(toy.settings(files), torch.device("cuda:3"))
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"batch": 2**20}, "raise --accumulate"),
+        ({"new_tokens": "copy", "causal": True, "batch": 8, "length": 5_120}, "lower --length"),
+    ],
+)
+def test_a_step_that_cannot_fit_is_refused_before_any(files, tmp_path, monkeypatch, changes, cause):
+    monkeypatch.setattr(memory, "free_memory", lambda device: 10**9)
+    monkeypatch.setattr(starting, "new_model", None)
+    (tmp_path / "a.txt").write_text(" ".join(toy.lines(1_100)))
+    settings = toy.settings(files, text=tmp_path / "a.txt", model_config=None, **changes)
+    with pytest.raises(InputError, match=f"a step of .* takes over .*{cause}"):
+        pretrain(settings, out=tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_short_lines_fit_under_a_long_limit(files, monkeypatch):
+    monkeypatch.setattr(memory, "free_memory", lambda device: 10**9)
+    settings = toy.settings(files, "llama", new_tokens="copy", batch=8, length=5_120)
+    memory.check_step(starting.new_config(settings), settings, torch.device("cpu"), [20, 30])
+
+
+def test_autocast_adds_two_bytes_for_each_frozen_weight(files, monkeypatch):
+    model, settings, cpu = tiny.model("gpt2"), toy.settings(files), torch.device("cpu")
+    monkeypatch.setattr(memory, "free_memory", lambda device: 2 * model.num_parameters() - 1)
+    monkeypatch.setattr(memory, "check_step", lambda *_, **__: None)
+    memory.check_memory(model, cpu, 0, step=settings)
+    monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", "bf16")
+    with pytest.raises(InputError, match="weights takes over"):
+        memory.check_memory(model, cpu, 0, step=settings)
+
+
+@pytest.mark.parametrize("family", ["bert", "gpt2", "llama"])
+def test_a_step_that_fits_is_never_refused(files, monkeypatch, family):
+    model, saved, ids = tiny.model(family).train(), {}, torch.ones(4, 12, dtype=torch.long)
+
+    def note(tensor):
+        saved[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        model.base_model(ids)
+    for weights in model.parameters():
+        saved.pop(weights.data_ptr(), None)
+    used = sum(storage.nbytes() for storage in saved.values())
+    monkeypatch.setattr(memory, "free_memory", lambda device: used)
+    memory.check_step(model.config, toy.settings(files), torch.device("cpu"))
+    with pytest.raises(InputError, match="a step of 24 sequences"):
+        memory.check_step(model.config, toy.settings(files, batch=24), torch.device("cpu"))
 
 
 def test_only_a_lack_of_memory_becomes_advice():

@@ -38,7 +38,8 @@ def test_the_shuffle_is_a_permutation(count):
 def test_the_file_holds_each_documents_tokens(files, tmp_path, monkeypatch, kind):
     monkeypatch.setattr(token_store, "_CHARACTERS_AT_A_TIME", 100)
     words = tiny.tokenizer(kind)
-    stream = tokens_of(toy.settings(files), tmp_path, words).parts["train"]
+    (dev := tmp_path / "dev.txt").write_text("The is")
+    stream = tokens_of(toy.settings(files, dev=dev), tmp_path, words).parts["train"]
     each = [[*words.encode(line, add_special_tokens=False), 2] for line in toy.lines()]
     assert everything(stream) == [token for own in each for token in own]
     counts = stream.counts(len(words))
@@ -50,7 +51,7 @@ def test_a_new_tokenizer_is_repeatable_and_special_names_stay_text(files, tmp_pa
     assert one.get_vocab() == other.get_vocab()
     (tmp_path / "a.txt").write_text(text := "[MASK] [SEP] 🙂 The bog")
     ids = everything(
-        tokens_of(toy.settings(files, text=tmp_path / "a.txt"), tmp_path, one).parts["train"]
+        tokens_of(toy.settings(files, dev=tmp_path / "a.txt"), tmp_path, one).parts["dev"]
     )
     assert not set(ids[:-1]) & set(one.all_special_ids) and one.decode(ids[:-1]).strip() == text
 
@@ -95,11 +96,12 @@ def test_memory_does_not_grow_with_the_corpus(files, tmp_path, monkeypatch):
 @pytest.fixture
 def numbered(files, tmp_path):
     """Data in which a token tells its place."""
-    (tmp_path / "a.txt").write_text(" ".join(f"{number:04}" for number in range(2_000)))
+    (tmp_path / "a.txt").write_text(text := " ".join(f"{number:04}" for number in range(2_000)))
 
     def make(causal, **changes):
         settings = toy.settings(files, text=tmp_path / "a.txt", batch=10, **changes)
-        return Sequences(tokens_of(settings, tmp_path, causal=causal), settings, causal=causal)
+        words = symbol_tokenizer([Document(tmp_path, 1, text)], 9_999, causal=causal)
+        return Sequences(tokens_of(settings, tmp_path, words, causal), settings, causal=causal)
 
     return make
 
@@ -112,7 +114,7 @@ def test_an_epoch_shows_the_text_once_and_never_what_is_held_out(numbered):
         for first in (0, 18)
     ]
     for ids in epochs:
-        assert (ids.diff() == 1).all() and 1_790 <= len(ids.unique()) <= 1_800
+        assert (ids[:, :-1].diff() == 1).all() and 1_790 <= len(ids.unique()) <= 1_801
         assert not torch.isin(ids, held).any()
     assert held.numel() == 200 and not torch.equal(*epochs)
     batch = data.batch(3, range(10))
@@ -126,7 +128,7 @@ def test_masks_follow_the_recipe_and_rows_can_be_made_alone(numbered):
     scored, words = labels != -100, data.tokenizer
     assert (scored.sum(1) == 3).all() and not scored[:, [0, -1]].any()
     assert (ids[:, 0] == words.cls_token_id).all() and (ids[:, -1] == words.sep_token_id).all()
-    assert (torch.where(scored, labels, ids)[:, 1:-1].diff() == 1).all()
+    assert (torch.where(scored, labels, ids)[:, 1:-2].diff() == 1).all()
     shares = [(ids[scored] == to).float().mean() for to in (words.mask_token_id, labels[scored])]
     assert shares == pytest.approx([0.8, 0.1], abs=0.025)
     part = data.batch(7, range(4, 6))
@@ -136,12 +138,12 @@ def test_masks_follow_the_recipe_and_rows_can_be_made_alone(numbered):
     assert torch.equal(next(reseeded.held_out())["labels"], next(data.held_out())["labels"])
 
 
-def test_a_way_to_forget_that_renames_reaches_the_batches(files, tmp_path):
+def test_a_technique_that_renames_reaches_the_batches(files, tmp_path):
     class Merging(Technique):
         def renamed(self, ids, seed, step):
             return ids.clamp(max=7)
 
     settings = toy.settings(files, "llama")
     data = Sequences(toy.tokens_of(settings, tmp_path, causal=True), settings, causal=True)
-    plain, merged = (data.batch(0, range(4), ways)["input_ids"] for ways in ([], [Merging()]))
+    plain, merged = (data.batch(0, range(4), chosen)["input_ids"] for chosen in ([], [Merging()]))
     assert plain.max() > 7 and torch.equal(merged, plain.clamp(max=7))

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -59,6 +60,22 @@ def test_what_was_lost_is_made_again(files, finished, tmp_path, damage, patterns
         damage(next(out.glob(pattern)))
     pretrain(toy.settings(files, **SHORT), out=out)
     assert kept(out) == kept(finished)
+
+
+@pytest.mark.parametrize("is_damaged", [False, True])
+def test_the_users_files_beside_a_model_are_kept(files, finished, tmp_path, is_damaged):
+    out, theirs = (
+        shutil.copytree(finished, tmp_path / "out"),
+        {"README.md": "Hi", "notes.json": "{"},
+    )
+    for name, content in theirs.items():
+        (out / "model" / name).write_text(content)
+    (out / "checkpoints/step-2/other.json").write_text("{")
+    if is_damaged:
+        halve(out / "model/model.safetensors")
+    pretrain(toy.settings(files, **SHORT), out=out)
+    wanted = {Path("model", name): content.encode() for name, content in theirs.items()}
+    assert kept(out) == kept(finished) | wanted
 
 
 @pytest.mark.slow

@@ -15,12 +15,13 @@ from dualprocess import InputError, Predictor
 from dualprocess.cli import main
 from dualprocess.report import build
 from dualprocess.results import load
+from dualprocess.studies import FinetuneSettings
 from dualprocess.training.loop import LanguageLoop
 from dualprocess.training.page.sections import findings
-from tests.bare import pretrain
+from tests.bare import finetune, pretrain
 from tests.training import toy
 
-WAYS = ["unknown", "rows", "alias", "copy"]
+TREATMENTS = ["unknown", "rows", "alias", "copy"]
 
 
 def lines(count, prefix):
@@ -38,19 +39,22 @@ def text(files, tmp_path_factory):
     return folder
 
 
-def settings(text, way, **changes):
+def settings(text, treatment, **changes):
     own = {"dev": text / "dev.txt", "vocab": 12, "steps": 60, "lr": 0.02, "batch": 8}
-    return toy.settings(text, "llama", new_tokens=way, **own | changes)
+    return toy.settings(text, "llama", new_tokens=treatment, **own | changes)
 
 
 @pytest.fixture(scope="module")
 def trained(text):
-    return {way: pretrain(settings(text, way), out=text / way) for way in WAYS}
+    return {
+        treatment: pretrain(settings(text, treatment), out=text / treatment)
+        for treatment in TREATMENTS
+    }
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("way", WAYS)
-def test_probabilities_add_up_to_one(trained, way):
+@pytest.mark.parametrize("treatment", TREATMENTS)
+def test_probabilities_add_up_to_one(trained, treatment):
     asked = [
         "",
         "let",
@@ -59,7 +63,9 @@ def test_probabilities_add_up_to_one(trained, way):
         "[SEP] [UNK] [NEW0] p",
         " ".join("abcdefghijk"),
     ]
-    for line, found in zip(asked, Predictor.load(trained[way].path)(asked, top=99), strict=True):
+    for line, found in zip(
+        asked, Predictor.load(trained[treatment].path)(asked, top=99), strict=True
+    ):
         names = [guess["token"] for guess in found["next"]]
         assert sum(one["probability"] for one in found["next"]) + found["new"] == pytest.approx(
             1, 1e-4
@@ -68,9 +74,12 @@ def test_probabilities_add_up_to_one(trained, way):
         assert not any(name.startswith("[") for name in set(names) - set(line.split()))
 
 
-@pytest.mark.parametrize("way", ["unknown", "alias", "copy"])  # Random rows follow from the line.
-def test_the_metrics_are_those_of_predicting_each_event_alone(trained, way):
-    predictor, losses = Predictor.load(trained[way].path), {"known": [], "first": [], "repeat": []}
+@pytest.mark.parametrize("treatment", TREATMENTS)
+def test_the_metrics_are_those_of_predicting_each_event_alone(trained, treatment):
+    predictor, losses = (
+        Predictor.load(trained[treatment].path),
+        {"known": [], "first": [], "repeat": []},
+    )
     for line in map(str.split, lines(12, "<y>")):
         for at, symbol in enumerate(line):
             (found,) = predictor([line[:at]], top=99)
@@ -78,14 +87,34 @@ def test_the_metrics_are_those_of_predicting_each_event_alone(trained, way):
             kind = "known" if symbol.isalpha() else "repeat" if symbol in line[:at] else "first"
             losses[kind].append(-math.log(chances.get(symbol, found["new"])))
     losses["open"] = [loss for own in losses.values() for loss in own]
-    metrics = toy.last(trained[way])
+    metrics = toy.last(trained[treatment])
     for kind, own in losses.items():
         assert metrics[f"{kind}_loss"] == pytest.approx(sum(own) / len(own), abs=1e-3)
 
 
+@pytest.mark.parametrize("order", [None, "random"])
+def test_an_answer_does_not_depend_on_the_other_lines(text, trained, tmp_path, order):
+    folder = trained["rows"].path
+    if order:
+        folder = pretrain(settings(text, "alias", alias_order=order, steps=2), out=tmp_path).path
+    predictor, line = Predictor.load(folder), "let p q show"
+    alone, together = (predictor([line, *more], top=99)[0] for more in ([], ["a b c d e f g h"]))
+    chances = [{x["token"]: x["probability"] for x in one["next"]} for one in (alone, together)]
+    assert chances[0] == pytest.approx(chances[1], abs=1e-5)
+
+
+@pytest.mark.parametrize("treatment", ["alias", "copy"])
+def test_finetune_refuses_what_it_would_lose(text, trained, tmp_path, treatment):
+    tuning = FinetuneSettings(model=trained[treatment].path, text=text / "text.txt", quiet=True)
+    with pytest.raises(InputError, match="would drop its copy head"):
+        finetune(tuning, out=tmp_path)
+
+
 def test_a_name_that_training_never_saw_is_completed(trained):
-    for way in ("alias", "copy"):
-        start, end = Predictor.load(trained[way].path)(["let", "let zoë other and show"], top=1)
+    for treatment in ("alias", "copy"):
+        start, end = Predictor.load(trained[treatment].path)(
+            ["let", "let zoë other and show"], top=1
+        )
         assert end["next"][0]["token"] == "zoë" and start["new"] > 0.8 > 0.2 > end["new"]
     assert toy.last(trained["copy"])["repeat_top1"] == 1
     assert toy.last(trained["unknown"])["repeat_loss"] > math.log(2)
@@ -98,9 +127,9 @@ def test_the_unknown_row_is_trained_where_the_vocabulary_holds_everything(text, 
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("way", ["rows", "copy"])
-def test_resuming_and_accumulating_change_nothing(text, tmp_path, monkeypatch, way):
-    short = settings(text, way, steps=6, checkpoint_seconds=1e-6)
+@pytest.mark.parametrize("treatment", ["rows", "copy"])
+def test_resuming_and_accumulating_change_nothing(text, tmp_path, monkeypatch, treatment):
+    short = settings(text, treatment, steps=6, checkpoint_seconds=1e-6)
     wanted = toy.last(pretrain(short, out=tmp_path / "whole"))
     step_end = LanguageLoop.on_step_end
 
@@ -114,7 +143,7 @@ def test_resuming_and_accumulating_change_nothing(text, tmp_path, monkeypatch, w
         pretrain(short, out=tmp_path / "cut")
     assert load(tmp_path / "cut").runs["last_step"].item() > 0
     assert toy.last(pretrain(short, out=tmp_path / "cut")) == wanted
-    split = pretrain(settings(text, way, steps=6, accumulate=2), out=tmp_path / "split")
+    split = pretrain(settings(text, treatment, steps=6, accumulate=2), out=tmp_path / "split")
     assert toy.last(split) == pytest.approx(wanted, abs=1e-3)
 
 
@@ -176,7 +205,7 @@ def test_folders_that_cannot_predict_say_why(trained, files, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_report_compares_the_ways_and_shows_held_out_lines(trained, tmp_path):
+def test_the_report_compares_the_treatments_and_shows_held_out_lines(trained, tmp_path):
     said = " ".join(findings(trained["copy"], trained["unknown"]))
     assert "Against unknown, perplexity is" in said and "lower" in said
     page = build(trained["copy"].path, out=tmp_path).read_text()

@@ -8,7 +8,6 @@ from transformers import AutoTokenizer
 
 from dualprocess import InputError
 from dualprocess.studies import pretrain as reported_pretrain
-from dualprocess.training.data.token_store import Texts
 from tests.training import toy
 
 pretrain = reported_pretrain.__wrapped__
@@ -67,23 +66,3 @@ def test_a_missing_column_is_refused_before_anything_is_written(files, tmp_path)
     with pytest.raises(InputError, match=r"no column 'nosuch'.*'session', 'item', 'time'"):
         pretrain(settings, out=tmp_path / "out")
     assert not (tmp_path / "out").exists()
-
-
-@pytest.mark.parametrize(
-    ("train", "dev", "warning"),
-    [
-        (range(100, 200), range(200, 220), None),
-        (range(100, 200), range(195, 215), "25% of the held-out text"),
-        (range(100, 200), None, None),
-        ([*range(100, 195), *range(100, 105)], None, "50% of the held-out text"),
-    ],
-)
-def test_held_out_text_that_is_trained_on_is_named(files, tmp_path, capsys, train, dev, warning):
-    paths = {}
-    for flag, numbers in {"text": train, "dev": dev}.items():
-        if numbers:
-            paths[flag] = tmp_path / f"{flag}.txt"
-            paths[flag].write_text("".join(f"line {number}\n" for number in numbers))
-    assert Texts(toy.settings(files, **paths), tmp_path).survey
-    said = capsys.readouterr().err
-    assert warning in said if warning else not said

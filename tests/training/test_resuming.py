@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from dualprocess import InputError
+from dualprocess.common.errors import RunsFailed
 from dualprocess.results import load
 from dualprocess.studies import FinetuneSettings
 from dualprocess.training.loop import LanguageLoop
@@ -17,12 +18,12 @@ from tests.probing import tiny
 from tests.training import toy
 from tests.training.stops import contents, crash, interrupt, stopping
 
-WAYS = {"active": {"every": 2}, "selective": {"every": 1, "keep_mass": 0.5, "reset_std": "init"}}
+METHODS = {"active": {"every": 2}, "selective": {"every": 1, "keep_mass": 0.5, "reset_std": "init"}}
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("way", "how", "at", "seconds", "saved"),
+    ("method", "how", "at", "seconds", "saved"),
     [
         ("active", interrupt, 4, 60, 4),
         ("selective", interrupt, 5, 60, 5),
@@ -30,8 +31,8 @@ WAYS = {"active": {"every": 2}, "selective": {"every": 1, "keep_mass": 0.5, "res
         ("active", crash, 7, 60, 0),
     ],
 )
-def test_a_stopped_run_resumes_exactly(files, tmp_path, capsys, way, how, at, seconds, saved):
-    settings = toy.settings(files, **WAYS[way], checkpoint_seconds=seconds)
+def test_a_stopped_run_resumes_exactly(files, tmp_path, capsys, method, how, at, seconds, saved):
+    settings = toy.settings(files, **METHODS[method], checkpoint_seconds=seconds)
     pretrain(settings, out=tmp_path / "whole")
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
         stopping(patch, how, at)
@@ -43,7 +44,10 @@ def test_a_stopped_run_resumes_exactly(files, tmp_path, capsys, way, how, at, se
     assert contents(tmp_path / "out") == contents(tmp_path / "whole")
     kinds = {file.suffix for file in (tmp_path / "out").rglob("*.*") if file.name != ".lock"}
     assert kinds == {".json", ".csv", ".safetensors", ".bin"}
-    assert [file.name for file in (tmp_path / "out").rglob("*.bin")] == ["train.bin"]
+    assert sorted(file.name for file in (tmp_path / "out").rglob("*.bin")) == [
+        "dev.bin",
+        "train.bin",
+    ]
 
 
 @pytest.mark.slow
@@ -92,13 +96,16 @@ def test_a_used_folder_keeps_to_its_text_and_settings(files, tmp_path, monkeypat
     assert contents(tmp_path / "out") == before
 
 
-def test_a_run_that_diverges_is_marked_and_leaves_no_model(files, tmp_path):
-    results = pretrain(toy.settings(files, lr=1e30), out=tmp_path)
-    assert results.runs["status"].tolist() == ["diverged"] and not (tmp_path / "model").exists()
+def test_a_run_that_diverges_fails_each_time_and_leaves_no_model(files, tmp_path):
+    for _ in range(2):
+        with pytest.raises(RunsFailed, match=r"vanilla diverged at step \d.*Lower --lr"):
+            pretrain(toy.settings(files, lr=1e30), out=tmp_path)
+    assert load(tmp_path).runs["status"].tolist() == ["diverged"]
+    assert not (tmp_path / "model").exists()
 
 
 def without_dropout(folder):
-    return toy.settings(folder, "llama", **WAYS["selective"])
+    return toy.settings(folder, "llama", **METHODS["selective"])
 
 
 def two_ranks_train(folder):

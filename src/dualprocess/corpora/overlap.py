@@ -1,47 +1,69 @@
-"""Held-out text that is also training text."""
+"""Holding out the end of a text, and finding training documents that are held out too."""
 
-from collections import Counter, deque
-from collections.abc import Iterable
-from itertools import islice
+import re
+from collections import deque
+from typing import NamedTuple
 
-_MOST_HELD_OUT = 200_000
-_HARMLESS = 0.01  # Headings and short replies repeat in any corpus.
+from .documents import Document
+
+_SPACE = re.compile(r"\s")
+_LONGEST_WORD = 100  # Past so many characters, a script has no spaces to cut at.
 
 
-def repeated(held_out: Iterable[str], training: Iterable[str]) -> str | None:
-    """A warning, if texts of `held_out` that make up over 1% of it are in `training` too."""
-    sizes: Counter[int] = Counter()
-    for text in islice(held_out, _MOST_HELD_OUT):
-        sizes[_key(text)] += len(text)
-    total = sizes.total()
-    shared = sum(sizes.pop(_key(text), 0) for text in training)
-    if shared <= _HARMLESS * total:
-        return None
-    return (
-        f"{shared / total:.0%} of the held-out text is also training text, so the scores are "
-        "too good; remove the duplicates, or hold out other text with --dev."
-    )
+def fingerprint(document: Document) -> int:
+    """Equal for documents that differ in white space alone. It holds within one process."""
+    return hash(" ".join(document.text.split()))
+
+
+class Cut(NamedTuple):
+    """Training gets `whole` documents, then any `head` of the next. The rest is `held_out`."""
+
+    whole: int
+    head: Document | None
+    held_out: list[Document]
+    fingerprints: set[int]
+    """Of the documents that are held out, wholly or in part."""
 
 
 class End:
-    """The last texts of a stream, which are held out: a tenth, and at most `most` characters."""
+    """The last tenth of a stream of documents, but at most `most` symbols or else characters."""
 
-    def __init__(self, most: int) -> None:
-        self._most, self._texts = most, deque[str]()
-        self._before = self._kept = self._characters = 0
+    def __init__(self, most: int, *, symbols: bool) -> None:
+        self._most, self._symbols = most, symbols
+        self._last = deque[tuple[Document, int]]()
+        self._before = self._kept = self._total = 0
 
-    def add(self, text: str) -> None:
-        self._texts.append(text)
-        self._kept += len(text)
-        self._characters += len(text)
-        while self._kept - len(self._texts[0]) >= min(self._most, self._characters / 10):
-            self._kept -= len(self._texts.popleft())
+    def add(self, document: Document) -> None:
+        size = len(document.symbols() if self._symbols else document.text)
+        self._last.append((document, size))
+        self._kept += size
+        self._total += size
+        wanted = self._wanted()
+        while self._kept - self._last[0][1] >= wanted:
+            self._kept -= self._last.popleft()[1]
             self._before += 1
 
-    def repeated(self, again: Iterable[str]) -> str | None:
-        """As `repeated`, given the same stream `again`."""
-        return repeated(self._texts, islice(again, self._before))
+    def cut(self) -> Cut:
+        """Between two documents, unless that would hold out under half of what is wanted."""
+        first, *rest = documents = [document for document, _ in self._last]
+        wanted = self._wanted()
+        if self._kept <= wanted:
+            return Cut(self._before, None, documents, set(map(fingerprint, documents)))
+        if self._kept - self._last[0][1] >= wanted / 2:
+            return Cut(self._before + 1, None, rest, set(map(fingerprint, rest)))
+        head, tail = self._halves(first, self._kept - wanted)
+        return Cut(self._before, head, [tail, *rest], set(map(fingerprint, [tail, *documents])))
 
+    def _wanted(self) -> int:
+        return max(min(self._total // 10, self._most), 1)
 
-def _key(text: str) -> int:
-    return hash(" ".join(text.split()))
+    def _halves(self, document: Document, at: int) -> list[Document]:
+        file, line, text = document.file, document.line, document.text
+        if self._symbols:
+            symbols = tuple(document.symbols())
+            return [Document(file, line, " ".join(x), x) for x in (symbols[:at], symbols[at:])]
+        if space := _SPACE.search(text, at, at + _LONGEST_WORD):
+            at = space.start()
+        elif len(text) - at < _LONGEST_WORD and " " in text[1:at]:  # In the last word.
+            at = text.rindex(" ", 1, at)
+        return [Document(file, line, half.strip()) for half in (text[:at], text[at:])]

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..common.errors import InputError
 from ..common.labels import IGNORED
 
 NEVER = -1e30
@@ -32,6 +33,11 @@ class Odds:
 
     def losses(self, targets: Tensor) -> Tensor:
         """`[...]`: the cross-entropy of the true next tokens, in nats; 0 where one is -100."""
+        if targets.shape != self._rows.shape[:-1]:
+            raise InputError(
+                f"targets must have the shape {tuple(self._rows.shape[:-1])}, one for each "
+                f"position, not {tuple(targets.shape)}"
+            )
         pointed = _Total.apply(self._places.where(self._tokens == targets[..., None], NEVER))
         known = targets < self._rows.shape[-1]
         row = targets.where(known, self._unknown).clamp(min=0)

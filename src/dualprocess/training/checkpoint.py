@@ -22,6 +22,7 @@ from ..results.folder_format import (
     Metric,
     checkpoint_file,
     is_whole,
+    model_files,
 )
 from ..results.reader import read_checkpoint
 from ..results.writer import ResultsWriter, differences
@@ -109,11 +110,12 @@ def _has_model(folder: ResultsWriter, run: RunPlan, step: int) -> bool:
     """Whether the final model is whole, or can be copied from the last of the series."""
     model, last = folder.path / run.model_folder, folder.path / CHECKPOINTS / f"step-{step}"
     has_copy = run.saves_series and is_whole(last, MODEL_FILES)
-    if is_whole(model, [*MODEL_FILES, *(file.name for file in last.glob("[!.]*") if has_copy)]):
+    if is_whole(model, [*MODEL_FILES, *(file.name for file in model_files(last) if has_copy)]):
         return True
     remedy = f"copying it from {last}" if has_copy else f"training {run.name} again"
     warn(f"{model} is missing or damaged; {remedy}.")
     if has_copy and is_main_process():
         with folder.write_folder(run.model_folder) as draft:
-            shutil.copytree(last, draft, dirs_exist_ok=True)
+            for file in model_files(last):
+                shutil.copy(file, draft)
     return has_copy

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -17,7 +18,7 @@ from ..forgetting.tables.rows import swapped
 from ..forgetting.tables.targets import Tables
 from ..models.encoding import Encoded
 from ..models.network import Network, NotFinite, Unseen
-from ..models.predictions import predict
+from ..models.predictions import Batch, predict
 from ..models.syllogism import syllogism_scores
 from .data.batches import Sequences
 from .settings import ForgettingSettings
@@ -26,6 +27,33 @@ _HEAD_MASS = 0.8
 _COPIED = 10
 _PROMPTS_AT_A_TIME = 32
 _SEED = 0  # Runs under every seed meet the same vectors and prompts.
+
+
+class UnknownLosses(NamedTuple):
+    """For each scored held-out token that the tokenizer lacks. See `data/unknown.py`."""
+
+    losses: torch.Tensor
+    sizes: torch.Tensor
+    is_new: torch.Tensor
+
+
+def unknown_losses(model: PreTrainedModel, data: Sequences) -> UnknownLosses:
+    """Each loss is that of the unknown token, plus that of saying which symbol it stands for."""
+    losses, entries = [], []
+    with undisturbed(model), torch.no_grad():
+        for batch, found in data.held_out_unknown():
+            losses.append(_losses(model, batch))
+            entries.append(found)
+    if data.unknown is None or not losses:
+        return UnknownLosses(torch.zeros(0), torch.zeros(0).long(), torch.zeros(0).bool())
+    _, costs, sizes, is_new = (torch.from_numpy(x[np.concatenate(entries)]) for x in data.unknown)
+    return UnknownLosses(torch.cat(losses) + costs.float(), sizes, is_new)
+
+
+def _losses(model: PreTrainedModel, batch: Batch) -> torch.Tensor:
+    logits, labels = predict(model, {key: value.to(model.device) for key, value in batch.items()})
+    losses = cross_entropy(logits.float(), labels, ignore_index=IGNORED, reduction="none")
+    return losses[labels != IGNORED].cpu()
 
 
 class Evaluator:
@@ -71,6 +99,9 @@ class Evaluator:
         sets["replaced_head_loss"] = self._losses_with_new_inputs(std)[is_head]
         for tenth in range(10):
             sets[f"decile_{tenth}_loss"] = scores.losses[self._deciles[scores.labels] == tenth]
+        if len(unknown := unknown_losses(self._model, self._data).losses):
+            sets["known_loss"] = sets["loss"]
+            sets |= {name: torch.cat([sets[name], unknown]) for name in ("loss", "tail_loss")}
         metrics = means(sets)
         if self._data.causal:
             with undisturbed(self._model), torch.no_grad():
@@ -88,13 +119,10 @@ class Evaluator:
         with undisturbed(model), torch.no_grad():
             for batch in self._batches:
                 new = tail[torch.isin(tail, batch["input_ids"])]
-                batch = {key: value.to(model.device) for key, value in batch.items()}
                 with swapped(model, [(table, new)], _SEED, "monitor", 0):
-                    vectors = embeddings(batch["input_ids"])
+                    vectors = embeddings(batch["input_ids"].to(model.device))
                 with embeddings.register_forward_hook(lambda *_, fed=vectors: fed):
-                    logits, labels = predict(model, batch)
-                each = cross_entropy(logits.float(), labels, ignore_index=IGNORED, reduction="none")
-                losses.append(each[labels != IGNORED].cpu())
+                    losses.append(_losses(model, batch))
         return torch.cat(losses)
 
     def _copying(self, std: float) -> dict[str, float]:

@@ -12,21 +12,25 @@ import torch
 from transformers import PreTrainedTokenizerBase
 
 from ..common.devices import advising_on_memory, resolve_device
-from ..common.errors import InputError
+from ..common.errors import InputError, RunsFailed
 from ..common.processes import is_main_process
 from ..common.progress import Progress
 from ..common.settings import absent_values
 from ..results import Results, load
-from ..results.folder_format import UNFINISHED, Metric
-from ..results.writer import ResultsWriter, Store
+from ..results.folder_format import DIVERGED, MANIFEST, MODEL, UNFINISHED, Metric
+from ..results.reader import read_manifest
+from ..results.writer import ResultsWriter, Store, has_progress
 from .data.batches import Sequences
 from .data.token_store import Texts, TokenStore, discard, tokenise
+from .data.vocabulary import Encoder, text_encoder
 from .loop import LanguageLoop
 from .plan import Model, RunPlan
 from .settings import LanguageSettings
 from .trainer import check_launch, training_arguments
 
 _MANY_EPOCHS, MUCH_UNKNOWN = 10, 0.01
+_RULES = 2
+"""In the manifest. It rises when the same settings come to give other results."""
 
 
 class Launch:
@@ -37,7 +41,14 @@ class Launch:
         check_launch(settings, self.device)
         self._quiet = settings.quiet or not is_main_process()
         self.say = Progress("", 0, quiet=self._quiet).note
-        self.texts = Texts(replace(settings, quiet=self._quiet), self.out)
+        self.is_older = _is_older(self.out)
+        """Whether version 0.1 began to train in the folder, which then keeps its rules."""
+        if self.is_older:
+            self.say(
+                f"Version 0.1 began {self.out}, so it goes on by that version's rules, under which "
+                "training and the tokenizer may see held-out text. A new --out keeps it apart."
+            )
+        self.texts = Texts(replace(settings, quiet=self._quiet), self.out, legacy=self.is_older)
 
     def folder(
         self,
@@ -47,21 +58,25 @@ class Launch:
         absent: Mapping[str, Any] | None = None,
     ) -> ResultsWriter:
         """`models` are the folders that its runs will save. `absent` is as for `ResultsWriter`."""
+        rules = {} if self.is_older else {"rules": _RULES}
         return ResultsWriter(
             self.out,
             kind=kind,
-            settings={**manifest, "text_digest": self.texts.survey.digest},
+            settings={**manifest, **rules, "text_digest": self.texts.survey.digest},
             absent={**absent_values(self._settings), **(absent or {})},
             device=str(self.device),
             also=models,
         )
 
     def tokens(
-        self, key: object, make: Callable[[], PreTrainedTokenizerBase], *, numbered: bool = False
+        self,
+        key: object,
+        make: Callable[[], PreTrainedTokenizerBase],
+        encoder: Callable[[PreTrainedTokenizerBase], Encoder] = text_encoder,
     ) -> TokenStore:
         """As `tokenise`. Call it while the runs are planned, when the folder is reserved."""
         store = Store(self.out)
-        return tokenise(self.texts, key, make, store, quiet=self._quiet, numbered=numbered)
+        return tokenise(self.texts, key, make, store, quiet=self._quiet, encoder=encoder)
 
     def describe(self, data: Sequences, model: Model) -> None:
         self.say(
@@ -95,6 +110,7 @@ class Launch:
             arguments = training_arguments(self._settings, folder.path, self.device)
             with folder if main else nullcontext(folder.read()):
                 at_start: list[Metric] = []
+                diverged = []
                 for run in runs:
                     loop = LanguageLoop(run, self._settings, folder, arguments)
                     if main:
@@ -104,8 +120,19 @@ class Launch:
                         gc.collect()  # The weights must make room.
                     else:
                         self.say(f"{run.name} has nothing left to train.")
+                    if loop.record.status == DIVERGED:
+                        diverged.append(f"{run.name} diverged at step {loop.record.step:,}")
                     if start_alike:
                         at_start = [row for row in loop.record.metrics if not row.step]
         if torch.distributed.is_initialized():
             torch.distributed.barrier()
+        if diverged and main:
+            runs_lost = " and ".join(diverged)
+            raise RunsFailed(f"{runs_lost}, and left no model. Lower --lr, and choose a new --out.")
         return load(folder.path)
+
+
+def _is_older(out: Path) -> bool:
+    if not (out / MANIFEST).is_file():
+        return False
+    return "rules" not in read_manifest(out)["settings"] and has_progress(out, [MODEL])

@@ -151,7 +151,6 @@ class LanguageLoop(TrainerCallback):
         self._progress.advance()
         if not math.isfinite(loss):
             record.status, record.losses = DIVERGED, (0.0, 0)
-            self._progress.note(f"{self._run.name} diverged at step {record.step:,}; lower --lr.")
         elif record.step == self._end:
             record.status = FINISHED
         self._stopping = bool(stopping) or record.status != UNFINISHED

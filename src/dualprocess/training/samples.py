@@ -1,6 +1,5 @@
 """A few held-out places with the model's answers there, for the report."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -46,7 +45,7 @@ def closed_samples(model: PreTrainedModel, data: Sequences) -> dict[str, Any]:
                 ],
             }
         )
-    return {"rows": rows, "by_counts": _loss_by_counts(data.counts, labels[labels != IGNORED])}
+    return {"rows": rows, "by_counts": _loss_by_counts(data, labels[labels != IGNORED])}
 
 
 def spread(items: Sequence[T], count: int) -> list[T]:
@@ -54,6 +53,12 @@ def spread(items: Sequence[T], count: int) -> list[T]:
     return [items[number * len(items) // count] for number in range(count)]
 
 
-def _loss_by_counts(counts: Tensor, labels: Tensor) -> float:
+def _loss_by_counts(data: Sequences, labels: Tensor) -> float:
     """Of guessing each token by how often training shows it, plus one."""
-    return math.log(int((counts + 1).sum())) - float((counts + 1)[labels].double().log().mean())
+    counts, naming = data.counts + 1.0, 0.0
+    if data.unknown is not None:
+        counts[data.tokenizer.unk_token_id] += data.unknown_share * len(data.train)
+        for batch, entries in data.held_out_unknown():
+            labels = torch.cat([labels, batch["labels"][batch["labels"] != IGNORED]])
+            naming += data.unknown.costs[entries].sum()
+    return float(naming - (counts.double() / counts.sum()).log()[labels].sum()) / len(labels)

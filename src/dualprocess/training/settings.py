@@ -8,6 +8,7 @@ from typing import Literal
 from ..common import shared_flags
 from ..common.errors import InputError
 from ..common.methods import refuse_idle_flags, takes_techniques
+from ..common.schedule import Schedule
 from ..common.settings import changed, setting
 from ..corpora.config import TextSettings
 
@@ -126,7 +127,11 @@ class PretrainSettings(ForgettingSettings):
     every: int | None = shared_flags.every(None)
     until: int | None = shared_flags.until(None)
     start: int = shared_flags.start(0)
-    reset_std: float | Literal["init"] = shared_flags.reset_std(1.0)
+    reset_std: float | Literal["init"] | None = setting(
+        None,
+        above=0,
+        help="The scale of a reset's draw. By default init, the scale that the table starts at.",
+    )
     table_lr: float | None = setting(
         None,
         above=0,
@@ -143,6 +148,12 @@ class PretrainSettings(ForgettingSettings):
         refuse_idle_flags(self, "pretrain")
         if not self.every and (flags := changed(self, ["table_lr", "keep_file"])):
             raise InputError(f"{flags[0]} needs --every: without it nothing is ever reset")
+        schedule = Schedule(self.every, self.start, self.until) if self.every else None
+        if schedule and not schedule.resets(self.steps):
+            raise InputError(
+                f"nothing would ever be reset: the first reset falls on step {schedule.first:,}; "
+                "check --every, --start, --until and --steps"
+            )
         if self.tokenizer and (flags := changed(self, ["symbols", "vocab"])):
             raise InputError(f"{flags[0]} is for a new tokenizer; leave it out with --tokenizer")
         if self.model_config and changed(self, ["size"]):

@@ -7,22 +7,31 @@ from typing import Any
 
 import torch
 import transformers
-from transformers import AutoConfig, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
+from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
-from ..common.devices import free_memory
 from ..common.errors import InputError
 from ..forgetting.tables.rows import redraw
 from ..forgetting.tables.shards import shard_of
 from ..forgetting.tables.targets import Tables
-from ..models.loading import Files, Unusable, explained, fetch, fetch_config, is_decoder, load_model
+from ..models.loading import (
+    Files,
+    Unusable,
+    explained,
+    fetch,
+    fetch_config,
+    is_decoder,
+    load_model,
+    read_config,
+)
 from ..models.network import Network
+from ..models.open_network import is_open
 from ..models.series import find_checkpoints
 from .data.batches import Sequences
+from .memory import check_memory
 from .model_config import auto_class, fitted_config, outline
 from .settings import FinetuneSettings, PretrainSettings
 
 _SIZES = {"tiny": (4, 128, 4), "small": (6, 384, 6), "base": (12, 768, 12)}  # Layers, width, heads.
-_BYTES_TO_TRAIN = 12  # A weight's gradient and AdamW's two moments, in float32.
 
 
 def new_config(settings: PretrainSettings) -> PreTrainedConfig:
@@ -57,8 +66,8 @@ def new_outline(
     """The new model without its weights' values, once it is known to suit the data and device."""
     with explained(settings.model_config or "the model"):
         model = outline(fitted_config(config, data.tokenizer, len(data.tokenizer)))
-    check_memory(model, device)
     check_fit(model, data, settings.length)
+    check_memory(model, device, step=settings, lines=data.lengths)
     return model
 
 
@@ -97,6 +106,11 @@ def files_to_finetune(settings: FinetuneSettings) -> Files:
     """`--tokenizer` may stand in for one that the model lacks, but may not differ from its own."""
     find = partial(pretrained_files, settings.model, allow_pickle=settings.allow_pickle)
     files = find(settings.tokenizer)
+    if is_open(files.config):
+        raise InputError(
+            f"{settings.model} was trained with --new-tokens, and finetune would drop its copy "
+            "head or aliases; run pretrain on the old and the new text together"
+        )
     if not settings.tokenizer:
         return files
     try:
@@ -115,10 +129,9 @@ def files_to_finetune(settings: FinetuneSettings) -> Files:
     return files
 
 
-def pretrained_model(files: Files, device: torch.device) -> PreTrainedModel:
+def pretrained_model(files: Files) -> PreTrainedModel:
     """With its token table frozen: probabilistic forgetting gives it no update anyway."""
     model = load_model(files, auto_class(files.config))
-    check_memory(model, device)
     model.get_input_embeddings().weight.requires_grad_(False)
     return model
 
@@ -147,7 +160,7 @@ def _users_config(source: str, *, causal: bool) -> PreTrainedConfig:
     path = Path(source).expanduser()
     if path.is_file():
         with explained(source):
-            config = AutoConfig.from_pretrained(path, trust_remote_code=False)
+            config = read_config(path)
     elif path.suffix == ".json":
         raise InputError(f"the model config {source} does not exist")
     else:
@@ -166,17 +179,4 @@ def _check_kind(config: PreTrainedConfig, source: str) -> None:
         raise InputError(
             f"{source} is a {config.model_type} model; only masked and causal language models can "
             "be trained"
-        )
-
-
-def check_memory(model: PreTrainedModel, device: torch.device, trained: int | None = None) -> None:
-    """`trained` is how many of its weights are trained, if not all."""
-    count, free = model.num_parameters(), free_memory(device)
-    if model.device == device:
-        free += 4 * count  # The weights are there already.
-    trained = count if trained is None else trained
-    if (needed := 4 * count + _BYTES_TO_TRAIN * trained) > free:
-        raise InputError(
-            f"training {trained:,} weights takes over {needed / 1e9:,.1f} GB, and "
-            f"{device} has {free / 1e9:,.1f} GB free"
         )

@@ -21,6 +21,7 @@ from .data import vocabulary
 from .data.batches import Sequences
 from .evaluation import Evaluator
 from .launch import Launch
+from .memory import check_memory, check_step
 from .new_tokens import TREATMENTS
 from .plan import Model, RunPlan, Stage, rate_share, run_row
 from .samples import closed_samples
@@ -38,6 +39,8 @@ def pretrain(
     """
     launch = Launch(settings, out, device)
     config = starting.new_config(settings)
+    if not settings.new_tokens:  # Otherwise it depends on how long the lines are.
+        check_step(config, settings, launch.device)
     treatment = TREATMENTS[settings.new_tokens](settings, launch, causal=is_decoder(config))
     inputs: dict[str, Any] = {}  # What the named files hold. Older folders lack it.
     if treatment.given is not None:
@@ -45,17 +48,14 @@ def pretrain(
     if settings.model_config:
         inputs["architecture"] = starting.described(config)
     manifest = {"command": "pretrain"} | _keep_digest(settings) | inputs | recorded(settings)
+    manifest["reset_std"] = reset_std = settings.reset_std or (1.0 if launch.is_older else "init")
 
     def plan() -> list[RunPlan]:
         data = treatment.data()
         body = starting.new_outline(config, data, settings, launch.device)
         outline, initial = treatment.model(body, data), settings.init_std or _initial_std(body)
-        keep, method = _method(settings, data, initial, settings.init_std)
-        if method.reset and not method.resets(settings.steps):
-            raise InputError(
-                "nothing would ever be reset: the first reset falls on step "
-                f"{method.reset.schedule.first:,}; check --every, --start, --until and --steps"
-            )
+        std = initial if reset_std == "init" else reset_std
+        keep, method = _method(settings, data, std, settings.init_std)
         launch.describe(data, outline)
         if method.reset and method.reset.until is None:
             launch.say("Without --until, the rows that are not spared end nearly random.")
@@ -82,6 +82,7 @@ def finetune(
     launch = Launch(settings, out, device)
     launch.say(f"Loading {settings.model}.")
     files = starting.files_to_finetune(settings)
+    check_step(files.config, settings, launch.device)
     starting.check_tokenizer(files.tokenizer, settings.model, causal=files.is_decoder)
     inputs = {"tokenizer_digest": vocabulary.digest(files.tokenizer)}
     manifest = {"command": "finetune", "weights_digest": signature(files.weights.parent)}
@@ -91,9 +92,10 @@ def finetune(
         """The run that was asked for, then its control. Both are tested at `reset_std`."""
         tokens = launch.tokens(inputs["tokenizer_digest"], lambda: files.tokenizer)
         data = Sequences(tokens, settings, causal=files.is_decoder)
-        start = partial(starting.pretrained_model, files, launch.device)
+        start = partial(starting.pretrained_model, files)
         model = start()
         starting.check_fit(model, data, settings.length)
+        check_memory(model, launch.device, model.num_parameters(only_trainable=True), step=settings)
         std = _initial_std(model) if settings.reset_std == "init" else settings.reset_std
         keep, asked = _method(settings, data, std)
         launch.describe(data, model)
@@ -155,12 +157,9 @@ def _table_rate(peak: float, period: int, warmup: float, age: int) -> float:
 
 
 def _method(
-    settings: PretrainSettings | FinetuneSettings,
-    data: Sequences,
-    initial: float,
-    init_std: float | None = None,
+    settings: ForgettingSettings, data: Sequences, std: float, init_std: float | None = None
 ) -> tuple[list[int], Method]:
-    """The ids to spare, and the method with numbers in place of `init` and `keep_mass`."""
+    """The ids to spare, and the method that draws rows at the scale `std`."""
     if settings.keep_file:
         common = read_ids(settings.keep_file)
         if common[-1] >= len(data.counts):
@@ -174,7 +173,6 @@ def _method(
         common = commonest(data.counts, top=settings.keep_top)
     if int(data.counts[common].count_nonzero()) == (count := int(data.counts.count_nonzero())):
         raise InputError(f"that would spare all {count:,} different tokens of the text")
-    std = initial if settings.reset_std == "init" else settings.reset_std
     method = Method.of(vars(settings) | {"reset_std": std, "keep_top": len(common)}, init_std)
     return common + (data.special if settings.keep_special else []), method
 

@@ -23,11 +23,15 @@ _TOKENS_IN_A_HELD_OUT_BATCH = 1_024
 class Sequences:
     """The training and held-out sequences. Documents are packed, so there is no padding."""
 
+    lengths: np.ndarray | None = None
+    """Of the training sequences, if they are not all full."""
+
     def __init__(self, tokens: TokenStore, settings: LanguageSettings, *, causal: bool) -> None:
         self.tokenizer, self.digest, self.causal = tokens.tokenizer, tokens.digest, causal
         self._settings, self._frame = settings, frame_of(tokens.tokenizer, causal=causal)
         self._span = settings.length - len(self._frame.opening) - len(self._frame.closing)
         self.train, self.dev = self._split(tokens.parts)
+        self.unknown = tokens.unknown
         self.special = sorted(set(self.tokenizer.all_special_ids))
         counts = self.train.counts(len(self.tokenizer))
         unknown = self.tokenizer.unk_token_id
@@ -70,16 +74,34 @@ class Sequences:
         return self._example(ids, seed, step, rows)
 
     def held_out(self) -> Iterator[Batch]:
-        """The same under every seed. Special tokens are not scored."""
-        count = len(self.dev) // self._span
+        """The same under every seed. Special tokens are not scored, `[UNK]` among them."""
+        for _, batch in self._held_out_windows():
+            batch["labels"][torch.isin(batch["labels"], torch.tensor(self.special))] = IGNORED
+            yield batch
+
+    def held_out_unknown(self) -> Iterator[tuple[Batch, np.ndarray]]:
+        """The same batches with only unknown tokens scored, and their entries in `unknown`."""
+        if self.unknown is None:
+            return
+        for starts, batch in self._held_out_windows():
+            labels = batch["labels"]
+            first = int(self.causal) - len(self._frame.opening)  # Of a window's first label.
+            places = starts[:, None] + first + np.arange(labels.shape[1])
+            asked = np.isin(places, self.unknown.places) & (labels != IGNORED).numpy()
+            if asked.any():
+                labels[torch.from_numpy(~asked)] = IGNORED
+                yield batch, np.searchsorted(self.unknown.places, places[asked])
+
+    def _held_out_windows(self) -> Iterator[tuple[np.ndarray, Batch]]:
+        span = min(self._span, len(self.dev))
+        count = len(self.dev) // span
         size = min(count, self._settings.eval_size)
-        starts = np.arange(size) * count // size * self._span
+        starts = np.arange(size) * count // size * span
         together = max(_TOKENS_IN_A_HELD_OUT_BATCH // self._settings.length, 1)
         for at in range(0, size, together):
             rows = range(at, min(at + together, size))
-            batch = self._example(self.dev.windows(starts[rows].tolist(), self._span), -1, 0, rows)
-            batch["labels"][torch.isin(batch["labels"], torch.tensor(self.special))] = IGNORED
-            yield batch
+            ids = self.dev.windows(starts[rows].tolist(), span)
+            yield starts[rows], self._example(ids, -1, 0, rows)
 
     def unseen_share(self) -> float:
         """The share of held-out tokens that training never shows, or the tokenizer lacks."""
@@ -103,12 +125,12 @@ class Sequences:
         train, settings, span = parts["train"], self._settings, self._span
         if "dev" in parts:
             dev = parts["dev"]
-            if len(dev) < span:
+            if len(dev) < span and (settings.dev or settings.has_events):
                 raise InputError(
                     f"{(settings.dev or settings.text)[0]} has {len(dev):,} tokens, fewer than "
                     f"one sequence of {span:,} to score on; give more text, or lower --length"
                 )
-        else:
+        else:  # A folder of version 0.1.
             held = min(max(int(len(train) * _MOST_HELD_OUT) // span, 1), settings.eval_size) * span
             cut = max(len(train) - held, 0)
             train, dev = replace(train, stop=cut), replace(train, start=cut)
@@ -135,11 +157,10 @@ class Sequences:
             labels = torch.nn.functional.pad(ids[:, 1:], (0, 1), value=IGNORED)
             return {"input_ids": ids, "labels": labels}
         # BERT's recipe, with as many labels in each row, so that parts of a batch weigh the same.
-        count = max(round(self._settings.mask_rate * self._span), 1)
-        drawn = _draw(
-            seed, "mask", step, torch.arange(rows.start, rows.stop), self._span + 2 * count
-        )
-        order, fate, other = drawn.split([self._span, count, count], 1)
+        span = ids.shape[1]
+        count = max(round(self._settings.mask_rate * span), 1)
+        drawn = _draw(seed, "mask", step, torch.arange(rows.start, rows.stop), span + 2 * count)
+        order, fate, other = drawn.split([span, count, count], 1)
         places = order.argsort(dim=1, stable=True)[:, :count]
         true = ids.gather(1, places)
         wrong = self._ordinary[(other.double() * len(self._ordinary)).long()]

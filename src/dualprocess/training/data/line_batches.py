@@ -29,7 +29,7 @@ _LEAST_HIDDEN, _MOST_HIDDEN = 1e-3, 0.5
 def training_end(sizes: np.ndarray, settings: LanguageSettings) -> int:
     """How many symbols of lines of these `sizes` are trained on, where the rest is held out.
 
-    The cut is at the end of a line, unless that would hold out under half of what is wanted.
+    It is the cut that `Texts` makes, for folders of version 0.1, whose tokens are one stream.
     """
     ends = sizes.cumsum()
     wanted = max(min(int(ends[-1]) // 10, settings.eval_size * settings.length), 1)
@@ -66,6 +66,7 @@ class LineSequences(Sequences):
         self._make_example = example
         super().__init__(tokens, settings, causal=True)
         self._pieces = self._cut(self.train)
+        self.lengths = self._pieces[:, 1]
         spare, unknown = spare_ids(self.tokenizer), self.tokenizer.unk_token_id
         self.vocabulary = OpenVocabulary(
             new_tokens=settings.new_tokens,

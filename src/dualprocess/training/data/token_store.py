@@ -2,10 +2,13 @@
 
 import hashlib
 import json
-import shutil
+import sys
+from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,20 +18,21 @@ from filelock import FileLock
 from transformers import PreTrainedTokenizerBase
 
 from ...common.errors import InputError
-from ...common.processes import is_main_process
-from ...common.progress import Progress, warn
+from ...common.progress import Progress
 from ...corpora.corpus import Corpus
 from ...corpora.documents import Document
-from ...corpora.overlap import End, repeated
+from ...corpora.overlap import Cut, End, fingerprint
 from ...corpora.symbols import TAB
 from ...models.loading import load_tokenizer
 from ...results import folder_format
-from ...results.folder_format import TOKENIZER_FILES
+from ...results.folder_format import TOKENIZER_FILES, model_files
 from ...results.reader import fits
 from ...results.writer import Store
 from ..settings import LanguageSettings
-from .vocabulary import encoder, frame_of
+from .unknown import UnknownNames, UnknownTokens
+from .vocabulary import Encoder, frame_of, text_encoder
 
+_UNKNOWN = "unknown.safetensors"
 _ID = np.dtype("<i4")
 _CHARACTERS_AT_A_TIME = 250_000
 _SAMPLE_CHARACTERS = 100_000_000
@@ -49,13 +53,35 @@ class Survey(NamedTuple):
 
 
 class Texts(Corpus):
-    """The text of a training run."""
+    """The text of a training run, whose parts `train` and `dev` share no document.
 
-    def __init__(self, settings: LanguageSettings, out: Path) -> None:
+    Without `--dev`, the end is held out here, before any tokenizer sees it. With `legacy`, as in
+    version 0.1, the text stays whole until it is tokens, and nothing is left out of training.
+    """
+
+    def __init__(self, settings: LanguageSettings, out: Path, *, legacy: bool = False) -> None:
         super().__init__(settings, quiet=settings.quiet)
+        self.legacy = legacy
         self._columns = [settings.field, settings.group, settings.order]
-        self._quiet, self._out = settings.quiet, out
-        self._most_held_out = settings.eval_size * settings.length * _CHARACTERS_IN_A_TOKEN
+        self._quiet, self._out, self._given = settings.quiet, out, list(self.parts)
+        self._note = Progress("", 0, quiet=settings.quiet).note_once
+        self._separates = not legacy and not settings.has_events  # Events have times to go by.
+        self.holds_out_end = self._separates and "dev" not in self.parts
+        self._symbols = getattr(settings, "symbols", False)
+        unit = 1 if self._symbols else _CHARACTERS_IN_A_TOKEN
+        self._most_held_out = settings.eval_size * settings.length * unit
+        self.split_key = [] if legacy else ["apart"]
+        """All that decides the parts, besides the files."""
+        if self.holds_out_end:
+            self.parts = ["train", "dev"]
+            self.split_key += [f"{self._most_held_out} {self._symbols}"]
+
+    def documents(self, part: str) -> Iterator[Document]:
+        if part == "train" and self._separates:
+            return self._training(self._scan[1])
+        if self.holds_out_end:
+            return iter(self._scan[1].held_out)
+        return super().documents(part)
 
     def stamps(self) -> list[Any]:
         """What changes when a file does."""
@@ -70,26 +96,46 @@ class Texts(Corpus):
             about = _about(file.parent)
             if about.get("stamps") == self.stamps():
                 return Survey(*about["survey"])
-        digest, characters = hashlib.blake2b(digest_size=8), dict.fromkeys(self.parts, 0)
-        end = End(self._most_held_out)
+        return self._scan[0]
+
+    @cached_property
+    def _scan(self) -> tuple[Survey, Cut]:
+        digest, characters = hashlib.blake2b(digest_size=8), dict.fromkeys(self._given, 0)
+        end, held_out = End(self._most_held_out, symbols=self._symbols), set()
         with Progress("Checking the text", None, quiet=self._quiet) as progress:
-            for part in self.parts:
-                for document in self.documents(part):
+            for part in self._given:
+                for document in super().documents(part):
                     text = TAB.join(document.items) or document.text
                     digest.update(f"{part}\0{text}\0".encode())
                     characters[part] += len(text)
                     progress.advance(len(text))
-                    end.add(document.text)
-            if is_main_process() and (warning := self._overlap(end)):
-                warn(warning)
-        return Survey(digest.hexdigest(), characters)
+                    if self.holds_out_end:
+                        end.add(document)
+                    elif self._separates and part == "dev":
+                        held_out.add(fingerprint(document))
+        cut = end.cut() if self.holds_out_end else Cut(sys.maxsize, None, [], held_out)
+        return Survey(digest.hexdigest(), characters), cut
 
-    def _overlap(self, end: End) -> str | None:
-        """Events that are held out by their time are other events, even where they are alike."""
-        training = (document.text for document in self.documents("train"))
-        if "dev" in self.files:
-            return repeated((document.text for document in self.documents("dev")), training)
-        return None if "dev" in self.parts else end.repeated(training)
+    def _training(self, cut: Cut) -> Iterator[Document]:
+        kept = left_out = 0
+        before = islice(super().documents("train"), cut.whole)
+        for document in chain(before, [cut.head] if cut.head else []):
+            if fingerprint(document) in cut.fingerprints:
+                left_out += 1
+            else:
+                kept += 1
+                yield document
+        if not kept:
+            cause = "is held out too" if left_out else "is too short to hold any of it out"
+            raise InputError(
+                f"all the training text in {self.files['train'][0]} {cause}, so nothing is left "
+                "to train on; give other text as --text or --dev"
+            )
+        if left_out:
+            self._note(
+                f"Leaving out {left_out:,} of {kept + left_out:,} training documents, which are "
+                "also held-out text."
+            )
 
     def sample(self) -> Iterator[str]:
         """Training documents from all through the corpus, few enough to train a tokenizer on."""
@@ -134,6 +180,7 @@ class TokenStore:
     parts: dict[str, Stream]
     digest: str
     """Equal for equal tokens, so runs that share it can be compared."""
+    unknown: UnknownTokens | None = None
 
 
 def tokenise(
@@ -143,15 +190,15 @@ def tokenise(
     store: Store,
     *,
     quiet: bool,
-    numbered: bool = False,
+    encoder: Callable[[PreTrainedTokenizerBase], Encoder] = text_encoder,
 ) -> TokenStore:
     """Write the tokens, or find those written before. Several processes may call this at once.
 
-    `make` gives the tokenizer, and `key` is all that decides it apart from the text. If
-    `numbered`, each symbol outside the vocabulary has an id of its own within its line.
+    `make` gives the tokenizer, and `key` is all that decides it and `encoder`, apart from the text.
     """
     survey = texts.survey
-    digest = hashlib.blake2b(json.dumps([survey.digest, key]).encode(), digest_size=8)
+    decided_by = json.dumps([survey.digest, key, *texts.split_key])
+    digest = hashlib.blake2b(decided_by.encode(), digest_size=8)
     name = f"{folder_format.TOKENS}/{digest.hexdigest()}"
     folder = store.path / name
     with FileLock(store.path / folder_format.TOKENS / folder_format.LOCK):
@@ -160,14 +207,18 @@ def tokenise(
             with store.write_folder(name) as draft:
                 make().save_pretrained(draft)
                 with Progress("Tokenising", total, quiet=quiet) as progress:
-                    about = _write(texts, load_tokenizer(str(draft)), draft, progress, numbered)
+                    saved = load_tokenizer(str(draft))
+                    about = _write(texts, saved, encoder(saved), draft, progress)
                 about |= {"stamps": texts.stamps(), "survey": survey}
                 folder_format.write_atomically(
                     draft / "about.json", folder_format.encode_json(about)
                 )
     about = _about(folder)
     parts = {part: Stream(folder / f"{part}.bin", 0, n) for part, n in about["tokens"].items()}
-    return TokenStore(load_tokenizer(str(folder)), parts, about["digest"])
+    unknown = None
+    if (folder / _UNKNOWN).exists():
+        unknown = UnknownTokens(**folder_format.read_arrays(folder / _UNKNOWN)[0])
+    return TokenStore(load_tokenizer(str(folder)), parts, about["digest"], unknown)
 
 
 def discard(out: Path) -> None:
@@ -176,7 +227,11 @@ def discard(out: Path) -> None:
     if tokens.is_dir() and not (out / folder_format.MANIFEST).exists():
         for about in tokens.glob("*/about.json"):
             if _about(about.parent):  # Never a folder of the user's own.
-                shutil.rmtree(about.parent, ignore_errors=True)
+                names = ("train.bin", "dev.bin", _UNKNOWN, about.name)
+                for file in (*model_files(about.parent), *map(about.with_name, names)):
+                    file.unlink(missing_ok=True)
+                with suppress(OSError):
+                    about.parent.rmdir()
         (tokens / folder_format.LOCK).unlink(missing_ok=True)
         if not any(tokens.iterdir()):
             tokens.rmdir()
@@ -185,20 +240,24 @@ def discard(out: Path) -> None:
 def _write(
     texts: Texts,
     tokenizer: PreTrainedTokenizerBase,
+    encode: Encoder,
     folder: Path,
     progress: Progress,
-    numbered: bool,
 ) -> dict[str, Any]:
-    separator = frame_of(tokenizer, causal=True).separator
-    encode = encoder(tokenizer, numbered=numbered)
-    sizes = {}
-    for part in texts.parts:
+    separator, names = frame_of(tokenizer, causal=True).separator, UnknownNames(tokenizer)
+    sizes = dict.fromkeys(texts.parts, 0)
+    for part in reversed(texts.parts):
         with (folder / f"{part}.bin").open("wb") as file:
             for group in _groups(texts.documents(part)):
-                ids = [token for line in encode(group) for token in (*line, *separator)]
-                file.write(np.array(ids, _ID).tobytes())
+                lines, ids = encode(group), array("i")
+                for line in lines:
+                    ids.fromlist(line + separator)
+                file.write(np.asarray(ids, _ID))
+                names.add(part, sizes[part], group, lines)
+                sizes[part] += len(ids)
                 progress.advance(sum(len(document.text) for document in group))
-            sizes[part] = file.tell() // _ID.itemsize
+    if (unknown := names.found()) and not texts.legacy:
+        (folder / _UNKNOWN).write_bytes(folder_format.encode_arrays(unknown._asdict()))
     return {"tokens": sizes, "digest": _digest(folder, sizes)}
 
 
@@ -207,6 +266,8 @@ def _digest(folder: Path, parts: Iterable[str]) -> str:
     for part in parts:
         with (folder / f"{part}.bin").open("rb") as file:
             hashlib.file_digest(file, lambda: digest)
+    with suppress(FileNotFoundError, InputError):  # Then the digest is not the saved one.
+        digest.update(folder_format.read_arrays(folder / _UNKNOWN)[0]["places"].tobytes())
     return f"t{digest.hexdigest()}"  # No spreadsheet reads a number.
 
 

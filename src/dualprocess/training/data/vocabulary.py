@@ -15,6 +15,9 @@ from ...corpora.documents import Document
 from ...corpora.symbols import TAB, speller
 from ...models.open_model import ordinary, true_ids
 
+Encoder = Callable[[Sequence[Document]], list[list[int]]]
+"""From documents to their ids."""
+
 _SPECIAL = {"pad": "[PAD]", "unk": "[UNK]", "cls": "[CLS]", "sep": "[SEP]", "mask": "[MASK]"}
 _SPARE = "[NEW"
 _BYTES = 256
@@ -103,21 +106,35 @@ def spare_ids(tokenizer: PreTrainedTokenizerBase) -> list[int]:
     return sorted(token for name, token in special if name.startswith(_SPARE))
 
 
-def encoder(
-    tokenizer: PreTrainedTokenizerBase, *, numbered: bool
-) -> Callable[[Sequence[Document]], list[list[int]]]:
-    """From documents to their ids, without special tokens."""
-    if numbered:
-        known = ordinary(tokenizer.get_vocab(), tokenizer.all_special_ids)
-        return lambda documents: [true_ids(one.symbols(), known)[0] for one in documents]
-    spell = speller(tokenizer)
-    return lambda documents: tokenizer(
-        list(map(spell, documents)),
-        add_special_tokens=False,
-        split_special_tokens=True,  # "[MASK]" in the text is just text.
-        return_attention_mask=False,
-        verbose=False,
-    )["input_ids"]
+def text_encoder(tokenizer: PreTrainedTokenizerBase) -> Encoder:
+    """Special tokens are not added, and "[MASK]" in the text is just text."""
+    spell, backend = speller(tokenizer), backend_of(tokenizer)
+
+    def encode(documents: Sequence[Document]) -> list[list[int]]:
+        texts = list(map(spell, documents))
+        if backend is None:
+            options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
+            return tokenizer(texts, **options)["input_ids"]
+        return [found.ids for found in backend.encode_batch_fast(texts, add_special_tokens=False)]
+
+    return encode
+
+
+def numbering_encoder(tokenizer: PreTrainedTokenizerBase) -> Encoder:
+    """Each symbol outside the vocabulary has an id of its own within its line."""
+    known = ordinary(tokenizer.get_vocab(), tokenizer.all_special_ids)
+    return lambda documents: [true_ids(one.symbols(), known)[0] for one in documents]
+
+
+def backend_of(tokenizer: PreTrainedTokenizerBase) -> Tokenizer | None:
+    """A copy of the Rust tokenizer, which is far faster without transformers' wrapper."""
+    if not isinstance(tokenizer, PreTrainedTokenizerFast):
+        return None
+    backend = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
+    backend.no_padding()
+    backend.no_truncation()
+    backend.encode_special_tokens = True
+    return backend
 
 
 def _short_pieces(texts: Iterable[str], size: int = 2_000) -> Iterator[str]:

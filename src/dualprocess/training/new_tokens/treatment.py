@@ -78,7 +78,6 @@ class OpenTreatment(ClosedVocabulary):
         return "recent"
 
     def tokenizer(self) -> PreTrainedTokenizerBase:
-        """From the training symbols alone, so that those of the held-out end can be new."""
         documents = split_documents(self.launch.texts, self.settings, "train")
         size = self.settings.vocab
         return vocabulary.symbol_tokenizer(documents, size, causal=True, spare=self.spare())
@@ -86,7 +85,7 @@ class OpenTreatment(ClosedVocabulary):
     def data(self) -> LineSequences:
         settings = self.settings
         key = ["numbered", settings.vocab, self.spare(), settings.eval_size, settings.length]
-        tokens = self.launch.tokens(key, self.tokenizer, numbered=True)
+        tokens = self.launch.tokens(key, self.tokenizer, vocabulary.numbering_encoder)
         return LineSequences(tokens, settings, self.order(), self.example)
 
     def example(self, tokens: Tensor, real: Tensor, aliased: Aliased) -> Batch:
@@ -97,7 +96,8 @@ class OpenTreatment(ClosedVocabulary):
         assert isinstance(data, LineSequences)
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed((self.settings.seed + 1) % 2**63)
-            return OpenModel(body, data.vocabulary)
+            # Version 0.1 evaluated with the random aliases of a training step.
+            return OpenModel(body, data.vocabulary, alias_step=0 if self.launch.is_older else None)
 
     def amended(self, run: RunPlan) -> RunPlan:
         """It is named by its treatment, and by its forgetting if it has any."""

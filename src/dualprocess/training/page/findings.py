@@ -24,6 +24,8 @@ def unfinished(runs: Sequence[RunView]) -> Iterator[str]:
 def failure(run: RunView, metric: str) -> str:
     """A warning if the run ended above the loss of a uniform guess."""
     uniform = math.log(run.settings.get("vocab") or math.inf)
+    if "known_loss" in run.curves:  # The whole loss also pays for naming what has no row.
+        metric = "known_loss"
     if not run.final(metric) > uniform:
         return ""
     return (

@@ -1,0 +1,74 @@
+"""Held-out tokens that a tokenizer maps to its unknown token, and what it costs to name them.
+
+Left unscored, they would make a smaller vocabulary look better. So the unknown token's chance is
+shared among the symbols that it stood for in training, by their counts. All that training never
+shows count as one more symbol, as frequent as those that it shows once together (Good-Turing).
+Every vocabulary then predicts the same events.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from transformers import PreTrainedTokenizerBase
+
+from ...corpora.documents import Document
+from ...corpora.symbols import speller
+from .vocabulary import backend_of, frame_of
+
+
+class UnknownTokens(NamedTuple):
+    """Each array has an entry for each unknown token of the held-out part."""
+
+    places: np.ndarray
+    costs: np.ndarray
+    """In nats, of saying which symbol it is, given that it is unknown."""
+    sizes: np.ndarray
+    """In bytes."""
+    is_new: np.ndarray
+    """Whether training never shows it."""
+
+
+class UnknownNames:
+    """Collects the text of unknown tokens while a corpus is tokenised, held-out part first."""
+
+    def __init__(self, tokenizer: PreTrainedTokenizerBase) -> None:
+        self._id, self._spell = tokenizer.unk_token_id, speller(tokenizer)
+        self._backend = backend_of(tokenizer)
+        self._separator = frame_of(tokenizer, causal=True).separator
+        self._held_out: dict[int, str] = {}
+        self._training: Counter[str] = Counter()
+
+    def add(
+        self, part: str, start: int, documents: Sequence[Document], ids: Sequence[list[int]]
+    ) -> None:
+        """`start` is the place of the first document's `ids` in its part."""
+        if self._id is None or (part == "train" and not self._held_out):
+            return
+        for document, line in zip(documents, ids, strict=True):
+            if self._id in line:
+                places = [start + at for at, token in enumerate(line) if token == self._id]
+                names = self._names(document, line)
+                if part == "train":
+                    self._training.update(names)
+                else:
+                    self._held_out.update(zip(places, names, strict=False))
+            start += len(line) + len(self._separator)
+
+    def found(self) -> UnknownTokens | None:
+        if not self._held_out:
+            return None
+        names, counts = self._held_out.values(), self._training
+        once = max(sum(count == 1 for count in counts.values()), 1)
+        seen = np.array([counts[name] for name in names])
+        costs = np.log((counts.total() + once) / np.where(seen, seen, once))
+        sizes = np.array([len(name.encode()) for name in names])
+        return UnknownTokens(np.array(list(self._held_out)), costs, sizes, seen == 0)
+
+    def _names(self, document: Document, ids: list[int]) -> list[str]:
+        if self._backend is None:  # A tokenizer in pure Python gives no offsets.
+            return [""] * ids.count(self._id)
+        found = self._backend.encode(text := self._spell(document), add_special_tokens=False)
+        spans = zip(found.ids, found.offsets, strict=True)
+        return [text[start:end] for token, (start, end) in spans if token == self._id]
