@@ -1,4 +1,4 @@
-"""Refusing what cannot fit in memory. Estimates are from below, so what would fit is not refused."""
+"""Refusing what cannot fit in memory. Estimates are from below: what fits is never refused."""
 
 import os
 
