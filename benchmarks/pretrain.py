@@ -8,8 +8,10 @@ Peak memory is that of a new process which takes three steps; for `pretrain`, wi
 """
 
 import argparse
+import inspect
 import json
 import multiprocessing
+import operator
 import random
 import resource
 import sys
@@ -24,10 +26,8 @@ import torch
 import transformers
 from transformers.trainer_callback import PrinterCallback
 
+from dualprocess.models.loading import hushed
 from dualprocess.studies import PretrainSettings, pretrain
-
-transformers.logging.set_verbosity_error()
-transformers.logging.disable_progress_bar()
 
 VOCAB = 8_000
 VARIANTS = {"no forgetting": {}, "every=10": {"every": 10, "reset_std": "init"}}
@@ -44,7 +44,7 @@ class Stopwatch(transformers.TrainerCallback):
 
 
 def ours(settings, out, device):
-    pretrain(settings, out=out, device=device)
+    inspect.unwrap(pretrain)(settings, out=out, device=device)
     return json.loads((out / "data" / "timings.json").read_text())[-1]["seconds"]["training"]
 
 
@@ -88,30 +88,38 @@ def in_a_new_process(*call):
         return process.submit(*call).result()
 
 
-def main(steps, rounds, size, kinds, device):
+def main(steps, rounds, size, kinds, device, tiny):
+    if tiny:
+        steps, rounds, kinds = 11, 1, ["causal"]
     print(f"{'model':8}{'training':16}{'tokens/s':>10}{'of plain':>10}")
     with tempfile.TemporaryDirectory() as name:
         text, draw = Path(name, "text.txt"), random.Random(0)
-        lines = (" ".join(map(str, draw.choices(range(VOCAB), k=100))) for _ in range(1_000))
+        lines = (
+            " ".join(map(str, draw.choices(range(VOCAB), k=100)))
+            for _ in range(3 if tiny else 1_000)
+        )
         text.write_text("\n".join(lines))
         for kind in kinds:
             shared = {"text": text, "symbols": True, "size": size, "causal": kind == "causal"}
             shared |= {"steps": steps, "evals": 1, "eval_size": 1, "examples": 10, "quiet": True}
+            if tiny:
+                shared |= {"batch": 1, "length": 8}
             seconds = {variant: [] for variant in ("plain Trainer", *VARIANTS)}
             for turn in range(rounds):
-                for variant, own in VARIANTS.items():
-                    settings = PretrainSettings(**shared, **own)
+                for variant, changes in VARIANTS.items():
+                    settings = PretrainSettings(**shared, **changes)
                     out = Path(name, f"{kind} {turn} {variant}")
                     seconds[variant].append(ours(settings, out, device))
                 seconds["plain Trainer"].append(plain(settings, out / "model", device))
-            for variant, own in seconds.items():
-                speed = steps * settings.batch * settings.length / median(own)
-                ratio = median(a / b for a, b in zip(seconds["plain Trainer"], own, strict=True))
+            for variant, times in seconds.items():
+                speed = steps * settings.batch * settings.length / median(times)
+                ratio = median(a / b for a, b in zip(seconds["plain Trainer"], times, strict=True))
                 print(f"{kind:8}{variant:16}{speed:10,.0f}{ratio:10.2f}", flush=True)
             short = replace(PretrainSettings(**shared), steps=3)
-            theirs = in_a_new_process(peak_bytes, plain, short, out / "model", device)
-            own = in_a_new_process(peak_bytes, ours, short, Path(name, kind), device)
-            print(f"{kind:8}peak MB: {own / 1e6:,.0f}, and plain Trainer {theirs / 1e6:,.0f}")
+            apart = operator.call if tiny else in_a_new_process
+            theirs = apart(peak_bytes, plain, short, out / "model", device)
+            peak = apart(peak_bytes, ours, short, Path(name, kind), device)
+            print(f"{kind:8}peak MB: {peak / 1e6:,.0f}, and plain Trainer {theirs / 1e6:,.0f}")
 
 
 if __name__ == "__main__":
@@ -121,4 +129,6 @@ if __name__ == "__main__":
     parser.add_argument("--size", default="tiny")
     parser.add_argument("--kinds", nargs="+", default=["masked", "causal"])
     parser.add_argument("--device", default="cpu")
-    main(**vars(parser.parse_args()))
+    parser.add_argument("--tiny", action="store_true", help="only check that it runs")
+    with hushed():
+        main(**vars(parser.parse_args()))

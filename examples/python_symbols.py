@@ -30,9 +30,9 @@ def write(folder):
     random.Random(0).shuffle(lines)
     folder.mkdir(parents=True, exist_ok=True)
     for name, held in {"train": False, "dev": True}.items():
-        own = [line for number, line in enumerate(lines) if (number % 10 == 0) == held]
-        (folder / f"{name}.txt").write_text("\n".join(own) + "\n", "utf-8")
+        part = [line for number, line in enumerate(lines) if (number % 10 == 0) == held]
+        (folder / f"{name}.txt").write_text("\n".join(part) + "\n", "utf-8")
 
 
 if __name__ == "__main__":
-    write(Path(sys.argv[1] if sys.argv[1:] else "data/code"))
+    write(Path(sys.argv[1] if len(sys.argv) > 1 else "data/code"))

@@ -100,17 +100,17 @@ def fit(base, batches, unknown):
         tokens, asked = batch["tokens"], batch["labels"] != IGNORED
         (found, held, past), targets = features(tokens, asked), batch["labels"][asked, None]
         with torch.no_grad():
-            own = base(tokens, asked).gather(1, targets.where(targets < NEW, unknown))
-        parts.append((found, held >= NEW, past, held == targets, own, targets[:, 0] >= NEW))
+            base_score = base(tokens, asked).gather(1, targets.where(targets < NEW, unknown))
+        parts.append((found, held >= NEW, past, held == targets, base_score, targets[:, 0] >= NEW))
 
-    def pointer_loss(weights, found, is_new, past, right, own, new):
+    def pointer_loss(weights, found, is_new, past, right, base_score, new):
         places, slot = shared(weights, found[new], (past & is_new)[new])
         right = (right & past)[new]
         return -places.where(right, NEVER).logsumexp(1).where(right.any(1), slot[:, 0]).sum()
 
-    def cache_loss(weights, found, is_new, past, right, own, new):
+    def cache_loss(weights, found, is_new, past, right, base_score, new):
         places, slot = shared(weights, found, past & ~is_new)
-        return -torch.cat([places.where(right, NEVER), slot + own], 1).logsumexp(1).sum()
+        return -torch.cat([places.where(right, NEVER), slot + base_score], 1).logsumexp(1).sum()
 
     def fitted(loss):
         weights = torch.tensor([-0.5, 0, 0, 1, 1, 2], requires_grad=True)

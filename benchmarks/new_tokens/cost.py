@@ -1,10 +1,11 @@
-"""What a training step costs with each way, as a ratio to a plain step on the same ids.
+"""What a training step costs with each treatment, as a ratio to a plain step on the same ids.
 
     python benchmarks/new_tokens/cost.py
 
-The ways take turns step by step, so a busy moment falls on all alike.
+The treatments take turns step by step, so a busy moment falls on all alike.
 """
 
+import argparse
 import statistics
 import tempfile
 import time
@@ -20,21 +21,21 @@ from dualprocess.training.new_tokens import TREATMENTS
 ROUNDS = 40
 
 
-def stepper(text, out, way, layers):
+def stepper(stream, text, out, treatment, layers):
     """`plain` is the model's own loss on a batch that is ready. The others also make the batch."""
     settings = streams.settings(
-        "code", text, layers=layers, new_tokens=way.replace("plain", "alias")
+        stream, text, layers=layers, new_tokens=treatment.replace("plain", "alias")
     )
-    treatment = TREATMENTS[settings.new_tokens](settings, Launch(settings, out, "cpu"), causal=True)
-    data, rows = treatment.data(), range(settings.batch)
+    chosen = TREATMENTS[settings.new_tokens](settings, Launch(settings, out, "cpu"), causal=True)
+    data, rows = chosen.data(), range(settings.batch)
     body = starting.new_model(starting.new_config(settings), data.tokenizer, settings)
-    model = treatment.model(body, data)
+    model = chosen.model(body, data)
     optimizer = torch.optim.AdamW(model.parameters(), fused=True)
     ready = [data.batch(step, rows)["input_ids"] for step in range(ROUNDS)]
 
     def step(number):
         began = time.perf_counter()
-        if way == "plain":
+        if treatment == "plain":
             model.body(ready[number], labels=ready[number], use_cache=False).loss.backward()
         else:
             model(data.batch(number, rows)).backward()
@@ -45,22 +46,28 @@ def stepper(text, out, way, layers):
     return step
 
 
-def main():
+def main(tiny):
+    stream, count = ("tiny", 3) if tiny else ("code", ROUNDS)
     with tempfile.TemporaryDirectory() as scratch:
         out = Path(scratch)
-        text = streams.prepare("code", out, None)
-        for layers in (2, 4):
-            ways = {
-                way: stepper(text, out, way, layers)
-                for way in ("plain", "unknown", "alias", "copy")
+        text = streams.prepare(stream, out, None)
+        for layers in [2] if tiny else [2, 4]:
+            treatments = {
+                treatment: stepper(stream, text, out, treatment, layers)
+                for treatment in ("plain", "unknown", "alias", "copy")
             }
-            rounds = [{way: step(at) for way, step in ways.items()} for at in range(ROUNDS)][2:]
+            rounds = [
+                {treatment: step(at) for treatment, step in treatments.items()}
+                for at in range(count)
+            ][2:]
             plain = statistics.median(one["plain"] for one in rounds)
             print(f"{layers} layers, a plain step takes {plain * 1_000:.0f} ms")
-            for way in list(ways)[1:]:
-                ratio = statistics.median(one[way] / one["plain"] for one in rounds)
-                print(f"  {way:8} {ratio - 1:+.1%}")
+            for treatment in list(treatments)[1:]:
+                ratio = statistics.median(one[treatment] / one["plain"] for one in rounds)
+                print(f"  {treatment:8} {ratio - 1:+.1%}")
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tiny", action="store_true", help="Only check that it runs.")
+    main(parser.parse_args().tiny)

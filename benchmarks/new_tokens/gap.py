@@ -2,7 +2,7 @@
 
     python benchmarks/new_tokens/gap.py
 
-One seed, on the code stream. Set each row beside those of `ways.py`. It downloads pythia-14m.
+One seed, on the code stream. Set each row beside those of `treatments.py`. It downloads pythia-14m.
 """
 
 import argparse
@@ -55,19 +55,19 @@ def from_pythia():
 
     def pretrained(*arguments):
         model, weights = new_model(*arguments), AutoModel.from_pretrained(PYTHIA).state_dict()
-        layers = {name: own for name, own in weights.items() if name.startswith("layers.")}
+        layers = {name: values for name, values in weights.items() if name.startswith("layers.")}
         assert layers and not model.base_model.load_state_dict(layers, strict=False).unexpected_keys
         return model
 
     return patch.object(starting, "new_model", pretrained)
 
 
-def measure(name, text, out):
+def measure(name, stream, text, out):
     is_aided = name.endswith("aid")
     with (
         with_both_losses() if is_aided else from_pythia() if "pretrained" in name else nullcontext()
     ):
-        model, tokenizer = scoring.trained("code", text, out, **TRIES[name])
+        model, tokenizer = scoring.trained(stream, text, out, **TRIES[name])
     if is_aided:
         model = OpenModel(model.body, replace(model.vocabulary, new_tokens="alias"))
     return scoring.scores(model.odds, text, tokenizer)
@@ -77,12 +77,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tries", nargs="+", choices=TRIES, default=TRIES)
     parser.add_argument("--out", type=Path, default=Path("runs/new-tokens"))
-    flags, rows = parser.parse_args(), []
-    text = streams.prepare("code", flags.out, None)
+    parser.add_argument("--tiny", action="store_true", help="Only check that it runs.")
+    flags, rows, stream = parser.parse_args(), [], "code"
+    if flags.tiny:
+        flags.tries, stream = ["alias, by recency", "alias, head as an aid"], "tiny"
+    text = streams.prepare(stream, flags.out, None)
     for name in flags.tries:
-        out = flags.out / "code" / name.replace(",", "").replace(" ", "-")
-        found = scoring.kept(out.with_suffix(".json"), partial(measure, name, text, out))
-        rows.append({"stream": "code", "way": name, **found})
+        out = flags.out / stream / name.replace(",", "").replace(" ", "-")
+        found = scoring.kept(out.with_suffix(".json"), partial(measure, name, stream, text, out))
+        rows.append({"stream": stream, "treatment": name, **found})
     scoring.show(rows)
 
 

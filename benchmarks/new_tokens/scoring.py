@@ -1,4 +1,4 @@
-"""Training one way, and scoring it and its baselines on the same held-out events."""
+"""Training one treatment, and scoring it and its baselines on the same held-out events."""
 
 import inspect
 import json
@@ -82,7 +82,7 @@ def kept(file, measure):
 
 def show(rows):
     """Means over seeds. `spread` is the range of `open_loss`."""
-    ways = pd.DataFrame(rows).groupby(["stream", "way"], sort=False)
-    table = ways[[*COLUMNS, "new_mean", "first_share"]].mean()
-    table["spread"] = ways["open_loss"].max() - ways["open_loss"].min()
-    print(table.assign(seeds=ways.size()).round(3).to_string(), flush=True)
+    groups = pd.DataFrame(rows).groupby(["stream", "treatment"], sort=False)
+    table = groups[[*COLUMNS, "new_mean", "first_share"]].mean()
+    table["spread"] = groups["open_loss"].max() - groups["open_loss"].min()
+    print(table.assign(seeds=groups.size()).round(3).to_string(), flush=True)

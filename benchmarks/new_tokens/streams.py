@@ -1,6 +1,7 @@
 """The three streams of symbols, and the one model that is trained on each."""
 
 import json
+import random
 import re
 import runpy
 from pathlib import Path
@@ -12,6 +13,7 @@ SIZES = {
     "code": {"vocab": 2_000, "steps": 800},
     "edits": {"vocab": 4_000, "steps": 500, "batch": 32},
     "novels": {"vocab": 4_000, "steps": 400},
+    "tiny": {"vocab": 30, "steps": 2, "batch": 2},
 }
 SHAPE = {
     "model_type": "llama",
@@ -32,6 +34,12 @@ def prepare(stream, out, data):
         runpy.run_path(Path(__file__).parents[2] / "examples/python_symbols.py")["write"](folder)
         return folder
     folder.mkdir(parents=True, exist_ok=True)
+    if stream == "tiny":  # Only to check that a benchmark runs.
+        draw = random.Random(0)
+        for part, count in {"train": 60, "dev": 6}.items():
+            lines = (" ".join(map(str, draw.choices(range(40), k=12))) for _ in range(count))
+            (folder / f"{part}.txt").write_text("\n".join(lines))
+        return folder
     source = data / {"edits": "file-edits", "novels": "text-english"}[stream]
     for part, name in {"train": "train", "dev": "test"}.items():
         (file,) = source.glob(f"{name}.txt*")

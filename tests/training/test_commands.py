@@ -9,6 +9,7 @@ from dualprocess import InputError
 from dualprocess.cli import main
 from dualprocess.results import load
 from dualprocess.studies import FinetuneSettings, ProbeSettings
+from dualprocess.training.page import findings as page_findings
 from dualprocess.training.page.sections import findings
 from tests.bare import finetune, pretrain, probe
 from tests.probing import tiny
@@ -25,11 +26,11 @@ def test_from_text_to_a_comparison(files, tmp_path, capsys):
     vanilla, temporary = tmp_path / "vanilla", tmp_path / "=<b>$_x$"
     assert main([*flags, f"--text={files}/text.txt", f"--out={vanilla}"]) == 0
     assert f"Model: {vanilla}/model" in capsys.readouterr().out
-    own = [f"--text={tmp_path}/text.jsonl", "--field=body", "--every=2", "--until=5"]
-    assert main([*flags, *own, f"--out={temporary}"]) == 0
+    forgets = [f"--text={tmp_path}/text.jsonl", "--field=body", "--every=2", "--until=5"]
+    assert main([*flags, *forgets, f"--out={temporary}"]) == 0
     assert main(["report", str(vanilla), str(temporary), f"--out={tmp_path}/both"]) == 0
     page = (tmp_path / "both/report.html").read_text()
-    assert "=&lt;b&gt;$_x$/temporary has not learned the text: its loss" in page
+    assert "=&lt;b&gt;$_x$/temporary, against vanilla: perplexity is" in page
     assert "<b>$" not in page
     assert "=<b>$_x$/temporary" in capsys.readouterr().out
 
@@ -43,7 +44,7 @@ def test_the_checkpoints_are_a_series_to_probe(files, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_comparison_follows_the_metrics(files, tmp_path):
+def test_the_comparison_follows_the_metrics(files, tmp_path, monkeypatch):
     pretrain(toy.settings(files, "llama"), out=tmp_path / "a")
     pretrain(toy.settings(files, "llama", every=2, reset_std="init"), out=tmp_path / "b")
     plain, active = load(tmp_path / "a"), load(tmp_path / "b")
@@ -56,12 +57,16 @@ def test_the_comparison_follows_the_metrics(files, tmp_path):
         return " ".join(findings(plain, changed))
 
     assert "2.72 times as high" in said(3.0, 1)
-    assert "10.5% higher" in said(2.1, 1) and "1.00 against 0.50: better" in said(2.1, 1)
+    assert "10.5% higher" in said(2.1, 1) and "1.00 against 0.50, better" in said(2.1, 1)
     assert "9.5% lower" in said(1.9, 0) and "worse" in said(1.9, 0)
     assert "no clear change" in said(2, 0.7) and "never stopped" in said(2, 0.7)
     assert "helped: they also differ in seed" in said(2, 1, seed=1)
     assert "cannot be compared" in said(2, 1, tokens_digest="other")
-    assert "against" not in said(2, 1, status="diverged")
+    assert "against" not in said(2, 1, status="diverged") and "has not learned" in said(9, 1)
+    assert "forgetting helped" in said(1.9, 1) and "did not help" in said(2.5, 1)
+    assert "cannot tell whether forgetting helped: it also drew" in said(1.9, 1, reset_std=1.0)
+    monkeypatch.setattr(page_findings, "saved_samples", lambda run: {"by_counts": 1.5})
+    assert "helped: neither does better than guessing" in said(1.9, 1)
 
 
 @pytest.mark.parametrize(

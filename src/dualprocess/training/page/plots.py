@@ -11,6 +11,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from ...pages.style import MARKERS, line_style, panels, short_number, with_legend
 from ...pages.views import RunView
+from .metrics import TITLES
 
 _CHANCE = {"copy": 0.1, "syllogism": 0.5}
 _MOST_TICKS = 60
@@ -42,7 +43,7 @@ def curves(runs: Sequence[RunView], metrics: Sequence[str], unit: str) -> Figure
             ends = [run.final(metric) for run in runs if run.final(metric) < float("inf")]
             if ends and axis.get_ylim()[1] > (top := 1.6 * max(ends)) > 0:
                 axis.set_ylim(min(ends) * 0.9, top)  # A large table's first losses are huge.
-        axis.set(title=metric, xlabel="Training step", ylabel=unit)
+        axis.set(title=TITLES[metric], xlabel="Training step", ylabel=unit)
         axis.xaxis.set_major_locator(MaxNLocator(4, integer=True))
         axis.xaxis.set_major_formatter(FuncFormatter(lambda step, _: short_number(step)))
     return with_legend(figure)

@@ -1,6 +1,5 @@
 """Real held-out text with a model's answers, and what guessing would score."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,10 +25,12 @@ def samples_section(runs: Sequence[RunView]) -> list[Section]:
         if note and len(blocks) < 2 * _MOST_RUNS:
             is_open = "open_loss" in run.curves
             header = ["Held-out text", "True token", "The model's guesses", "Something new"]
+            loss = run.final("open_loss" if is_open else "loss")
+            if (best := run.settings.get("best_step")) is not None:
+                loss = run.curves["loss"][best]
             blocks += [
-                f"{run.label} has a loss of {run.final('open_loss' if is_open else 'loss'):.2f}. "
-                f"Guessing by how common each token is scores {note['by_counts']:.2f}, and a "
-                f"uniform guess {math.log(run.settings['vocab']):.2f}.",
+                f"{run.label} has a loss of {loss:.2f}. Guessing by how common each token is "
+                f"scores {note['by_counts']:.2f}.",
                 Table(header if is_open else header[:3], [_cells(row) for row in note["rows"]]),
             ]
     remark = "The places are spread through the held-out text, and none was chosen by its answer."
