@@ -133,6 +133,14 @@ def test_a_smaller_vocabulary_does_not_score_better(files, tmp_path):
     assert "has not learned" not in " ".join(findings(small))
 
 
+def test_naming_first_uses_is_charged_in_an_open_vocabulary(files, tmp_path):
+    paths = written(tmp_path, text=["a a a b b c c d", "a b e a"] * 2 + ["f a"], dev=["a d z d c"])
+    settings = toy.settings(files, "llama", new_tokens="copy", vocab=7, steps=1, **paths)
+    found = toy.last(pretrain(settings, out=tmp_path / "out"))
+    naming = sum(math.log((4 + 2 + 2 + 1 + 1) / count) for count in (2, 1, 4))  # d, z and c.
+    assert found["loss"] - found["open_loss"] == pytest.approx(naming / 5, abs=1e-5)
+
+
 def test_resets_are_at_the_models_own_scale(files, tmp_path):
     results = pretrain(toy.settings(files, every=1, steps=2, evals=1), out=tmp_path)
     assert results.runs["reset_std"].item() == 0.02

@@ -13,7 +13,7 @@ from ...common.labels import IGNORED
 from ...common.methods.base import Technique
 from ...corpora.documents import Document
 from ...forgetting.aliasing import Aliased, Order, chances
-from ...models.open_model import OpenVocabulary
+from ...models.open_model import NEW, OpenVocabulary
 from ...models.predictions import Batch
 from ..settings import LanguageSettings, PretrainSettings
 from .batches import Sequences
@@ -100,17 +100,21 @@ class LineSequences(Sequences):
         return batch | {"events": torch.tensor(whole[:, 1].mean() * len(rows), dtype=torch.float32)}
 
     def held_out(self) -> Iterator[Batch]:
-        """True ids as `tokens`, and the next ones as `labels`. No treatment or seed alters them."""
-        return self.sample(self.dev, self._settings.eval_size)
+        """True ids as `tokens`, and the next ones as `labels`. No treatment or seed alters them.
 
-    def sample(self, stream: Stream, size: int) -> Iterator[Batch]:
-        """Up to `size` sequences from all through `stream`, with nothing renamed."""
-        pieces = _spread(self._cut(stream), size)
+        `costs` are those of naming each label that is outside the vocabulary: see `unknown.py`.
+        """
+        pieces = _spread(self._cut(self.dev), self._settings.eval_size)
         pieces = pieces[pieces[:, 1].argsort(kind="stable")]  # Like lengths need less padding.
         together = max(_TOKENS_IN_A_HELD_OUT_BATCH // self._settings.length, 1)
         for at in range(0, len(pieces), together):
-            tokens, real = self._read(stream, pieces[at : at + together])
-            yield {"tokens": tokens[:, :-1], "labels": tokens.where(real, IGNORED)[:, 1:]}
+            tokens, real = self._read(self.dev, some := pieces[at : at + together])
+            labels = tokens.where(real, IGNORED)[:, 1:]
+            costs, new = torch.zeros(labels.shape), (labels >= NEW).numpy()
+            if self.unknown is not None:
+                places = (some[:, :1] + np.arange(labels.shape[1]))[new]
+                costs.numpy()[new] = self.unknown.costs[self.unknown.places.searchsorted(places)]
+            yield {"tokens": tokens[:, :-1], "labels": labels, "costs": costs}
 
     def _split(self, parts: dict[str, Stream]) -> tuple[Stream, Stream]:
         if "dev" in parts:

@@ -15,6 +15,7 @@ from transformers import PreTrainedTokenizerBase
 
 from ...corpora.documents import Document
 from ...corpora.symbols import speller
+from ...models.open_model import NEW
 from .vocabulary import backend_of, frame_of
 
 
@@ -44,11 +45,13 @@ class UnknownNames:
         self, part: str, start: int, documents: Sequence[Document], ids: Sequence[list[int]]
     ) -> None:
         """`start` is the place of the first document's `ids` in its part."""
-        if self._id is None or (part == "train" and not self._held_out):
+        if part == "train" and not self._held_out:
             return
         for document, line in zip(documents, ids, strict=True):
-            if self._id in line:
-                places = [start + at for at, token in enumerate(line) if token == self._id]
+            if self._id in line or max(line, default=0) >= NEW:
+                places = [
+                    start + at for at, one in enumerate(line) if one == self._id or one >= NEW
+                ]
                 names = self._names(document, line)
                 if part == "train":
                     self._training.update(names)
@@ -67,6 +70,8 @@ class UnknownNames:
         return UnknownTokens(np.array(list(self._held_out)), costs, sizes, seen == 0)
 
     def _names(self, document: Document, ids: list[int]) -> list[str]:
+        if max(ids) >= NEW:  # Under `--new-tokens`, they are numbered.
+            return [name for name, one in zip(document.symbols(), ids, strict=True) if one >= NEW]
         if self._backend is None:  # A tokenizer in pure Python gives no offsets.
             return [""] * ids.count(self._id)
         found = self._backend.encode(text := self._spell(document), add_special_tokens=False)

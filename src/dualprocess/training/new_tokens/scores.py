@@ -23,10 +23,14 @@ from ..samples import COUNT, GUESSES, SHOWN, spread
 class OpenEvaluator:
     def __init__(self, model: OpenModel, data: Sequences) -> None:
         self._model, self._batches = model, list(data.held_out())
+        self._has_costs = data.unknown is not None
 
     def measure(self, step: int) -> dict[str, float]:
         with undisturbed(self._model):
-            return open_scores(self._model.odds, self._batches, self._model.body.device)
+            scores = open_scores(self._model.odds, self._batches, self._model.body.device)
+        if "first_loss" in scores and not self._has_costs:  # A folder of version 0.1.
+            del scores["loss"]
+        return scores
 
 
 @torch.no_grad()
@@ -34,7 +38,7 @@ def open_scores(
     odds: Callable[[Tensor, Tensor], Odds], batches: Iterable[Batch], device: torch.device
 ) -> dict[str, float]:
     """`odds` is called as `OpenModel.odds` is. A kind of event that never occurs has no metric."""
-    parts = []
+    parts, costs = [], []
     for batch in batches:
         tokens, labels = batch["tokens"].to(device), batch["labels"].to(device)
         asked = labels != IGNORED
@@ -43,11 +47,13 @@ def open_scores(
         hits = (best == targets[:, None]) & (chances > 0)
         repeat = (earlier_uses(labels, labels >= NEW) != NOBODY)[asked]
         columns = found.losses(targets), found.new, hits[:, 0], hits.any(1), targets < NEW, repeat
+        costs.append(batch.get("costs", torch.zeros(asked.shape))[asked.cpu()])
         parts.append([column.cpu() for column in columns])
     losses, new, top1, top10, known, repeat = map(torch.cat, zip(*parts, strict=True))
     first = ~known & ~repeat
     return means(
         {
+            "loss": losses + torch.cat(costs) * first,
             "open_loss": losses,
             "known_loss": losses[known],
             "first_loss": losses[first],

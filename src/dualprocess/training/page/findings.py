@@ -77,8 +77,8 @@ def of_new_tokens(runs: Sequence[RunView]) -> Iterator[str]:
 
 def _about_open(run: RunView, others: Sequence[RunView]) -> Iterator[str]:
     yield (
-        f"{run.label} has a perplexity of {perplexity(run.final('open_loss')):,.2f}. It expects "
-        f"{run.final('new_mean'):.1%} of held-out events to be first uses of a new symbol, and "
+        f"{run.label} expects "
+        f"{run.final('new_mean'):.1%} of held-out symbols to be first uses of a new symbol, and "
         f"{run.final('first_share'):.1%} are."
     )
     if run.final("repeat_share") > 0:

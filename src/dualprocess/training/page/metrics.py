@@ -32,9 +32,9 @@ METRICS = {
     ),
     "syllogism_unseen": ("Syllogisms with a new token", "X is a random embedding. Chance is 0.5."),
     "open_loss": (
-        "Loss on all symbols",
-        "Cross-entropy on held-out text, in nats. Lower is better. Each symbol is a known one, or "
-        "the first use or a repeat of a new one.",
+        "Loss without naming first uses",
+        "Each symbol is a known one, or the first use or a repeat of a new one. A first use need "
+        "not be named, so this loss can be compared only at one vocabulary.",
     ),
     "known_loss": ("Loss on known symbols", "Those of the vocabulary."),
     "first_loss": (

@@ -28,8 +28,9 @@ def samples_section(runs: Sequence[RunView]) -> list[Section]:
             loss = run.final("open_loss" if is_open else "loss")
             if (best := run.settings.get("best_step")) is not None:
                 loss = run.curves["loss"][best]
+            rule = ", without naming first uses" if is_open else ""
             blocks += [
-                f"{run.label} has a loss of {loss:.2f}. Guessing by how common each token is "
+                f"{run.label} has a loss of {loss:.2f}{rule}. Guessing by how common each token is "
                 f"scores {note['by_counts']:.2f}.",
                 Table(header if is_open else header[:3], [_cells(row) for row in note["rows"]]),
             ]

@@ -27,7 +27,7 @@ _TREATMENTS = {
 def summary(*results: Results) -> Table:
     closed, opened = _apart(run_views(results))
     if opened:
-        return _finals(opened, (*_OPEN_LOSSES, "repeat_top1"))
+        return _finals(opened, ("loss", *_OPEN_LOSSES, "repeat_top1"))
     brief = ("perplexity", "loss", "tail_loss", "replaced_head_loss", *TESTS[1::2])
     return _finals(closed, brief)
 
@@ -37,7 +37,7 @@ def sections(results: Sequence[Results]) -> list[Section]:
     closed, opened = _apart(runs)
     found = []
     if opened:
-        table = _finals(opened, (*_OPEN_LOSSES, *_SHARES))
+        table = _finals(opened, ("loss", *_OPEN_LOSSES, *_SHARES))
         found.append(Section("New symbols", [*unfinished(opened), *of_new_tokens(opened), table]))
     if closed:
         blocks: list[str | Table] = [*unfinished(closed), *against_plain(closed)]
@@ -46,8 +46,10 @@ def sections(results: Sequence[Results]) -> list[Section]:
             blocks += [_finals(closed, TESTS), "± is the standard error over prompts, not seeds."]
         found.append(Section("The benefit and the price", blocks))
     shown = _measured(closed, ("perplexity", *_LOSSES, "train_loss", *TESTS))
-    shown += _measured(opened, (*_OPEN_LOSSES, *_SHARES))
-    glossary = [[*METRICS[name], "" if name == "perplexity" else name] for name in shown]
+    shown += _measured(opened, ("loss", *_OPEN_LOSSES, *_SHARES))
+    glossary = [
+        [*METRICS[name], "" if name == "perplexity" else name] for name in dict.fromkeys(shown)
+    ]
     return [
         *found,
         Section("What was trained", [Table(["Run", "Method"], [_described(run) for run in runs])]),
