@@ -56,7 +56,7 @@ def test_held_out_text_that_is_all_unknown_is_refused(files, tmp_path):
 
 
 def test_events_that_are_not_grouped_get_advice(files, tmp_path, capsys):
-    (tmp_path / "a.csv").write_text("session,item\n1,a\n1,b\n")
+    (tmp_path / "a.csv").write_text("session,item\n1,a\n1,b\n1,c\n")
     toy.tokens_of(toy.settings(files, text=tmp_path / "a.csv", field="item"), tmp_path)
     assert "see --group" in capsys.readouterr().err
 

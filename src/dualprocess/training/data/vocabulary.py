@@ -79,6 +79,8 @@ def symbol_tokenizer(
             raise InputError(f"{one.place}: over {_MOST_SYMBOLS:,} different symbols by here")
     if longest == 1:
         warn("each line or row holds one symbol. To make sequences of events, see --group.")
+    if len(counts) < 2:
+        raise InputError("the training text has fewer than two different symbols")
     if vocab <= len(_SPECIAL) + 1:
         raise InputError(f"vocab must be above {len(_SPECIAL) + 1}: special tokens count in it")
     ranked = [*_SPECIAL.values(), *sorted(counts, key=lambda symbol: (-counts[symbol], symbol))]
