@@ -76,7 +76,7 @@ def test_the_comparison_follows_the_metrics(files, tmp_path, monkeypatch):
         ({"text": "missing.txt"}, "cannot read the text missing.txt"),
         ({"text": "empty.txt"}, "empty.txt holds no text"),
         ({"text": "short.txt"}, "short.txt is shorter than one batch"),
-        ({"dev": "short.txt"}, "short.txt has 3 tokens, fewer than one sequence"),
+        ({"dev": "short.txt"}, "short.txt has 4 tokens, fewer than one sequence"),
         ({"text": "short.txt", "dev": "short.txt"}, "not held out"),
         ({"text": "special.txt"}, r"special.txt, line 2: the symbol \[MASK\]"),
         ({"model_config": "t5.json"}, "is a t5 model; only masked and causal"),
@@ -95,7 +95,7 @@ def test_the_comparison_follows_the_metrics(files, tmp_path, monkeypatch):
 )
 def test_bad_input_is_named_and_leaves_nothing(files, tmp_path, monkeypatch, changes, cause):
     monkeypatch.chdir(tmp_path)
-    texts = {"empty.txt": "", "short.txt": "a b", "special.txt": "a\nb [MASK]"}
+    texts = {"empty.txt": "", "short.txt": "a b c", "special.txt": "a\nb [MASK]\nc"}
     texts |= {f"{kind}.json": json.dumps({"model_type": kind}) for kind in ("t5", "distilbert")}
     texts["huge.json"] = json.dumps(toy.CONFIG | {"hidden_size": 2**20})
     for name, text in texts.items():

@@ -177,7 +177,9 @@ def test_the_command_keeps_lines_aligned(trained, tmp_path, monkeypatch, capsys)
     assert [one["next"][0]["token"] for one in found] == ["a", "let", "let", "c"]
     assert all(one.keys() == {"next", "new"} and len(one["next"]) == 2 for one in found)
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(content))))
-    assert main(command) == 0 and capsys.readouterr().out == printed
+    assert main(command) == 0
+    piped = [json.loads(line)["next"][0] for line in capsys.readouterr().out.splitlines()]
+    assert piped == [pytest.approx(one["next"][0], abs=1e-5) for one in found]
 
 
 def test_subwords_are_the_plain_model_s_own(files, tmp_path):

@@ -41,8 +41,7 @@ class Launch:
         check_launch(settings, self.device)
         self._quiet = settings.quiet or not is_main_process()
         self.say = Progress("", 0, quiet=self._quiet).note
-        self.is_older = _is_older(self.out)
-        """Whether version 0.1 began to train in the folder, which then keeps its rules."""
+        self.is_older = is_older(self.out)
         if self.is_older:
             self.say(
                 f"Version 0.1 began {self.out}, so it goes on by that version's rules, under which "
@@ -132,7 +131,8 @@ class Launch:
         return load(folder.path)
 
 
-def _is_older(out: Path) -> bool:
+def is_older(out: Path) -> bool:
+    """Whether version 0.1 began to train in the folder, which then keeps its rules."""
     if not (out / MANIFEST).is_file():
         return False
     return "rules" not in read_manifest(out)["settings"] and has_progress(out, [MODEL])

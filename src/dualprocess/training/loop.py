@@ -28,6 +28,8 @@ _LIVE_METRICS = (
     "train_loss",
     "loss",
     "bits_per_byte",
+    "old_bits_per_byte",
+    "copied",
     "cpos",
     "tail_loss",
     "replaced_head_loss",

@@ -55,7 +55,11 @@ class LanguageSettings(TextSettings):
     accumulate: int = setting(
         1, least=1, recorded=False, help="Split each process's batch in this many, to save memory."
     )
-    bfloat16: bool = setting(True, recorded=False, help="Multiply in bf16 on a GPU that has it.")
+    bfloat16: bool = setting(
+        True,
+        recorded=False,
+        help="Multiply in bf16 on a GPU that has it; for adapt's new rows, on such a CPU too.",
+    )
     checkpoint_seconds: float = shared_flags.checkpoint_seconds(60.0)
     quiet: bool = shared_flags.quiet(False)
 

@@ -65,7 +65,13 @@ def pretrain(
         def start() -> Model:
             return treatment.model(starting.new_model(config, data.tokenizer, settings), data)
 
-        run = _plan(settings, data, method, keep, initial, row, start, length=settings.length)
+        # Version 0.1 bounded a redrawn row's first Adam step alone.
+        resets: dict[str, Any] = {"bounded_steps": 1 if launch.is_older else None}
+        if (peak := settings.table_lr) and (period := settings.every):
+            resets["table_lr"] = lambda age: peak * rate_share(age, period, settings.warmup)
+        run = _plan(
+            settings, data, method, keep, initial, row, start, resets, length=settings.length
+        )
         run.saves_series = True
         return [treatment.amended(run)]
 
@@ -122,9 +128,10 @@ def _plan(
     initial_std: float,
     row: dict[str, Any],
     start: Callable[[], Model],
+    resets: dict[str, Any] | None = None,
     **facts: int,
 ) -> RunPlan:
-    """A run of one stage that forgets by `method`, sparing the ids in `keep`."""
+    """A run of one stage that forgets by `method`, sparing `keep`. `resets` are more options."""
     stage = Stage(
         steps=range(settings.steps),
         lr=settings.lr,
@@ -134,8 +141,8 @@ def _plan(
     )
     callbacks = []
     for kind, options in filter(None, (technique.callback() for technique in method.techniques)):
-        if kind == "ForgettingCallback" and (peak := getattr(settings, "table_lr", None)):
-            options["table_lr"] = partial(_table_rate, peak, options["every"], settings.warmup)
+        if kind == "ForgettingCallback":
+            options |= resets or {}
         callbacks.append(getattr(adapters, kind)(**options, keep=keep, seed=settings.seed))
     std_at = partial(method.last_std, model_std=initial_std)
     spared = sorted(keep) if method.techniques else []
@@ -150,10 +157,6 @@ def _plan(
         facts=lambda step: {"std": std_at(step), "keep": spared, **facts},
         callbacks=callbacks,
     )
-
-
-def _table_rate(peak: float, period: int, warmup: float, age: int) -> float:
-    return peak * rate_share(age, period, warmup)
 
 
 def _method(

@@ -60,8 +60,7 @@ class Texts(Corpus):
     """
 
     def __init__(self, settings: LanguageSettings, out: Path, *, legacy: bool = False) -> None:
-        super().__init__(settings, quiet=settings.quiet)
-        self.legacy = legacy
+        super().__init__(settings, quiet=settings.quiet, legacy=legacy)
         self._columns = [settings.field, settings.group, settings.order]
         self._quiet, self._out, self._given = settings.quiet, out, list(self.parts)
         self._note = Progress("", 0, quiet=settings.quiet).note_once

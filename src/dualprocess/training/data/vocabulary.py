@@ -58,7 +58,7 @@ def subword_tokenizer(texts: Iterable[str], vocab: int, *, causal: bool) -> PreT
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
         show_progress=False,
     )
-    tokenizer.train_from_iterator(_short_pieces(texts), trainer)
+    tokenizer.train_from_iterator(short_pieces(texts), trainer)
     return _wrapped(tokenizer, causal=causal)
 
 
@@ -139,7 +139,7 @@ def backend_of(tokenizer: PreTrainedTokenizerBase) -> Tokenizer | None:
     return backend
 
 
-def _short_pieces(texts: Iterable[str], size: int = 2_000) -> Iterator[str]:
+def short_pieces(texts: Iterable[str], size: int = 2_000) -> Iterator[str]:
     """Training takes time in the square of a word's length, and a line of DNA is one word."""
     for text in texts:
         for start in range(0, len(text), size):

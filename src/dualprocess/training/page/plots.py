@@ -9,8 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
+from ...common.errors import InputError
 from ...pages.style import MARKERS, line_style, panels, short_number, with_legend
 from ...pages.views import RunView
+from ...results.folder_format import RUNS
 from .metrics import TITLES
 
 _CHANCE = {"copy": 0.1, "syllogism": 0.5}
@@ -20,7 +22,9 @@ _MOST_TICKS = 60
 def error(run: RunView, metric: str) -> pd.Series:
     """The standard error of an accuracy over the run's prompts, at each evaluation."""
     share = run.curves[metric]
-    return (share * (1 - share) / (run.settings.get("examples") or float("nan"))) ** 0.5
+    if not run.settings.get("examples"):
+        raise InputError(f"{run.folder / RUNS}, run {run.label!r}: the column examples is missing")
+    return (share * (1 - share) / run.settings["examples"]) ** 0.5
 
 
 def curves(runs: Sequence[RunView], metrics: Sequence[str], unit: str) -> Figure:
