@@ -13,7 +13,7 @@ import resource
 import statistics
 import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from itertools import product
 
 import torch
@@ -22,6 +22,8 @@ from dualprocess.common.devices import resolve_device
 from dualprocess.synthetic.engines import has_bfloat16, make_engine
 from dualprocess.synthetic.run import Run, Shape
 from dualprocess.synthetic.stack import Stack
+
+TINY = Shape(vocab=100, layers=1, batch=4)
 
 
 def seconds(device, work):
@@ -32,25 +34,26 @@ def seconds(device, work):
     return time.perf_counter() - started
 
 
-def ceilings(device):
+def ceilings(device, size):
     """The best GFLOP/s of a large product, and GB/s of a large copy (read plus write)."""
-    size = 2048 if device.type == "cpu" else 8192
     for dtype in [torch.float32, torch.bfloat16][: 1 + has_bfloat16(device)]:
         x = torch.randn(size, size, device=device, dtype=dtype)
         best = min(seconds(device, lambda x=x: x @ x) for _ in range(6))
         yield f"{dtype} products {2 * size**3 / best / 1e9:,.0f} GFLOP/s"
-    source = torch.ones(2**26, device=device)
+    source = torch.ones(min(16 * size**2, 2**26), device=device)
     target = torch.ones_like(source)
     best = min(seconds(device, lambda: target.copy_(source)) for _ in range(6))
     yield f"memory {2 * source.nbytes / best / 1e9:,.0f} GB/s"
 
 
 def step_flops(layout):
-    """The products of one step, forward and backward, counting the scored positions' logits."""
+    """The products that one step does, forward and backward. Most of the last layer, and the
+    output, are computed at the scored positions alone."""
     shape = layout.shape
-    layer = 4 * shape.width**2 + 2 * shape.width * shape.feed_forward
-    output = shape.width * (shape.width + layout.rows)
-    return 6 * shape.batch * (layout.length * shape.layers * layer + layout.answers * output)
+    qkv, rest = 3 * shape.width**2, shape.width**2 + 2 * shape.width * shape.feed_forward
+    everywhere = shape.layers * qkv + (shape.layers - 1) * rest
+    scored = rest + shape.width * (shape.width + layout.rows)
+    return 6 * shape.batch * (layout.length * everywhere + layout.answers * scored)
 
 
 def stock_trainer(shape, device):
@@ -88,7 +91,7 @@ def peak_bytes(device):
 
 
 def measure(options, name, precision, vocab, runs):
-    device, shape = resolve_device(options.device), Shape(vocab=vocab)
+    device, shape = resolve_device(options.device), TINY if options.tiny else Shape(vocab=vocab)
     bfloat16, started = precision == "bf16", time.perf_counter()
     stack = Stack(
         [Run(shape=shape, seed=seed).using(every=options.every) for seed in range(runs)], device
@@ -137,13 +140,17 @@ def main():
     parser.add_argument("--every", type=int, default=1000, help="steps between our resets")
     parser.add_argument("--turns", type=int, default=5)
     parser.add_argument("--turn", type=float, default=1.0, help="seconds")
+    parser.add_argument("--tiny", action="store_true", help="only check that this runs")
     options = parser.parse_args()
+    if options.tiny:
+        vars(options).update(vocabs=[TINY.vocab], runs=[1], turns=1, turn=0.01)
     device = resolve_device(options.device)
     stacks = options.runs or ([1, 10] if device.type == "cpu" else [1, 12, 48])
     hardware = f"{torch.get_num_threads()} threads, {torch.backends.cpu.get_cpu_capability()}"
     if device.type == "cuda":
         hardware = torch.cuda.get_device_name(device)
-    print(f"{hardware}, torch {torch.__version__}. Ceilings: {', '.join(ceilings(device))}.\n")
+    best = ceilings(device, 64 if options.tiny else 2048 if device.type == "cpu" else 8192)
+    print(f"{hardware}, torch {torch.__version__}. Ceilings: {', '.join(best)}.\n")
     print(
         "| Engine | Vocab | Runs | Stock, ms | Ours, ms | Ratio | GFLOP/s | Peak MB | Start-up, s |"
     )
@@ -151,8 +158,8 @@ def main():
     # A fork server's children do not inherit this process's peak memory.
     context = multiprocessing.get_context("forkserver")
     for case in product(options.engines, options.precisions, options.vocabs, stacks):
-        with ProcessPoolExecutor(1, context) as process:
-            print(process.submit(measure, options, *case).result(), flush=True)
+        with ThreadPoolExecutor(1) if options.tiny else ProcessPoolExecutor(1, context) as worker:
+            print(worker.submit(measure, options, *case).result(), flush=True)
 
 
 if __name__ == "__main__":

@@ -44,7 +44,11 @@ def test_a_table_cut_at_any_byte_is_refused(folder, name):
 
 @pytest.mark.parametrize(
     ("rows", "cause"),
-    [('b,finished,"2,0"', "line 3: last_step is '2,0'"), ("b,finished,20\nTotal,,40", "'Total'")],
+    [
+        ('b,finished,"2,0"', "line 3: last_step is '2,0'"),
+        ("b,finished,20\nTotal,,40", "'Total'"),
+        ("b,done,20", "line 3: the status is 'done'"),
+    ],
 )
 def test_what_a_spreadsheet_changed_is_named(folder, rows, cause):
     (folder / "runs.csv").write_text(f"Run,Status,Last_step\na,finished,20.0\n{rows}\n")

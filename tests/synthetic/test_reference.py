@@ -27,6 +27,7 @@ def stock_training(run):
     forgetting = reset and Forgetting(
         model,
         optimizer,
+        bounded_steps=1,
         every=reset.every,
         start=reset.start,
         until=reset.until,

@@ -60,7 +60,10 @@ def with_legend(figure: Figure) -> Figure:
             label: handle for handle, label in zip(*axis.get_legend_handles_labels(), strict=True)
         }
     if handles:
-        columns = 5 if figure.get_figwidth() > 7 else 2 if max(map(len, handles)) > 25 else 3
+        longest = max(len(line) for label in handles for line in label.split("\n"))
+        inches = 0.6 + 0.07 * longest  # A key, and its text in the style's font.
+        fitting = max(int(figure.get_figwidth() / inches), 1)
+        columns = math.ceil(len(handles) / math.ceil(len(handles) / fitting))  # Even rows.
         place: Any = "outside lower center"  # Missing from matplotlib's annotations.
         figure.legend(handles.values(), handles.keys(), loc=place, ncols=columns)
     return figure

@@ -22,6 +22,11 @@ MANIFEST, RUNS, METRICS, REPORT = "manifest.json", "runs.csv", "metrics.csv", "r
 DATA, CHECKPOINTS, FIGURES, LOCK = "data", "checkpoints", "figures", ".lock"
 JOBS, TOKENS, MODEL, CONTROL_MODEL = "jobs", "tokens", "model", "model-control"
 UNFINISHED, FINISHED, DIVERGED = "unfinished", "finished", "diverged"
+DROPPED = "dropped"
+"""A search gave up on the run."""
+FAILED = "failed"
+"""Only the tables say this, never a checkpoint, so the next command tries the run again."""
+STATUSES = (UNFINISHED, FINISHED, DIVERGED, DROPPED, FAILED)
 METRIC_COLUMNS = ("run", "step", "layer", "metric", "value")
 PARTIAL = ".partial"
 TOKENIZER_FILES = ("tokenizer_config.json",)

@@ -16,7 +16,7 @@ import pandas as pd
 from ..common.errors import InputError
 from ..common.text import delimiter
 from . import folder_format
-from .folder_format import DATA, FORMAT, MANIFEST, METRIC_COLUMNS, METRICS, RUNS
+from .folder_format import DATA, FORMAT, MANIFEST, METRIC_COLUMNS, METRICS, RUNS, STATUSES
 
 TABLES_NOTE = "tables"
 _NOTHING_NOTED: dict[str, Any] = {"metrics": {}, "ends": {}, "numbers": []}
@@ -166,6 +166,9 @@ def _refuse(file: Path, wrong: pd.Series, cause: str) -> None:
 def _runs(lines: Sequence[str], file: Path, numbers: Sequence[str] = ()) -> pd.DataFrame:
     runs = read_cells(lines, file, ["run"])
     _refuse(file, runs["run"][runs["run"].duplicated()], "run {!r} is repeated")
+    if "status" in runs:
+        unknown = runs["status"][~runs["status"].isin(["", *STATUSES])]
+        _refuse(file, unknown, f"the status is {{!r}}, not one of {', '.join(STATUSES)}")
     for name, cells in runs.filter(numbers).items():
         filled = cells[cells.str.strip() != ""]
         _refuse(file, filled[filled.map(is_number).eq(False)], f"{name} is {{!r}}, not a number")

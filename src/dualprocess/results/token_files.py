@@ -21,6 +21,7 @@ LOOKS_UNUSED = 0.75
 _COLUMNS = {"id": "int64", "token": "str", "kind": "str", "score": "float64", "verified": "Int64"}
 _WITH_TEXT = {"count": "int64", "reliance": "float64", "loss_change": "float64"}
 _FLAGS = {"undertrained": "bool", "keep": "bool"}
+_KINDS = {"ordinary", "special", "byte", "unreachable", "padding"}
 _ID = re.compile(r'("?)([0-9]{1,18})(?:\.0+)?\1')
 _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]).*")  # Not a spreadsheet's error, such as #REF!
 _THOUSANDS = re.compile(r'"?[1-9][0-9]{0,2}[,.\u00a0\u202f][0-9]{3}"?')
@@ -99,6 +100,8 @@ def _parsed(lines: list[str], columns: dict[str, Any]) -> pd.DataFrame:
         na_values={name: [""] for name in columns if name != "token"},
     ).dropna(subset=["id", "kind"], how="all")
     table["token"] = table["token"].str.removeprefix("'")
+    if unknown := sorted(set(table["kind"].fillna("")) - _KINDS):
+        raise ValueError(f"{unknown[0]!r} is no kind of token")
     for name in _FLAGS:
         if not table[name].isin([0, 1]).all():
             raise ValueError(f"a cell of {name} is neither 0 nor 1")

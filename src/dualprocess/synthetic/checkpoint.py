@@ -7,18 +7,13 @@ import torch
 from torch import Tensor
 
 from ..common.errors import InputError
-from ..results.folder_format import DIVERGED, FINISHED, UNFINISHED, Arrays, Metric
+from ..results.folder_format import DIVERGED, DROPPED, FINISHED, UNFINISHED, Arrays, Metric
 from ..results.reader import read_checkpoint
 from ..results.writer import ResultsWriter, Store, differences
 from .layout import Layout
 from .run import Run
 from .stack import STATE
 from .tasks import task_of
-
-DROPPED = "dropped"
-"""A search gave up on the run."""
-FAILED = "failed"
-"""Only the tables say this, never a checkpoint, so the next command tries the run again."""
 
 
 @dataclass(eq=False)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
@@ -20,26 +21,22 @@ Answer = Callable[[Tensor], Tensor]
 
 
 class _Questions:
-    """One run's sets as model inputs. Neighbours that differ only in the answer are asked once.
+    """One run's sets as model inputs. Up to 40% of them are repeats, which are asked once.
 
     A set is of sentences, or of pairs that count only if both are right.
     """
 
     def __init__(self, task: TaskBase, sets: Mapping[str, Tensor], causal: bool) -> None:
-        self._right: dict[str, tuple[slice, Tensor]] = {}
-        inputs: list[Tensor] = []
-        for name, sentences in sets.items():
-            asked = task.inputs(sentences.flatten(0, -2), causal=causal)
-            if not (inputs and torch.equal(asked, inputs[-1])):
-                inputs.append(asked)
-            end = sum(map(len, inputs))
-            self._right[name] = slice(end - len(asked), end), sentences[..., -task.answers :]
-        self.inputs = torch.cat(inputs)
+        asked = [task.inputs(ids.flatten(0, -2), causal=causal) for ids in sets.values()]
+        inputs, places = np.unique(torch.cat(asked).numpy(), axis=0, return_inverse=True)
+        self.inputs = torch.from_numpy(inputs)
+        self._places = torch.from_numpy(places).flatten().split([len(ids) for ids in asked])
+        self._right = {name: ids[..., -task.answers :] for name, ids in sets.items()}
 
     def accuracies(self, answers: Tensor) -> dict[str, float]:
         return {
-            name: int((answers[span].view_as(right) == right).flatten(1).all(1).sum()) / len(right)
-            for name, (span, right) in self._right.items()
+            name: int((answers[at].view_as(right) == right).flatten(1).all(1).sum()) / len(right)
+            for (name, right), at in zip(self._right.items(), self._places, strict=True)
         }
 
 

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 
 from ..common.errors import InputError
 from ..common.methods import Method
-from ..results.folder_format import CHECKPOINTS, Arrays
+from ..results.folder_format import CHECKPOINTS, FINISHED, Arrays
 from ..results.reader import read_checkpoint, read_manifest, read_runs
-from .checkpoint import FINISHED, kept_name
+from .checkpoint import kept_name
 from .model import NORM_EPS
 from .own_code import Code, blaming, label
 from .own_loop import EVAL_SIZE, Origin, RunTask

@@ -14,10 +14,10 @@ from ..common.errors import InputError
 from ..common.pacing import Pacer
 from ..common.progress import Progress
 from ..common.signals import held_signals
-from ..results.folder_format import Metric
+from ..results.folder_format import DIVERGED, FAILED, FINISHED, UNFINISHED, Metric
 from ..results.reader import read_timings
 from ..results.writer import Store
-from .checkpoint import DIVERGED, FAILED, FINISHED, UNFINISHED, Record
+from .checkpoint import Record
 from .describing import describe
 from .duals import DUAL
 from .embeddings import embedding_maps

@@ -19,9 +19,10 @@ STRATEGY_RULES = (
     f"some memory when frequent_in_weights is {_SOME_MEMORY} above its share of errors on val."
 )
 VERDICT_RULES = (
-    "A run that forgets is compared with the best of the like runs that do not, and one of those "
-    "must start at the scale of its resets: large embeddings change the strategy even if they are "
-    f"never reset. A gain counts if it ends {_MARGIN} above guessing, and is at least {_MARGIN} "
+    "A run that forgets is compared with a like run that does not. If it resets at another scale "
+    "than it starts at, it must also beat a control that starts at that scale: large embeddings "
+    "change the strategy even if they are never reset. "
+    f"A gain counts if it ends {_MARGIN} above guessing, and is at least {_MARGIN} "
     f"and {_ERRORS} standard errors; with fewer than {_SEEDS} seeds, at least "
     f"{_MARGIN_OF_FEW_SEEDS}."
 )
@@ -57,9 +58,8 @@ def lost_ability(run: RunView) -> str:
 def verdicts(runs: Sequence[RunView]) -> dict[str, str]:
     """Whether forgetting helped, for each setting that forgets, by its label."""
     groups = replicates(runs)
-    plain = [group for group in groups if not group.first.method.techniques]
     return {
-        group.label: _verdict(group, [*filter(group.differs_only_in_forgetting, plain)])
+        group.label: _verdict(group, [other for other in groups if other.is_baseline_of(group)])
         for group in groups
         if group.first.method.techniques
     }

@@ -104,7 +104,9 @@ def _share_panels(titles: Sequence[str], x: str, y: str) -> tuple[Figure, list[A
 
 def _titled_panels(titles: Sequence[str], x: str, y: str) -> tuple[Figure, list[Axes]]:
     columns = 2 if len(titles) == 4 else 3
-    figure, axes = panels(len(titles), columns=columns)
+    figure, axes = panels(
+        len(titles), columns=columns, width=10 / min(columns, max(len(titles), 2))
+    )
     for index, (title, axis) in enumerate(zip(titles, axes, strict=True)):
         axis.set_title(textwrap.fill(title, 40, max_lines=4))
         axis.set_xlabel(x if index >= len(titles) - columns else "")

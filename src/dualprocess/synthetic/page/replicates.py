@@ -41,8 +41,14 @@ class Replicates:
     def mean(self, metric: str) -> float:
         return self.finals(metric).mean()
 
-    def differs_only_in_forgetting(self, other: "Replicates") -> bool:
-        return _settings(self.first, _FORGETTING) == _settings(other.first, _FORGETTING)
+    def is_baseline_of(self, other: "Replicates") -> bool:
+        """Whether it is `other` without forgetting, begun at a scale that `other` draws at."""
+        scales = [other.first.settings.get(name) for name in ("init_std", "reset_std")]
+        return (
+            not self.first.method.techniques
+            and self.first.settings.get("init_std") in scales
+            and _settings(self.first, _FORGETTING) == _settings(other.first, _FORGETTING)
+        )
 
 
 def replicates(runs: Sequence[RunView]) -> list[Replicates]:

@@ -13,10 +13,10 @@ from ...common.devices import resolve_device
 from ...common.errors import InputError, RunsFailed
 from ...common.progress import Progress
 from ...results import Results, load
-from ...results.folder_format import MANIFEST, checkpoint_file
+from ...results.folder_format import FAILED, MANIFEST, checkpoint_file
 from ...results.reader import read_manifest
 from ...results.writer import ResultsWriter
-from ..checkpoint import FAILED, Record
+from ..checkpoint import Record
 from ..engines.native import offers_bfloat16
 from ..layout import Layout
 from ..loop import Bench, Plan, evaluation_steps, train_records

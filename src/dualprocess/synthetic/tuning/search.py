@@ -13,7 +13,8 @@ from typing import cast
 
 from ...common.errors import InputError, RunsFailed
 from ...common.methods.resetting import Reset
-from ..checkpoint import DIVERGED, FAILED, UNFINISHED, Record
+from ...results.folder_format import DIVERGED, FAILED, UNFINISHED
+from ..checkpoint import Record
 from ..loop import Bench, Plan, train_records
 from ..run import Run
 

@@ -3,8 +3,6 @@
 #include "simd.h"
 
 #if defined(__AVX512BF16__)
-#include <immintrin.h>
-
 constexpr bool HAS_BFLOAT16 = true;
 
 inline vec add_dots(vec sum, vec a, vec b) { return _mm512_dpbf16_ps(sum, (__m512bh)a, (__m512bh)b); }

@@ -4,6 +4,9 @@
 #include <cstdint>
 #include <cstring>
 #include <initializer_list>
+#if defined(__AVX2__)
+#include <immintrin.h>
+#endif
 
 #if defined(__AVX512F__)
 constexpr int LANES = 16;
@@ -35,6 +38,16 @@ inline float total(vec v) {
   quad sum = parts[0];
   for (int i = 1; i < LANES / 4; i++) sum += parts[i];
   return (sum[0] + sum[2]) + (sum[1] + sum[3]);
+}
+
+inline bool any(ivec mask) {
+#if defined(__AVX512F__)
+  return _mm512_test_epi32_mask((__m512i)mask, (__m512i)mask);
+#elif defined(__AVX2__)
+  return _mm256_movemask_ps((__m256)mask);
+#else
+  return mask[0] | mask[1] | mask[2] | mask[3];
+#endif
 }
 
 inline vec root(vec v) {
@@ -98,15 +111,27 @@ struct Draws {
   uint32_t column(uint32_t c) const { return mix(by_column + c); }
 };
 
-// Standard normal values from random bits, by Giles's single-precision inverse error function.
-inline vec normal(uvec bits) {
-  vec x = __builtin_convertvector(((ivec)bits >> 8) | 1, vec) * 0x1p-23f;
-  vec w = -logarithm((1.f - x) * (1.f + x));
-  vec centre = polynomial(w - 2.5f, 2.81022636e-08f, 3.43273939e-07f, -3.5233877e-06f,
-                          -4.39150654e-06f, 0.00021858087f, -0.00125372503f, -0.00417768164f,
-                          0.246640727f, 1.50140941f);
-  vec tails = polynomial(root(w) - 3.f, -0.000200214257f, 0.000100950558f, 0.00134934322f,
-                         -0.00367342844f, 0.00573950773f, -0.0076224613f, 0.00943887047f,
-                         1.00167406f, 2.83297682f);
-  return (w < 5.f ? centre : tails) * x * 1.41421356f;
+// From random bits to odd multiples of 2^-23 in (-1, 1).
+inline vec symmetric(uvec bits) { return __builtin_convertvector(((ivec)bits >> 8) | 1, vec) * 0x1p-23f; }
+
+// Turns those into normal values, by Giles's single-precision inverse error function. In one loop,
+// each value's chain of steps would be too long for the processor to overlap it with the next.
+inline void to_normal(int count, float* values, float scale, float* scratch) {
+  for (int i = 0; i < count; i += LANES) {
+    vec x = load(values + i);
+    store(scratch + i, -logarithm((1.f - x) * (1.f + x)));
+  }
+  for (int i = 0; i < count; i += LANES) {
+    vec w = load(scratch + i);
+    vec ratio = polynomial(w - 2.5f, 2.81022636e-08f, 3.43273939e-07f, -3.5233877e-06f,
+                           -4.39150654e-06f, 0.00021858087f, -0.00125372503f, -0.00417768164f,
+                           0.246640727f, 1.50140941f);
+    if (any(w >= 5.f)) {  // One value in 300 lies in the tails.
+      vec tails = polynomial(root(w) - 3.f, -0.000200214257f, 0.000100950558f, 0.00134934322f,
+                             -0.00367342844f, 0.00573950773f, -0.0076224613f, 0.00943887047f,
+                             1.00167406f, 2.83297682f);
+      ratio = w < 5.f ? ratio : tails;
+    }
+    store(values + i, ratio * load(values + i) * 1.41421356f * scale);
+  }
 }

@@ -78,10 +78,10 @@ class Trainer {
     Worker& worker = workers[member.index];
     const int tiles = tile_count(model), matrices = model.layers + 1;
     member.share(1 + matrices, [&](int task) {
-      if (task == matrices) prepare(index);
+      if (task == matrices) prepare(worker, index);
       else transpose_layer(model, task, job.weights, transposed);
     });
-    if (job.resets[index]) member.share(tiles, [&](int tile) { reset(tile, index); });
+    if (job.resets[index]) member.share(tiles, [&](int tile) { reset(worker, tile, index); });
     member.share(shards.size(), [&](int shard) { differentiate(worker, shard, index); });
     member.share(tiles + 1 + (body_size + BODY_CHUNK - 1) / BODY_CHUNK, [&](int task) {
       if (task < tiles) update_tile(worker, task, index);
@@ -91,33 +91,37 @@ class Trainer {
   }
 
  private:
-  void prepare(int index) {
+  void prepare(Worker& worker, int index) {
     Draws dropout(job.dropout_key, job.first_step + index), reset(job.reset_key, job.first_step + index);
     for (size_t c = 0; c < dropout_columns.size(); c++) dropout_columns[c] = dropout.column(c);
     for (int c = 0; c < width; c++) reset_columns[c] = reset.column(c);
-    for (int64_t token = model.tokens - model.spare; token < model.tokens; token++) {
-      redraw(token, reset, job.spare_std);
-      job.weights[model.at->bias + token] = 0;
+    for (int64_t first = model.tokens - model.spare; first < model.tokens; first += TILE)
+      redraw(worker, first, std::min<int64_t>(TILE, model.tokens - first), reset, job.spare_std);
+    std::fill_n(job.weights + model.at->bias + model.tokens - model.spare, model.spare, 0.f);
+  }
+
+  // At most TILE consecutive rows.
+  void redraw(Worker& worker, int64_t first, int count, Draws draws, float scale) {
+    float* rows = job.weights + model.at->table + first * width;
+    for (int r = 0; r < count; r++) {
+      const uint32_t key = draws.row(first + r), *columns = reset_columns.data();
+      for (int c = 0, end = width; c < end; c += LANES) store(rows + r * end + c, symmetric(mix(load<uvec>(columns + c) ^ key)));
     }
+    to_normal(count * width, rows, scale, worker.d_rows);
   }
 
-  void redraw(int64_t token, Draws draws, float scale) {
-    float* row = job.weights + model.at->table + token * width;
-    const uint32_t key = draws.row(token);
-    for (int c = 0; c < width; c += LANES) store(row + c, normal(mix(load<uvec>(&reset_columns[c]) ^ key)) * scale);
-  }
-
-  void reset(int tile, int index) {
+  void reset(Worker& worker, int tile, int index) {
     Draws draws(job.reset_key, job.first_step + index);
     float* state[] = {job.weights, job.exp_avg, job.exp_avg_sq};
-    for (int64_t token = tile * TILE; token < tile * TILE + tile_size(model, tile); token++) {
-      if (!job.forgets[token]) continue;
-      const int64_t row = model.at->table + token * width;
-      redraw(token, draws, job.reset_std);
+    const bool *from = job.forgets + tile * TILE, *end = from + tile_size(model, tile);
+    while ((from = std::find(from, end, true)) < end) {
+      const int64_t first = from - job.forgets, count = std::find(from, end, false) - from;
+      redraw(worker, first, count, draws, job.reset_std);
       for (int part = 0; part < job.cleared; part++) {
-        if (part) std::fill_n(state[part] + row, width, 0.f);
-        if (job.reset_bias) state[part][model.at->bias + token] = 0;
+        if (part) std::fill_n(state[part] + model.at->table + first * width, count * width, 0.f);
+        if (job.reset_bias) std::fill_n(state[part] + model.at->bias + first, count, 0.f);
       }
+      from += count;
     }
   }
 

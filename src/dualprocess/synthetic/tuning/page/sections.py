@@ -28,6 +28,8 @@ class _Tuned:
 
     def __init__(self, results: Results) -> None:
         self.results, self.note = results, read_note(results.path, "tune", _NOTE)
+        if self.note is None:
+            raise InputError(f"the search in {results.path} has not ended; run its command again")
         if not fits(results.manifest["settings"], _SETTINGS):
             raise InputError(f"{results.path / MANIFEST} is damaged: it lacks the settings of tune")
         self._runs = {run.label: run for run in synthetic.lab_views([results])}
