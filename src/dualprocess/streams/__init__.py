@@ -1,0 +1,1 @@
+"""`fit`: next-event prediction with a path in weights and a path in context."""

@@ -1,0 +1,110 @@
+"""The network that turns the candidates' features into probabilities.
+
+There is one softmax over a history's candidates and two more outcomes: some other known item, and
+an item that neither the model nor the history holds.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy import ndarray
+from torch import Tensor, nn
+from torch.nn import functional
+
+from .ragged import spread
+
+OTHER, NEW = -2, -1
+"""Those outcomes' columns, which come after the candidates'."""
+_HIDDEN, _SECOND = 64, 32
+_BATCH, _RATE, _DECAY = 256, 6e-3, 0.02
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Histories with their sampled candidates and what came next."""
+
+    features: Tensor
+    log_kept: Tensor
+    context: Tensor
+    sizes: Tensor
+    labels: Tensor
+    """The target's place among its history's candidates, or `OTHER` or `NEW`."""
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Examples"]) -> "Examples":
+        return cls(*map(torch.cat, zip(*(vars(part).values() for part in parts), strict=True)))
+
+
+class Scorer(nn.Module):
+    mean: Tensor
+    spread: Tensor
+    context_mean: Tensor
+    context_spread: Tensor
+
+    def __init__(self, features: int, context: int) -> None:
+        super().__init__()
+        for prefix, size in (("", features), ("context_", context)):
+            self.register_buffer(f"{prefix}mean", torch.zeros(size))
+            self.register_buffer(f"{prefix}spread", torch.ones(size))
+        self.first = nn.Linear(features, _HIDDEN)
+        self.second = nn.Linear(_HIDDEN, _SECOND)
+        self.last = nn.Linear(_SECOND, 1)
+        self.reader = nn.Linear(context, _HIDDEN)
+        self.hint = nn.Linear(_HIDDEN, _HIDDEN)
+        self.outcomes = nn.Linear(_HIDDEN, 2)
+
+    @classmethod
+    def sized_for(cls, examples: Examples, seed: int) -> "Scorer":
+        with torch.random.fork_rng([]):
+            torch.manual_seed(seed)
+            scorer = cls(examples.features.shape[1], examples.context.shape[1])
+        for prefix, values in (("", examples.features), ("context_", examples.context)):
+            some = values[:: len(values) // 50_000 + 1].float()
+            getattr(scorer, f"{prefix}mean").copy_(some.mean(0))
+            getattr(scorer, f"{prefix}spread").copy_(some.std(0, correction=0).clamp(min=0.2))
+        return scorer
+
+    def forward(
+        self, features: Tensor, context: Tensor, sizes: ndarray, log_kept: Tensor | None = None
+    ) -> Tensor:
+        """Log-probabilities `[histories, most candidates + 2]`."""
+        owners, places = map(torch.from_numpy, spread(sizes))
+        state = self.reader((context - self.context_mean) / self.context_spread).relu()
+        weight = self.first.weight / self.spread  # Cheaper than scaling the features.
+        hints = self.hint(state) + self.first.bias - weight @ self.mean
+        hidden = hints.index_select(0, owners).addmm_(features, weight.T).relu_()
+        scores = self.last(self.second(hidden).relu_())[:, 0]
+        if log_kept is not None:  # With this, the softmax over a sample is the exact likelihood.
+            scores = scores - log_kept
+        logits = scores.new_full((len(sizes), int(sizes.max())), -1e4)
+        logits = logits.index_put_((owners, places), scores)
+        return torch.cat([logits, self.outcomes(state)], 1).log_softmax(1)
+
+    def of(self, examples: Examples, which: ndarray, starts: ndarray) -> Tensor:
+        sizes = examples.sizes.numpy()[which]
+        owners, places = spread(sizes)
+        rows = torch.from_numpy(starts[which][owners] + places)
+        features = examples.features.index_select(0, rows).float()
+        return self(features, examples.context[which], sizes, examples.log_kept[rows])
+
+    def learn(self, examples: Examples, epochs: float, random: np.random.Generator) -> Iterator[float]:
+        """Yields the share of the work that each step does."""
+        size = min(max(len(examples) // 50, 16), _BATCH, len(examples))
+        steps = math.ceil(epochs * len(examples) / size)
+        order = np.concatenate([random.permutation(len(examples)) for _ in range(int(epochs) + 2)])
+        starts = (examples.sizes.cumsum(0) - examples.sizes).numpy()
+        optimizer = torch.optim.AdamW(self.parameters(), _RATE, weight_decay=_DECAY, fused=True)
+        for step in range(steps):
+            optimizer.param_groups[0]["lr"] = _RATE * min((step + 1) / 20, 1 - step / steps)
+            which = order[step * size : (step + 1) * size]
+            logs = self.of(examples, which, starts)
+            functional.nll_loss(logs, examples.labels[which] % logs.shape[1]).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            yield 1 / steps
