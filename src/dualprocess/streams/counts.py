@@ -41,7 +41,7 @@ class SparseRows:
 
     @classmethod
     def empty(cls, rows: int, counts: int) -> "SparseRows":
-        starts, sizes, stamps = np.zeros((3, rows), np.int64)
+        starts, sizes, stamps = np.zeros((3, rows), np.int32)
         return cls(starts, sizes, stamps, np.zeros(0, np.int32), np.zeros((0, counts), np.float32))
 
     def grow(self, rows: int) -> None:

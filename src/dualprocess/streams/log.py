@@ -42,6 +42,24 @@ class Histories:
         """What came next, for histories that were cut from a log."""
         return self.items[self.ends]
 
+    def target_is_repeat(self) -> ndarray:
+        """Whether each history holds its target, however long ago."""
+        uses = distinct(self.items.astype(np.int64))
+        before = np.full(len(self.items), -1)
+        before[uses.order[1:]] = uses.order[:-1]
+        before[uses.first] = -1
+        return before[self.ends] >= self.begins
+
+    def __add__(self, others: "Histories") -> "Histories":
+        """Both are cut from the same events."""
+        begins, ends = np.r_[self.begins, others.begins], np.r_[self.ends, others.ends]
+        return replace(self, begins=begins, ends=ends)
+
+    def sample(self, most: int, random: np.random.Generator) -> "Histories":
+        if len(self) <= most:
+            return self
+        return self[np.sort(random.choice(len(self), most, replace=False))]
+
     def latest(self, most: int) -> tuple[ndarray, ndarray, ndarray]:
         """The last `most` events of each, newest first: the history, events since, and place."""
         owners, gaps = spread(np.minimum(self.lengths, most))
@@ -86,19 +104,29 @@ class EventLog:
 
     items: ndarray
     groups: ndarray
-    """A hash of the group's name, or the number of the line."""
+    """A negative hash of the group's name, the number of the line, or 0 in a single stream."""
     times: ndarray
     """NaN where they are not known."""
+    keys: ndarray
+    """A hash of what the event is, by which one with a time is known again."""
+
+    @classmethod
+    def empty(cls) -> "EventLog":
+        return cls(*(np.zeros(0, kind) for kind in (np.int32, np.int64, np.float64, np.uint64)))
 
     def __len__(self) -> int:
         return len(self.items)
 
     def __getitem__(self, which: ndarray | slice) -> "EventLog":
-        return EventLog(self.items[which], self.groups[which], self.times[which])
+        return EventLog(*(column[which] for column in vars(self).values()))
 
     def __add__(self, later: "EventLog") -> "EventLog":
         pairs = zip(vars(self).values(), vars(later).values(), strict=True)
         return EventLog(*map(np.concatenate, pairs))
+
+    @property
+    def last_line(self) -> int:
+        return int(self.groups.max(initial=0))
 
     def sequences(self) -> Sequences:
         clock = np.argsort(self.groups, kind="stable")
@@ -121,15 +149,22 @@ class EventLog:
         With times, an event is known by its group, time and item. Without, a line or a row may
         well happen again, so only a run of them that is too long for chance is taken as a copy.
         """
+        if not len(self) or not len(new):
+            return np.zeros(len(new), bool)
+        if not np.isnan(new.times).all():
+            return np.isin(new.keys, self.keys[self.times >= new.times.min()])
         if by_line:
             (old_lines, _), (new_lines, sizes) = self._lines(), new._lines()
             return np.repeat(_copied(old_lines, new_lines), sizes)
-        if np.isnan(new.times).all():
-            return _copied(*(_hash(log.groups, log.items) for log in (self, new)))
-        recent = self[self.times >= new.times.min()]
-        keys = [_hash(log.groups, log.items, log.times.view(np.int64)) for log in (recent, new)]
-        old_keys, new_keys = (_hash(key, occurrence(key)) for key in keys)
-        return np.isin(new_keys, old_keys)
+        return _copied(*(_hash(log.groups, log.items) for log in (self, new)))
+
+    def continued_by(self, new: "EventLog") -> tuple[Sequences, int, int]:
+        """The `new` events after the earlier ones of their groups, and where they start and stop."""
+        earlier = self[np.isin(self.groups, new.groups[_opens(new.groups)])]
+        return (earlier + new).sequences(), len(earlier), len(earlier) + len(new)
+
+    def digest(self) -> str:
+        return f"{len(self):,} events, hash {_hash(self.items, self.groups, self.keys, np.arange(len(self))).sum() % 2**48:x}"
 
     def _lines(self) -> tuple[ndarray, ndarray]:
         """Each line's hash and length."""

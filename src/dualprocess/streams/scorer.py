@@ -14,6 +14,7 @@ from numpy import ndarray
 from torch import Tensor, nn
 from torch.nn import functional
 
+from .features import Candidates
 from .ragged import spread
 
 OTHER, NEW = -2, -1
@@ -37,37 +38,54 @@ class Examples:
         return len(self.sizes)
 
     @classmethod
+    def of(cls, found: Candidates, targets: ndarray, known: int) -> "Examples":
+        features, context = found.matrices()
+        sizes = np.bincount(found.owners)
+        labels = np.where(targets < known, OTHER, NEW)
+        right = np.flatnonzero(found.items == targets[found.owners])
+        labels[found.owners[right]] = spread(sizes)[1][right]
+        halved = features.to(torch.half, memory_format=torch.contiguous_format)
+        log_kept, counts, places = map(torch.from_numpy, (found.log_kept, sizes, labels))
+        return cls(halved, log_kept, context.contiguous(), counts, places)
+
+    @classmethod
     def joined(cls, parts: Sequence["Examples"]) -> "Examples":
         return cls(*map(torch.cat, zip(*(vars(part).values() for part in parts), strict=True)))
 
 
 class Scorer(nn.Module):
     mean: Tensor
-    spread: Tensor
+    std: Tensor
     context_mean: Tensor
-    context_spread: Tensor
+    context_std: Tensor
 
-    def __init__(self, features: int, context: int) -> None:
+    def __init__(self, features: int, context: int, seed: int = 0) -> None:
         super().__init__()
         for prefix, size in (("", features), ("context_", context)):
             self.register_buffer(f"{prefix}mean", torch.zeros(size))
-            self.register_buffer(f"{prefix}spread", torch.ones(size))
-        self.first = nn.Linear(features, _HIDDEN)
-        self.second = nn.Linear(_HIDDEN, _SECOND)
-        self.last = nn.Linear(_SECOND, 1)
-        self.reader = nn.Linear(context, _HIDDEN)
-        self.hint = nn.Linear(_HIDDEN, _HIDDEN)
-        self.outcomes = nn.Linear(_HIDDEN, 2)
+            self.register_buffer(f"{prefix}std", torch.ones(size))
+        with torch.random.fork_rng([]):
+            torch.default_generator.manual_seed(seed)
+            self.first = nn.Linear(features, _HIDDEN)
+            self.second = nn.Linear(_HIDDEN, _SECOND)
+            self.last = nn.Linear(_SECOND, 1)
+            self.reader = nn.Linear(context, _HIDDEN)
+            self.hint = nn.Linear(_HIDDEN, _HIDDEN)
+            self.outcomes = nn.Linear(_HIDDEN, 2)
 
     @classmethod
     def sized_for(cls, examples: Examples, seed: int) -> "Scorer":
-        with torch.random.fork_rng([]):
-            torch.manual_seed(seed)
-            scorer = cls(examples.features.shape[1], examples.context.shape[1])
+        scorer = cls(examples.features.shape[1], examples.context.shape[1], seed)
         for prefix, values in (("", examples.features), ("context_", examples.context)):
             some = values[:: len(values) // 50_000 + 1].float()
             getattr(scorer, f"{prefix}mean").copy_(some.mean(0))
-            getattr(scorer, f"{prefix}spread").copy_(some.std(0, correction=0).clamp(min=0.2))
+            getattr(scorer, f"{prefix}std").copy_(some.std(0, correction=0).clamp(min=0.2))
+        return scorer
+
+    @classmethod
+    def holding(cls, tensors: dict[str, Tensor]) -> "Scorer":
+        scorer = cls(len(tensors["mean"]), len(tensors["context_mean"]))
+        scorer.load_state_dict(tensors)
         return scorer
 
     def forward(
@@ -75,8 +93,8 @@ class Scorer(nn.Module):
     ) -> Tensor:
         """Log-probabilities `[histories, most candidates + 2]`."""
         owners, places = map(torch.from_numpy, spread(sizes))
-        state = self.reader((context - self.context_mean) / self.context_spread).relu()
-        weight = self.first.weight / self.spread  # Cheaper than scaling the features.
+        state = self.reader((context - self.context_mean) / self.context_std).relu()
+        weight = self.first.weight / self.std  # Cheaper than scaling the features.
         hints = self.hint(state) + self.first.bias - weight @ self.mean
         hidden = hints.index_select(0, owners).addmm_(features, weight.T).relu_()
         scores = self.last(self.second(hidden).relu_())[:, 0]
@@ -108,3 +126,23 @@ class Scorer(nn.Module):
             optimizer.step()
             optimizer.zero_grad()
             yield 1 / steps
+
+    @torch.no_grad()
+    def chances_of_new(self, examples: Examples) -> ndarray:
+        starts = (examples.sizes.cumsum(0) - examples.sizes).numpy()
+        batches = np.array_split(np.arange(len(examples)), len(examples) // 1_024 + 1)
+        return torch.cat([self.of(examples, some, starts)[:, NEW] for some in batches]).exp().numpy()
+
+    @torch.no_grad()
+    def calibrate(self, chances: ndarray, were_new: ndarray) -> None:
+        """Shift the logit of `NEW` until these `chances` of it match what happened.
+
+        The shift has a standard normal prior, so that a few events move it little.
+        """
+        odds = chances.astype(float) / np.maximum(1 - chances, 1e-9)
+        shift = 0.0
+        for _ in range(30):  # Newton's method, in bounded steps.
+            shifted = 1 - 1 / (1 + odds * math.exp(shift))
+            slope, curve = (shifted - were_new).sum() + shift, (shifted * (1 - shifted)).sum() + 1
+            shift -= np.clip(slope / curve, -0.5, 0.5)
+        self.outcomes.bias[NEW] += shift

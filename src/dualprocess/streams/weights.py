@@ -154,9 +154,10 @@ class Embeddings:
         read = torch.from_numpy(self.row_of(histories.items[places]))
         return SCALE * _unit(_encode(self.rows, read, owners, gaps, self.places, self.last))
 
-    def logits(self, vectors: Tensor) -> ndarray:
+    def chances(self, vectors: Tensor) -> ndarray:
         """`[histories, rows]`"""
-        return torch.addmm(self.bias, vectors, self.rows.T).numpy()
+        chances = torch.addmm(self.bias, vectors, self.rows.T).softmax(1)
+        return chances.numpy() * (self.bias.numpy() > NO_ROW)
 
     def best(self, vectors: Tensor, count: int) -> tuple[ndarray, ndarray]:
         """Up to `count` likeliest rows for each vector, best first, and their logits.

@@ -1,0 +1,133 @@
+"""The order in which a model learns.
+
+The scorer must learn on events that neither the counts nor the weights have seen, or it trusts
+them too much. So both start on the oldest events. Each later tenth first gives the scorer its
+examples, and is then taken in.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from ..common.errors import InputError
+from ..results.reader import read_checkpoint
+from ..results.writer import Store
+from .features import candidates
+from .log import Histories, Sequences
+from .model import TwoPaths
+from .scorer import NEW, Examples, Scorer
+from .weights import Weights
+
+EPOCHS, SCORER_EPOCHS = 4, 4
+_FEWEST_TARGETS = 20
+_EXAMPLES_WANTED, _MOST_EXAMPLES, _MOST_TENTHS = 60_000, 50_000, 5
+# The time of each kind of work for one target, where an epoch of the weights takes 1.
+_EXAMPLE_COST, _SCORER_COST, SCORING_COST = 10, 3, 35
+
+
+def cuts(events: Sequences) -> list[int]:
+    """Where the oldest events end, and each later tenth. A small log gives more of its tenths."""
+    clocks = np.sort(events.clock[np.arange(len(events.clock)) > events.begins])
+    if len(clocks) < _FEWEST_TARGETS:
+        raise InputError(
+            f"only {len(clocks)} events follow another of their line or group, and a fit needs "
+            f"{_FEWEST_TARGETS}; put a session on each line, or name a table's --field, --group "
+            "and --order"
+        )
+    tenths = min(max(math.ceil(10 * _EXAMPLES_WANTED / len(clocks)), 2), _MOST_TENTHS)
+    inner = [int(clocks[len(clocks) * tenth // 10]) for tenth in range(10 - tenths, 10)]
+    return [*inner, len(events.clock)]
+
+
+def taking_in_cost(new: int, old: int) -> int:
+    return EPOCHS * (new + min(new, old))
+
+
+def fitting_cost(sizes: list[int], *, scorers: int) -> int:
+    """`sizes` are the targets before the first cut, and between the cuts."""
+    examples = [min(size, _MOST_EXAMPLES) for size in sizes[1:]]
+    learnt = sum(examples) + (scorers - 1) * sum(examples[:-1])
+    taken = sum(taking_in_cost(size, sum(sizes[:at])) for at, size in enumerate(sizes))
+    return taken + _EXAMPLE_COST * sum(examples) + _SCORER_COST * SCORER_EPOCHS * learnt
+
+
+@dataclass
+class Learner:
+    """Every epoch and scorer has a generator and a checkpoint of its own, so a resumed fit ends
+    as an unbroken one does. Counts and examples are quick, and are made again."""
+
+    model: TwoPaths
+    events: Sequences
+    store: Store
+    seed: int
+    advance: Callable[[float], None]
+
+    def random(self, *purpose: int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, *purpose])
+
+    def take_in(self, start: int, stop: int) -> None:
+        """Into the counts and the weights, which also go over as many older events."""
+        model, events, name = self.model, self.events, f"weights-{stop}"
+        if start:
+            model.counts.choose_blend(model.log.items[start:stop])
+            openers = events.items[np.intersect1d(events.between(start, stop), events.begins)]
+            were_new = (openers if len(openers) >= 30 else model.log.items[start:stop]) >= len(model.counts)
+            weight = min(len(were_new) / 200, 1)  # A few events move it little.
+            model.new_share += weight * ((were_new.sum() + 0.5) / (len(were_new) + 1) - model.new_share)
+        model.counts.add(events, start, stop)
+
+        new, old = events.histories(start, stop), events.histories(0, start)
+        arrays, done = read_checkpoint(self.store.path, name) or ({}, 0)
+        if done:
+            model.weights = Weights({key: torch.from_numpy(value) for key, value in arrays.items()})
+        model.weights.grow(len(model.counts), self.random(0, stop))
+        self.advance(taking_in_cost(len(new), len(old)) * done / EPOCHS)
+        for epoch in range(done, EPOCHS if len(new) else 0):
+            random = self.random(1, stop, epoch)
+            for targets in model.weights.train(new + old.sample(len(new), random), random):
+                self.advance(targets)
+            if not start or epoch == EPOCHS - 1:
+                arrays = {key: value.numpy() for key, value in model.weights.tensors.items()}
+                self.store.write_checkpoint(name, arrays, epoch + 1)
+        model.weights_changed()
+
+    def examples(self, start: int, stop: int) -> Examples:
+        """Some are described with less than the model has, as requests will be.
+
+        An item that was only observed has counts but no row, and a line has no times. With no rows
+        at all, the scorer learns what the path in context gives alone.
+        """
+        model, random = self.model, self.random(2, stop)
+        histories = self.events.histories(start, stop).sample(_MOST_EXAMPLES, random)
+        full, known = model.embeddings, len(model.counts)
+        late = np.flatnonzero((random.random(known) < 0.1) | (np.arange(known) > 0.95 * known))
+        untimed: Histories = replace(histories, times=np.full(len(histories.times), np.nan))
+        cases = [(histories, full), (untimed, full), (histories, full.without(late)), (histories, full.blank())]
+        drawn = random.choice(len(cases), len(histories), p=[0.65, 0.15, 0.1, 0.1])
+        parts = []
+        for case, (source, embeddings) in enumerate(cases):
+            for _, batch in source[drawn == case].batches():
+                found = candidates(batch, model.counts, embeddings, model.time_unit, random)
+                parts.append(Examples.of(found, batch.targets, known))
+                self.advance(_EXAMPLE_COST * len(batch))
+        return Examples.joined(parts)
+
+    def train_scorer(self, tenths: list[Examples]) -> None:
+        """From the start. The chance of a new item is set by the latest tenth."""
+        name, cost = f"scorer-{len(tenths)}", _SCORER_COST * SCORER_EPOCHS * sum(map(len, tenths))
+        if saved := read_checkpoint(self.store.path, name):
+            tensors = {key: torch.from_numpy(value) for key, value in saved[0].items()}
+            self.model.scorer = Scorer.holding(tensors)
+            self.advance(cost)
+            return
+        examples, random = Examples.joined(tenths), self.random(3, len(tenths))
+        scorer = Scorer.sized_for(examples, int(random.integers(2**31)))
+        for share in scorer.learn(examples, SCORER_EPOCHS, random):
+            self.advance(cost * share)
+        scorer.calibrate(scorer.chances_of_new(tenths[-1]), tenths[-1].labels.numpy() == NEW)
+        arrays = {key: value.numpy() for key, value in scorer.state_dict().items()}
+        self.store.write_checkpoint(name, arrays, None)
+        self.model.scorer = scorer

@@ -1,0 +1,219 @@
+"""Both paths together: what a fit saves, and how it ranks items."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy import ndarray
+
+from ..common.errors import InputError
+from ..common.answers import STREAM_MODEL
+from ..results.folder_format import encode_arrays, read_arrays
+from .counts import Counts, SparseRows
+from .features import candidates
+from .log import EventLog, Histories
+from .ragged import pack, padded
+from .scorer import NEW, OTHER, Scorer
+from .weights import Embeddings, Weights
+
+_VERSION = 1
+"""Of the features and the files. A scorer means nothing with other features than its own."""
+_TAIL_START = 500
+
+
+class Ranking(NamedTuple):
+    items: ndarray
+    """`[histories, top]`, best first. A place that nothing fills has the chance 0."""
+    chances: ndarray
+    new: ndarray
+    """The chance of an item that neither the model nor the history holds."""
+
+
+class Names:
+    """Numbers for items' names, given in order of first appearance."""
+
+    def __init__(self, names: Iterable[str] = ()) -> None:
+        self.names = list(names)
+        self.numbers = {name: number for number, name in enumerate(self.names)}
+
+    def number(self, names: Iterable[str]) -> tuple[list[int], list[str]]:
+        """Their numbers, and those of them that are new. These are numbered on, but not kept."""
+        known, new = self.numbers, dict[str, int]()
+        numbers = [
+            known[name] if name in known else new.setdefault(name, len(known) + len(new))
+            for name in names
+        ]
+        return numbers, list(new)
+
+    def extend(self, new: Sequence[str]) -> None:
+        self.numbers.update((name, number) for number, name in enumerate(new, len(self.names)))
+        self.names += new
+
+
+@dataclass
+class TwoPaths:
+    """It knows the first `len(counts)` of `names`. While it is being fitted there are more."""
+
+    names: Names
+    log: EventLog
+    weights: Weights
+    counts: Counts
+    scorer: Scorer
+    time_unit: float
+    new_share: float
+    """How often a group's first event was a new item."""
+    columns: dict[str, Any]
+    """The flags with which its events were read."""
+
+    @cached_property
+    def embeddings(self) -> Embeddings:
+        return self.weights.frozen()
+
+    def weights_changed(self) -> None:
+        vars(self).pop("embeddings", None)
+
+    @torch.no_grad()
+    def rank(
+        self,
+        histories: Histories,
+        top: int,
+        *,
+        exclude_seen: bool = False,
+        allowed: ndarray | None = None,
+        embeddings: Embeddings | None = None,
+    ) -> Ranking:
+        """`allowed` is a mask over all numbers in use. Leaving items out changes no other's chance."""
+        top = min(top, len(self.counts) + int(histories.lengths.max(initial=0)))
+        shape = (len(histories), top)
+        found = Ranking(np.zeros(shape, np.int64), np.zeros(shape), np.zeros(len(histories)))
+        is_empty = histories.lengths == 0
+        if is_empty.any():
+            chances = self.counts.popularity * (1 - self.new_share)
+            if allowed is not None:
+                chances = chances * allowed[: len(chances)]
+            best = _best(np.arange(len(chances))[None], chances[None], top)
+            found.items[is_empty], found.chances[is_empty] = best
+            found.new[is_empty] = self.new_share
+        others = np.flatnonzero(~is_empty)
+        for which, batch in histories[others].batches():
+            ranked = self._rank(batch, top, exclude_seen, allowed, embeddings or self.embeddings)
+            for whole, part in zip(found, ranked, strict=True):
+                whole[others[which]] = part
+        return found
+
+    def _rank(
+        self,
+        batch: Histories,
+        top: int,
+        exclude_seen: bool,
+        allowed: ndarray | None,
+        embeddings: Embeddings,
+    ) -> Ranking:
+        found = candidates(batch, self.counts, embeddings, self.time_unit)
+        sizes, known = np.bincount(found.owners), len(self.counts)
+        chances = np.exp(self.scorer(*found.matrices(), sizes).numpy().astype(float))
+        in_tail = known - np.bincount(found.owners, found.items < known)
+        chances[in_tail == 0, OTHER] = 0
+        chances /= chances.sum(1, keepdims=True)
+        other, new, chances = chances[:, OTHER], chances[:, NEW], chances[:, :OTHER]
+
+        wanted = np.ones(len(found.items), bool) if allowed is None else allowed[found.items]
+        if exclude_seen:
+            owners, _, places = batch.latest(len(batch.items))
+            wanted &= ~np.isin(pack(found.owners, found.items), pack(owners, batch.items[places]))
+        items = padded(found.owners, found.items, len(batch), 0)
+        best, best_chances = _best(items, chances * padded(found.owners, wanted, len(batch), 0), top)
+
+        # An item that is no candidate seldom gets into the list, and only then are all ranked.
+        for at in np.flatnonzero(other * _tail_share(0, in_tail) > best_chances[:, -1]):
+            scores = self._tail_scores(batch[at : at + 1], embeddings)
+            taken = items[at, : sizes[at]]
+            scores[taken[taken < known]] = -1
+            is_open = scores >= 0 if allowed is None else (scores >= 0) & allowed[:known]
+            if exclude_seen:
+                seen = batch.items[batch.begins[at] : batch.ends[at]]
+                is_open[seen[seen < known]] = False
+            tail, ranks = _best_with_ranks(scores, is_open, top)
+            best[at], best_chances[at] = _best(
+                np.r_[best[at], tail][None],
+                np.r_[best_chances[at], other[at] * _tail_share(ranks, in_tail[at])][None],
+                top,
+            )
+        return Ranking(best, best_chances, new)
+
+    def _tail_scores(self, history: Histories, embeddings: Embeddings) -> ndarray:
+        """The weights' chances, with some popularity mixed in for the items that have no row."""
+        scores = self.counts.popularity / 4
+        chances = embeddings.chances(embeddings.vectors(history))[0, : len(scores)]
+        scores[: len(chances)] += chances
+        return scores
+
+    def save(self, folder: Path) -> None:
+        counts = self.counts
+        arrays = {name: getattr(counts, name) for name in ("items", "faded", "blend")}
+        arrays["names"] = np.frombuffer("\n".join(self.names.names).encode(), np.uint8)
+        parts: dict[str, Mapping[str, Any]] = {"log": vars(self.log)}
+        for name, rows in (("pairs", counts.pairs), ("triples", counts.triples)):
+            rows.compact()
+            parts[name] = {spec.name: getattr(rows, spec.name) for spec in fields(rows)[:-1]}
+        parts |= {"weights": self.weights.tensors, "scorer": self.scorer.state_dict()}
+        for part, values in parts.items():
+            arrays |= {f"{part}/{name}": np.asarray(value) for name, value in values.items()}
+        state = {"version": _VERSION, "span": counts.span, "now": counts.now}
+        state |= {name: getattr(self, name) for name in ("time_unit", "new_share", "columns")}
+        (folder / STREAM_MODEL).write_bytes(encode_arrays(arrays, state))
+
+    @classmethod
+    def load(cls, folder: Path) -> "TwoPaths":
+        arrays, state = read_arrays(folder / STREAM_MODEL)
+        if state["version"] != _VERSION:
+            raise InputError(f"{folder} was saved by a later version; upgrade dualprocess")
+
+        def part(name: str) -> dict[str, ndarray]:
+            return {key.partition("/")[2]: arrays[key] for key in arrays if key.startswith(f"{name}/")}
+
+        def tensors(name: str) -> dict[str, torch.Tensor]:
+            return {key: torch.from_numpy(value) for key, value in part(name).items()}
+
+        pairs, triples = (
+            SparseRows(**part(name), used=len(arrays[f"{name}/columns"])) for name in ("pairs", "triples")
+        )
+        of_items = (arrays[name] for name in ("items", "faded", "blend"))
+        return cls(
+            Names(arrays["names"].tobytes().decode().split("\n")),
+            EventLog(**part("log")),
+            Weights(tensors("weights")),
+            Counts(state["span"], pairs, triples, *of_items, now=state["now"]),
+            Scorer.holding(tensors("scorer")),
+            *(state[name] for name in ("time_unit", "new_share", "columns")),
+        )
+
+
+def _tail_share(rank: ndarray | int, count: ndarray) -> ndarray:
+    """The share of "some other item" that goes to one of `count`, by Zipf's law. They add up to 1."""
+    return np.log1p(1 / (rank + _TAIL_START)) / np.log1p(np.maximum(count, 1) / _TAIL_START)
+
+
+def _best(items: ndarray, chances: ndarray, top: int) -> tuple[ndarray, ndarray]:
+    """Each row's `top` likeliest, in order, filled up with zeros."""
+    order = np.argsort(-chances, axis=1, kind="stable")[:, :top]
+    best, best_chances = np.zeros((len(items), top), np.int64), np.zeros((len(items), top))
+    best[:, : order.shape[1]] = np.take_along_axis(items, order, 1)
+    best_chances[:, : order.shape[1]] = np.take_along_axis(chances, order, 1)
+    return best, best_chances
+
+
+def _best_with_ranks(scores: ndarray, is_open: ndarray, top: int) -> tuple[ndarray, ndarray]:
+    """The `top` open items, and their ranks among all. Of equal scores, the older item leads."""
+    open_scores = scores[is_open]
+    if not len(open_scores):
+        return np.zeros(0, np.int64), np.zeros(0, np.int64)
+    least = np.partition(open_scores, -min(top, len(open_scores)))[-min(top, len(open_scores))]
+    leading = np.flatnonzero(scores >= least)
+    leading = leading[np.argsort(-scores[leading], kind="stable")]
+    ranks = np.flatnonzero(is_open[leading])[:top]
+    return leading[ranks], ranks
