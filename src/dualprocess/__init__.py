@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from .forgetting.probabilistic import ProbabilisticForgetting
     from .forgetting.reset import Forgetting
     from .models.copy_head import CopyHead
-    from .training.predicting import Predictor
+    from .predicting import Predictor
 
 __all__ = [
     "Aliasing",
@@ -35,7 +35,7 @@ __getattr__ = exports(
         "CopyHead": ".models.copy_head",
         "Forgetting": ".forgetting.reset",
         "Monitor": ".forgetting.monitor",
-        "Predictor": ".training.predicting",
+        "Predictor": ".predicting",
         "ProbabilisticForgetting": ".forgetting.probabilistic",
         "add_tokens": ".forgetting.growing",
         "frequent_tokens": ".forgetting.counting",

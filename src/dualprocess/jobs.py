@@ -52,6 +52,7 @@ JOBS = [
     Job("train", "synthetic", "synthetic", "train on the synthetic task, one run or a grid", dry_run=True),
     Job("tune", "synthetic.tuning", "tune", "find the forgetting settings for a wanted behaviour"),
     Job("paper", "synthetic.paper", "paper", "run the paper's synthetic experiments and check its claims", "runs/paper-{scale}", dry_run=True),
+    Job("fit", "streams", "streams", "learn to predict the next event of a stream, new items included"),
     Job("tokens", "auditing", "tokens", "list the tokens that a model has not learnt, and those it leans on"),
     Job("probe", "probing", "probe", "show which strategy a real model uses, by layer and checkpoint"),
     Job("pretrain", "training", "language", "train a language model on your text, with or without forgetting", distributed=True),

@@ -1,15 +1,18 @@
 """`Predictor`: one way to ask any model that a command saved. It loads only what that model needs."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+import sys
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, Self, overload
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from .common.answers import STREAM_MODEL, Answer
 from .common.errors import InputError
 from .common.settings import convert
-from .corpora.queries import Query, frame_events, group_queries
+from .corpora.config import DEFAULT_FIELD, ReadSettings
+from .corpora.queries import Query, frame_events, group_queries, listed_ids
+from .corpora.queries import queries as read_queries
 from .corpora.symbols import Line, line_ids
 from .results.folder_format import MODEL
 
@@ -22,7 +25,11 @@ class SavedModel(Protocol):
     def symbols(self) -> Collection[str]: ...
 
     def answer(
-        self, queries: Sequence[Query], top: int, exclude_seen: bool, allowed: Collection[str] | None
+        self,
+        queries: Sequence[Query],
+        top: int,
+        exclude_seen: bool,
+        allowed: Collection[str] | None,
     ) -> list[Answer]: ...
 
 
@@ -130,19 +137,39 @@ class Predictor:
             self._model.observe_events(*frame_events(lines, self._columns, self.symbols))
 
     def _answer(
-        self, queries: Sequence[Query], top: int, exclude_seen: bool, allowed: Collection[str] | None
+        self,
+        queries: Sequence[Query],
+        top: int,
+        exclude_seen: bool,
+        allowed: Collection[str] | None,
     ) -> list[Answer]:
         if (exclude_seen or allowed is not None) and not self.symbols:
-            raise InputError("leaving tokens out needs a model of symbols, and this one has subwords")
+            raise InputError(
+                "leaving tokens out needs a model of symbols, and this one has subwords"
+            )
         return self._model.answer(queries, convert("top", top, int, least=1), exclude_seen, allowed)
 
 
-def answer_table(queries: Sequence[Query], answers: Sequence[Answer]) -> "pd.DataFrame":
+def answer_files(
+    predictor: Predictor, files: ReadSettings, top: int, exclude_seen: bool, candidates: Path | None
+) -> Iterator[tuple[list[Query], list[Answer]]]:
+    """What `predict` reads, in batches with their answers."""
+    allowed = None
+    if candidates:
+        field = files.field if files.field != DEFAULT_FIELD else predictor._columns.get("field")
+        allowed = listed_ids(candidates, field or DEFAULT_FIELD, predictor.symbols)
+    for batch in read_queries(files, predictor._columns, predictor.symbols):
+        yield batch, predictor._answer(batch, top, exclude_seen, allowed)
+
+
+def answer_table(
+    queries: Sequence[Query], answers: Sequence[Answer], first: int = 1
+) -> "pd.DataFrame":
     import pandas as pd
 
     rows = [
         (number if query.group is None else query.group, rank, *guess.values(), answer["new"])
-        for number, (query, answer) in enumerate(zip(queries, answers, strict=True), 1)
+        for number, (query, answer) in enumerate(zip(queries, answers, strict=True), first)
         for rank, guess in enumerate(answer["next"], 1)
     ]
     return pd.DataFrame(rows, columns=["group", "rank", "token", "probability", "new"])

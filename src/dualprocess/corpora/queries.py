@@ -4,29 +4,38 @@ import io
 import shutil
 import sys
 import tempfile
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 from ..common.errors import InputError
+from ..common.progress import warn
 from ..common.text import named, stream_lines, text_lines
 from .config import DEFAULT_FIELD, ReadSettings
-from .documents import documents_of, find_files, find_sources
-from .tables import DELIMITED, PLAIN, Source
+from .symbols import Line, line_ids, splitter
+
+if TYPE_CHECKING:  # Lines from a pipe are answered without pandas and DuckDB.
+    import pandas as pd
+
+    from .events import Events
+    from .tables import Source
 
 _AT_A_TIME, _PIPE_BYTES = 1_024, 2**16
 
 
 class Query(NamedTuple):
-    line: str | tuple[str, ...]
+    line: Line
     """Text, or ids."""
     group: str | None = None
+    times: np.ndarray | None = None
 
     @property
     def text(self) -> str:
-        return self.line if isinstance(self.line, str) else " ".join(self.line)
+        return self.line if isinstance(self.line, str) else " ".join(map(str, self.line))
 
 
 def queries(
@@ -85,15 +94,72 @@ def _batches(asked: Iterable[Query], pipe: _Pipe | None = None) -> Iterator[list
     yield batch
 
 
+def frame_events(
+    frame: "pd.DataFrame", trained: Mapping[str, Any], known: Container[str]
+) -> tuple["Events", ReadSettings]:
+    """A data frame with the columns that were trained on."""
+    from .documents import find_files
+    from .events import events_of
+
+    settings = _flags(trained)
+    if settings.columns == [DEFAULT_FIELD] and DEFAULT_FIELD not in frame:
+        raise InputError(
+            "the model was trained on lines, so give it lists of ids, not a data frame"
+        )
+    files = find_files(settings, frame=frame, quiet=True)
+    return events_of(files, settings, quiet=True, as_given=True, known=known), settings
+
+
+def group_queries(events: "Events") -> Iterator[Query]:
+    """In the order of the groups' first rows."""
+    names = None if events.group_names is None else events.group_names.tolist()
+    for group in events.by_row().tolist():
+        start, stop = events.starts[group : group + 2]
+        times = None if events.times is None else events.times[start:stop]
+        yield Query(tuple(events.sequence(group)), names and names[group], times)
+
+
+def listed_ids(path: Path, field: str, known: Collection[str]) -> frozenset[str]:
+    """The ids on the lines of a file, or in a table's column `field`."""
+    from .cells import BadCell, id_text
+    from .documents import find_sources
+    from .tables import PLAIN
+
+    ids, split = set(), splitter(known)
+    for source in find_sources([path], [field]):
+        if (
+            source.format != PLAIN
+            and len(source.header()) == 1
+            and not _has_columns(source, ReadSettings(field=field))
+        ):
+            source = source._replace(format=PLAIN)
+        source.check([field])
+        for number, (cell,) in source.rows([field]):
+            try:
+                ids.update(
+                    line_ids(cell, split, known) if source.format == PLAIN else [id_text(cell)]
+                )
+            except BadCell as error:
+                raise InputError(f"{source.place(number)}: a cell {error}") from None
+    if not (ids := ids - {""}):
+        raise InputError(f"{path} lists no candidates")
+    if unknown := sorted(ids.difference(known)):
+        warn(
+            f"The model has never seen {len(unknown):,} of the {len(ids):,} candidates, such as "
+            f"{unknown[0]!r}. They can be named only after a line that holds them."
+        )
+    return frozenset(ids)
+
+
 def _saved(settings: ReadSettings, known: Container[str]) -> Iterator[Query]:
+    from .documents import documents_of, find_files
+    from .tables import PLAIN
+
     files = find_files(settings, quiet=True)
     if settings.has_events:
-        from .events import events_of  # Lines need no DuckDB.
+        from .events import events_of
 
-        events = events_of(files, settings, quiet=True, as_given=True, known=known)
-        names = events.group_names
-        for group in events.by_row().tolist():
-            yield Query(tuple(events.sequence(group)), None if names is None else names[group])
+        yield from group_queries(events_of(files, settings, quiet=True, as_given=True, known=known))
         return
     for source in files["train"]:
         if source.format == PLAIN:
@@ -106,6 +172,8 @@ def _saved(settings: ReadSettings, known: Container[str]) -> Iterator[Query]:
 
 def _as_trained(settings: ReadSettings, trained: Mapping[str, Any]) -> ReadSettings:
     """With the folder's flags where none are given, if they are about the same columns."""
+    from .documents import find_sources
+
     then = _flags(trained)
     # Numbers would fit any lines with spaces, so only names are taken over.
     if settings.columns == [DEFAULT_FIELD] != then.columns and not then.field.isdecimal():
@@ -128,7 +196,9 @@ def _flags(trained: Mapping[str, Any]) -> ReadSettings:
     return ReadSettings(**flags)
 
 
-def _has_columns(source: Source, settings: ReadSettings) -> bool:
+def _has_columns(source: "Source", settings: ReadSettings) -> bool:
+    from .tables import PLAIN
+
     with suppress(InputError):
         source.check(settings.columns)
         return source.format != PLAIN
@@ -139,4 +209,12 @@ def _opens_table(first_line: Path, trained: Mapping[str, Any]) -> bool:
     """Whether it is the header of a table such as was trained on."""
     then = _flags(trained)
     is_named = then.has_events and not then.field.isdecimal()
-    return is_named and _has_columns(Source(first_line, DELIMITED), then)
+    if (
+        not is_named
+        or then.field.lower()
+        not in first_line.read_text("utf-8", "replace").replace("\0", "").lower()
+    ):
+        return False
+    from .tables import DELIMITED, Source
+
+    return _has_columns(Source(first_line, DELIMITED), then)

@@ -1,7 +1,11 @@
 """Symbols that hold spaces, as the ids of events may. Their tokenizer splits at tabs."""
 
-from collections.abc import Callable, Iterable, Sequence
+import unicodedata
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import TYPE_CHECKING
+
+from ..common.errors import InputError
+from .cells import BadCell, id_text
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -9,6 +13,22 @@ if TYPE_CHECKING:
     from .documents import Document
 
 TAB = "\t"
+Line = str | Iterable[str | int]
+
+
+def line_ids(
+    line: Line, split: Callable[[str], Sequence[str]], known: Container[str] = ()
+) -> list[str]:
+    """The ids in a text or a list, as the readers of events leave them."""
+    if isinstance(line, str):
+        line = split(unicodedata.normalize("NFC", line.strip()))
+    elif isinstance(line, bytes) or not isinstance(line, Iterable):
+        raise InputError(f"a line must be text or a list, not {type(line).__name__}")
+    try:
+        ids = [one if type(one) is str and one in known else id_text(one) for one in line]
+    except BadCell as error:
+        raise InputError(f"a line {error}") from None
+    return list(filter(None, ids))
 
 
 def splitter(known: Iterable[str]) -> Callable[[str], Sequence[str]]:

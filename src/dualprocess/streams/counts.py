@@ -53,7 +53,9 @@ class SparseRows:
         owners, places = spread(np.minimum(self.sizes[rows], most))
         return owners, self.starts[rows][owners] + places
 
-    def add(self, keys: ndarray, values: ndarray, now: int, rates: ndarray, strength: ndarray) -> None:
+    def add(
+        self, keys: ndarray, values: ndarray, now: int, rates: ndarray, strength: ndarray
+    ) -> None:
         """Add `values` to the cells that the sorted `keys` name. Each count fades at its rate.
 
         A cell's strength is its counts times `strength`. A full row loses its weakest.

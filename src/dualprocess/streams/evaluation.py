@@ -62,9 +62,9 @@ def evaluate(
         gained, scores = gains(found), metrics.setdefault(ranker, {})
         for name, values in gained.items():
             scores |= {name: values.mean(), f"{name}_margin": margin(values, of_clusters)}
+            if ranker != "model" and name.endswith("@20"):
+                scores[f"{name}_gap_margin"] = margin(values - ours[name], of_clusters)
         for name in ("hit@20", "mrr@20"):
-            if ranker != "model":
-                scores[f"{name}_gap_margin"] = margin(gained[name] - ours[name], of_clusters)
             for kind, mask in kinds.items():
                 if mask.any():
                     scores[f"{kind}_{name}"] = gained[name][mask].mean()

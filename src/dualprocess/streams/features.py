@@ -116,7 +116,9 @@ class _Seen:
         self.ranks = np.empty(len(self.keys), np.int64)
         """0 for the latest item of a history, 1 for the different one before, and so on."""
         self.ranks[np.argsort(self.uses.first)] = spread(self.sizes)[1]
-        ages = (histories.times[histories.ends - 1][owners] - histories.times[self.places]) / time_unit
+        ages = (
+            histories.times[histories.ends - 1][owners] - histories.times[self.places]
+        ) / time_unit
         self.ages = np.log1p(np.where(ages > 0, ages, 0))
         self.counts = self.uses.sums()
         self.recency = self.uses.sums(1 / (1 + self.gaps))
@@ -130,7 +132,9 @@ class _Seen:
         histories, owners = self.histories, self.event_owners
         there, latest = self.places - back, histories.ends[owners] - 1 - gap
         inside = (there >= histories.begins[owners]) & (there < latest)
-        return inside & (histories.items.take(there, mode="clip") == histories.items.take(latest, mode="clip"))
+        return inside & (
+            histories.items.take(there, mode="clip") == histories.items.take(latest, mode="clip")
+        )
 
     @cached_property
     def _followed(self) -> list[ndarray]:
@@ -174,7 +178,10 @@ class _Seen:
             "different": np.log(self.sizes),
             "repeats": 1 - self.sizes / read,
             "repeats_lately": np.bincount(owners, is_repeat * lately),
-            "doubles": np.bincount(owners, (self.gaps > 0) & (np.diff(self.uses.inverse, prepend=-1) == 0)) / read,
+            "doubles": np.bincount(
+                owners, (self.gaps > 0) & (np.diff(self.uses.inverse, prepend=-1) == 0)
+            )
+            / read,
             "last_count": np.log(self.counts[self.uses.inverse[self.gaps == 0]]),
             "last_two_matched": np.log1p(np.bincount(owners, self._followed[1])),
             "has_times": ~np.isnan(histories.times[histories.ends - 1]),
@@ -216,7 +223,9 @@ class _Links:
 
         histories = seen.histories
         before = histories.items.take(histories.ends - 2, mode="clip")
-        able = np.flatnonzero((histories.lengths > 1) & (np.maximum(before, seen.last) < len(counts)))
+        able = np.flatnonzero(
+            (histories.lengths > 1) & (np.maximum(before, seen.last) < len(counts))
+        )
         rows = counts.triple_row(before[able], seen.last[able])
         owners, cells = counts.triples.cells(rows, _CELLS_OF_TRIPLE)
         self.triple_keys = pack(able[owners], counts.triples.columns[cells])
@@ -236,7 +245,11 @@ class _Links:
             "link_score": _log(self.scores[found], 0.003),
             "link_rank": 1 / np.sqrt(1 + self.ranks[found]),
         }
-        bags = torch.arange(len(values)), torch.from_numpy(values), torch.from_numpy(np.cumsum(sizes) - sizes)
+        bags = (
+            torch.arange(len(values)),
+            torch.from_numpy(values),
+            torch.from_numpy(np.cumsum(sizes) - sizes),
+        )
         for (kind, weights), floor in zip(self.weights.items(), (0.3, 0.003, 0.02), strict=True):
             each = torch.from_numpy(weights.astype(np.float32)[source])
             sums = functional.embedding_bag(*bags, mode="sum", per_sample_weights=each)
@@ -244,7 +257,9 @@ class _Links:
             columns |= {f"{kind}_{name}": log for name, log in zip(PAIR_COUNTS, logs, strict=True)}
         columns = _scattered(columns, slice(None), places, len(keys))
         found, places = locate(keys, self.triple_keys)
-        return columns | _scattered({"triples": np.log1p(self.triple_counts)}, found, places, len(keys))
+        return columns | _scattered(
+            {"triples": np.log1p(self.triple_counts)}, found, places, len(keys)
+        )
 
     def context(self) -> Columns:
         count, total = len(self.seen.sizes), np.bincount
@@ -278,7 +293,12 @@ def _of_items(items: ndarray, counts: Counts) -> Columns:
 
 
 def _of_weights(
-    owners: ndarray, items: ndarray, seen: _Seen, embeddings: Embeddings, vectors: Tensor, total: ndarray
+    owners: ndarray,
+    items: ndarray,
+    seen: _Seen,
+    embeddings: Embeddings,
+    vectors: Tensor,
+    total: ndarray,
 ) -> Columns:
     count, blank = len(vectors), len(embeddings.rows) - 1
     rows = embeddings.row_of(items)
@@ -286,7 +306,9 @@ def _of_weights(
     sources = np.full((count, seen.ranks[recent].max() + 1), blank)
     sources[seen.owners[recent], seen.ranks[recent]] = embeddings.row_of(seen.items[recent])
     wanted = padded(owners, rows, count, blank)
-    left, right = (functional.embedding(torch.from_numpy(at), embeddings.rows) for at in (sources, wanted))
+    left, right = (
+        functional.embedding(torch.from_numpy(at), embeddings.rows) for at in (sources, wanted)
+    )
     products = torch.bmm(torch.cat([vectors[:, None], left], 1), right.mT).numpy()
     cosines = products[:, 1:] * (sources[:, :, None] != wanted[:, None])  # Not with itself.
     closeness = (1 / (1 + np.arange(sources.shape[1], dtype=np.float32)))[None]

@@ -74,9 +74,13 @@ class Learner:
         if start:
             model.counts.choose_blend(model.log.items[start:stop])
             openers = events.items[np.intersect1d(events.between(start, stop), events.begins)]
-            were_new = (openers if len(openers) >= 30 else model.log.items[start:stop]) >= len(model.counts)
+            were_new = (openers if len(openers) >= 30 else model.log.items[start:stop]) >= len(
+                model.counts
+            )
             weight = min(len(were_new) / 200, 1)  # A few events move it little.
-            model.new_share += weight * ((were_new.sum() + 0.5) / (len(were_new) + 1) - model.new_share)
+            model.new_share += weight * (
+                (were_new.sum() + 0.5) / (len(were_new) + 1) - model.new_share
+            )
         model.counts.add(events, start, stop)
 
         new, old = events.histories(start, stop), events.histories(0, start)
@@ -105,7 +109,12 @@ class Learner:
         full, known = model.embeddings, len(model.counts)
         late = np.flatnonzero((random.random(known) < 0.1) | (np.arange(known) > 0.95 * known))
         untimed: Histories = replace(histories, times=np.full(len(histories.times), np.nan))
-        cases = [(histories, full), (untimed, full), (histories, full.without(late)), (histories, full.blank())]
+        cases = [
+            (histories, full),
+            (untimed, full),
+            (histories, full.without(late)),
+            (histories, full.blank()),
+        ]
         drawn = random.choice(len(cases), len(histories), p=[0.65, 0.15, 0.1, 0.1])
         parts = []
         for case, (source, embeddings) in enumerate(cases):

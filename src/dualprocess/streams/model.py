@@ -126,7 +126,9 @@ class TwoPaths:
             owners, _, places = batch.latest(len(batch.items))
             wanted &= ~np.isin(pack(found.owners, found.items), pack(owners, batch.items[places]))
         items = padded(found.owners, found.items, len(batch), 0)
-        best, best_chances = _best(items, chances * padded(found.owners, wanted, len(batch), 0), top)
+        best, best_chances = _best(
+            items, chances * padded(found.owners, wanted, len(batch), 0), top
+        )
 
         # An item that is no candidate seldom gets into the list, and only then are all ranked.
         for at in np.flatnonzero(other * _tail_share(0, in_tail) > best_chances[:, -1]):
@@ -174,13 +176,16 @@ class TwoPaths:
             raise InputError(f"{folder} was saved by a later version; upgrade dualprocess")
 
         def part(name: str) -> dict[str, ndarray]:
-            return {key.partition("/")[2]: arrays[key] for key in arrays if key.startswith(f"{name}/")}
+            return {
+                key.partition("/")[2]: arrays[key] for key in arrays if key.startswith(f"{name}/")
+            }
 
         def tensors(name: str) -> dict[str, torch.Tensor]:
             return {key: torch.from_numpy(value) for key, value in part(name).items()}
 
         pairs, triples = (
-            SparseRows(**part(name), used=len(arrays[f"{name}/columns"])) for name in ("pairs", "triples")
+            SparseRows(**part(name), used=len(arrays[f"{name}/columns"]))
+            for name in ("pairs", "triples")
         )
         of_items = (arrays[name] for name in ("items", "faded", "blend"))
         return cls(

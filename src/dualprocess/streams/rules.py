@@ -51,11 +51,15 @@ def nearest_neighbours(histories: Histories, log: EventLog) -> ndarray:
         seen = distinct(pack(owners, batch.items[places]))
         owners, items = unpack(seen.keys)
         weights = 0.7 ** gaps[seen.first] * (items < known)
-        asked = sparse.csr_array((weights, (owners, items.clip(max=known - 1))), (len(batch), known))
+        asked = sparse.csr_array(
+            (weights, (owners, items.clip(max=known - 1))), (len(batch), known)
+        )
         alike = (asked @ held_by).tocoo()
         order, places = best_first(alike.row.astype(np.int64), alike.data)
         near = order[places < _NEIGHBOURS]
-        nearest = sparse.csr_array((alike.data[near], (alike.row[near], alike.col[near])), alike.shape)
+        nearest = sparse.csr_array(
+            (alike.data[near], (alike.row[near], alike.col[near])), alike.shape
+        )
         votes = (nearest @ holds).tocoo()
         # Items of one neighbour have equal votes, and a tie would count against the rule.
         scores = votes.data * (1 + 1e-6 * np.log(uses[votes.col] + votes.col / known))

@@ -111,7 +111,9 @@ class Scorer(nn.Module):
         features = examples.features.index_select(0, rows).float()
         return self(features, examples.context[which], sizes, examples.log_kept[rows])
 
-    def learn(self, examples: Examples, epochs: float, random: np.random.Generator) -> Iterator[float]:
+    def learn(
+        self, examples: Examples, epochs: float, random: np.random.Generator
+    ) -> Iterator[float]:
         """Yields the share of the work that each step does."""
         size = min(max(len(examples) // 50, 16), _BATCH, len(examples))
         steps = math.ceil(epochs * len(examples) / size)
@@ -131,7 +133,9 @@ class Scorer(nn.Module):
     def chances_of_new(self, examples: Examples) -> ndarray:
         starts = (examples.sizes.cumsum(0) - examples.sizes).numpy()
         batches = np.array_split(np.arange(len(examples)), len(examples) // 1_024 + 1)
-        return torch.cat([self.of(examples, some, starts)[:, NEW] for some in batches]).exp().numpy()
+        return (
+            torch.cat([self.of(examples, some, starts)[:, NEW] for some in batches]).exp().numpy()
+        )
 
     @torch.no_grad()
     def calibrate(self, chances: ndarray, were_new: ndarray) -> None:

@@ -38,7 +38,11 @@ class StreamPredictor:
         return self._model.columns
 
     def answer(
-        self, queries: Sequence[Query], top: int, exclude_seen: bool, allowed: Collection[str] | None
+        self,
+        queries: Sequence[Query],
+        top: int,
+        exclude_seen: bool,
+        allowed: Collection[str] | None,
     ) -> list[Answer]:
         lines = [line_ids(query.line, self._split, self.symbols) for query in queries]
         sizes = np.array([len(line) for line in lines], np.int64)
@@ -60,13 +64,18 @@ class StreamPredictor:
         return [
             {
                 "next": [
-                    {"token": names[item] if item < count else new[item - count], "probability": rounded(chance)}
+                    {
+                        "token": names[item] if item < count else new[item - count],
+                        "probability": rounded(chance),
+                    }
                     for item, chance in zip(items, chances, strict=True)
                     if chance > 0
                 ],
                 "new": rounded(chance_of_new),
             }
-            for items, chances, chance_of_new in zip(*(part.tolist() for part in found), strict=True)
+            for items, chances, chance_of_new in zip(
+                *(part.tolist() for part in found), strict=True
+            )
         ]
 
     def observe_lines(self, queries: Sequence[Query], last: int | None) -> None:
@@ -79,10 +88,14 @@ class StreamPredictor:
             items = np.array(numbers, np.int32)
             is_new = places >= (sizes[owners] - last if last else 0)
             is_new |= items >= len(self._model.counts)  # An item is known once it is counted.
-            log = EventLog(items, owners, np.full(len(items), np.nan), np.zeros(len(items), np.uint64))
+            log = EventLog(
+                items, owners, np.full(len(items), np.nan), np.zeros(len(items), np.uint64)
+            )
             clock = np.argsort(np.argsort(is_new, kind="stable"))
             self._model.names.extend(new)
-            self._model.counts.add(replace(log.sequences(), clock=clock), int((~is_new).sum()), len(log))
+            self._model.counts.add(
+                replace(log.sequences(), clock=clock), int((~is_new).sum()), len(log)
+            )
 
     def observe_events(self, events: "Events", settings: ReadSettings) -> None:
         """A group goes on where it stopped, and an event that the model holds counts once."""

@@ -118,13 +118,17 @@ class _Fit:
         else:
             cost = fitting_cost(sizes, scorers=1 if settings.dev else 2)
         known = len(model.counts)
-        with Progress("Fitting", cost + SCORING_COST * len(asked), quiet=settings.quiet) as progress:
+        with Progress(
+            "Fitting", cost + SCORING_COST * len(asked), quiet=settings.quiet
+        ) as progress:
             if already_held:
                 progress.note(f"The model holds {already_held:,} of these events already.")
             learner = Learner(model, self.events, writer, settings.seed, progress.advance)
 
             def score() -> Scores:
-                return evaluate(model, asked, self.names, lambda n: progress.advance(SCORING_COST * n))
+                return evaluate(
+                    model, asked, self.names, lambda n: progress.advance(SCORING_COST * n)
+                )
 
             scores = self._update(learner, score) if self.start else self._fit(learner, score)
             if settings.dev:
@@ -177,9 +181,13 @@ def _dev_histories(dev: NewEvents, log: EventLog) -> Histories:
     if not len(histories):
         raise InputError("no event of --dev follows another of its line or group")
     if dev.is_held.mean() > 0.01:
-        warn(f"{dev.is_held.mean():.0%} of --dev is a copy of training events, so the scores are too good.")
+        warn(
+            f"{dev.is_held.mean():.0%} of --dev is a copy of training events, so the scores are too good."
+        )
     elif (early := (dev.log.times < log.times.max()).mean()) > 0.01:
-        warn(f"{early:.0%} of --dev is older than the last training event, which flatters the scores.")
+        warn(
+            f"{early:.0%} of --dev is older than the last training event, which flatters the scores."
+        )
     return histories
 
 
@@ -197,4 +205,6 @@ def _read_as_before(settings: FitSettings, old: TwoPaths) -> FitSettings:
         settings = replace(settings, **{name: old.columns[name] for name in _COLUMNS})
     if settings.columns != FitSettings(**old.columns).columns:
         return settings
-    return replace(settings, **{name: getattr(settings, name) or old.columns[name] for name in _READING})
+    return replace(
+        settings, **{name: getattr(settings, name) or old.columns[name] for name in _READING}
+    )

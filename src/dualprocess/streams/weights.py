@@ -27,7 +27,7 @@ NO_ROW = -60.0
 _RATES = {"rows": 0.1, "bias": 0.05, "places": 0.05, "last": 0.02}
 _DAMPING = 1.0
 _FAST = torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
-_FOLD = 32  # The best logits are looked for among the maxima of this many.
+_FOLD, _PADDING, _FEW_ROWS = 8, 8**3, 1_024
 _LOGITS_AT_A_TIME = 3_000_000  # They then stay in the processor's cache.
 
 
@@ -117,7 +117,7 @@ class Weights:
 
     def frozen(self) -> "Embeddings":
         count = len(self.tensors["rows"])
-        spare = _FOLD - count % _FOLD
+        spare = _PADDING - count % _PADDING if count > _FEW_ROWS else 1
         rows = functional.pad(_unit(self.tensors["rows"]), (0, 0, 0, spare))
         bias = functional.pad(self.tensors["bias"][:, 0], (0, spare), value=NO_ROW)
         return Embeddings(rows, bias, self.tensors["places"].clone(), self.tensors["last"].clone())
@@ -138,7 +138,7 @@ class Embeddings:
 
     def blank(self) -> "Embeddings":
         """As if every item had."""
-        return replace(self, rows=torch.zeros(_FOLD, WIDTH), bias=torch.full([_FOLD], NO_ROW))
+        return replace(self, rows=torch.zeros(1, WIDTH), bias=torch.full([1], NO_ROW))
 
     def row_of(self, items: ndarray) -> ndarray:
         blank = len(self.rows) - 1
@@ -164,33 +164,51 @@ class Embeddings:
 
         A rough pass over all rows finds half as many again, and only those are scored exactly.
         """
-        size = max(_LOGITS_AT_A_TIME // len(self.rows), 32)
-        extended = functional.pad(vectors, (0, 2), value=1).to(_FAST)
-        room = torch.empty(len(self.rows) * min(size, len(vectors)), dtype=_FAST)
-        rows = torch.cat([self._roughly(some, count * 3 // 2, room) for some in extended.split(size)])
-        logits = torch.bmm(functional.embedding(rows, self.rows), vectors[:, :, None])[:, :, 0]
-        logits += self.bias[rows]
-        order = np.argsort(-logits.numpy(), axis=1)[:, :count]
-        return np.take_along_axis(rows.numpy(), order, 1), np.take_along_axis(logits.numpy(), order, 1)
+        if len(self.rows) <= _FEW_ROWS:
+            logits = torch.addmm(self.bias, vectors, self.rows.T).numpy()
+            rows = _largest(logits, count)
+            logits = np.take_along_axis(logits, rows, 1)
+        else:
+            rows = self._roughly_best(vectors, count * 3 // 2)
+            chosen = functional.embedding(torch.from_numpy(rows), self.rows).numpy()
+            logits = np.einsum("brw,bw->br", chosen, vectors.numpy()) + self.bias.numpy()[rows]
+        order = np.argsort(-logits, axis=1)[:, :count]
+        return np.take_along_axis(rows, order, 1), np.take_along_axis(logits, order, 1)
 
     @cached_property
     def _rough(self) -> Tensor:
-        """The rows with the bias, which is in two halves since kernels want an even width."""
-        return torch.cat([self.rows, self.bias[:, None].expand(-1, 2) / 2], 1).to(_FAST)
+        """The rows, with a bias that makes the best logits positive. It is in two halves, since
+        kernels want an even width."""
+        bias = self.bias - self.bias[self.bias > NO_ROW].median() + SCALE / 3
+        return torch.cat([self.rows, bias[:, None].expand(-1, 2) / 2], 1).to(_FAST)
 
-    def _roughly(self, vectors: Tensor, count: int, room: Tensor) -> Tensor:
-        size, columns = len(vectors), len(self.rows) // _FOLD
-        logits = torch.mm(self._rough, vectors.T, out=room[: len(self.rows) * size].view(-1, size))
-        # The best of all lie in the columns that have the best maxima.
-        maxima = logits.view(_FOLD, columns, size).amax(0).T.contiguous()
-        rows = (_largest(maxima, count)[:, None] + columns * torch.arange(_FOLD)[:, None]).flatten(1)
-        return rows.gather(1, _largest(logits.T.gather(1, rows), count))
+    def _roughly_best(self, vectors: Tensor, count: int) -> ndarray:
+        size = min(max(_LOGITS_AT_A_TIME // len(self.rows), 32), len(vectors))
+        room, found = torch.empty(len(self.rows) * size, dtype=_FAST), []
+        for some in functional.pad(vectors, (0, 2), value=1).to(_FAST).split(size):
+            logits = room[: len(self.rows) * len(some)].view(-1, len(some))
+            torch.mm(self._rough, some.T, out=logits)
+            # Positive floats sort as their bits do, and numpy has no bfloat16.
+            bits = logits.view(torch.int16 if _FAST == torch.bfloat16 else torch.int32)
+            found.append(_largest_rows(bits.numpy(), count))
+        return np.concatenate(found)
 
 
-def _largest(values: Tensor, count: int) -> Tensor:
+def _largest_rows(values: ndarray, count: int) -> ndarray:
+    """For each column. Folded, the largest of all lie under the largest maxima."""
+    rows, columns = values.shape
+    if rows % _FOLD or rows <= _FEW_ROWS:
+        return _largest(values.T.astype(np.int32, order="C"), count)
+    best = _largest_rows(values.reshape(_FOLD, -1, columns).max(0), count)
+    under = (best[:, None] + np.arange(0, rows, rows // _FOLD)[:, None]).reshape(columns, -1)
+    near = values.take(under * columns + np.arange(columns)[:, None]).astype(np.int32)
+    return np.take_along_axis(under, _largest(near, count), 1)
+
+
+def _largest(values: ndarray, count: int) -> ndarray:
     """The columns of each row's largest. numpy finds them three times as fast as torch."""
     count = min(count, values.shape[1])
-    return torch.from_numpy(np.argpartition(values.float().numpy(), -count, axis=1)[:, -count:])
+    return np.argpartition(values, -count, axis=1)[:, -count:]
 
 
 def _unit(vectors: Tensor) -> Tensor:

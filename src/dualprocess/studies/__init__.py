@@ -13,6 +13,8 @@ if TYPE_CHECKING:  # For editors and type checkers alone.
     from ..auditing.study import tokens
     from ..probing.settings import ProbeSettings
     from ..probing.study import probe
+    from ..streams.settings import FitSettings
+    from ..streams.study import fit
     from ..synthetic.paper.settings import PaperSettings
     from ..synthetic.paper.study import claims, paper
     from ..synthetic.settings import DemoSettings, TrainSettings

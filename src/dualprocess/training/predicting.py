@@ -1,10 +1,10 @@
 """What comes next after a line, by a causal model that one of the commands saved."""
 
 import unicodedata
-from collections.abc import Iterable, Iterator, KeysView
+from collections.abc import Collection, Iterable, Iterator, KeysView, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Self, TypedDict
+from typing import Self
 
 import torch
 from tokenizers.models import WordLevel
@@ -12,12 +12,13 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForCausalLM, PreTrainedModel, PreTrainedTokenizerFast
 
+from ..common.answers import Answer, Guess, rounded
 from ..common.devices import advising_on_memory, resolve_device
 from ..common.errors import InputError
 from ..common.labels import IGNORED
-from ..common.settings import convert
 from ..corpora.cells import BadCell, id_text
-from ..corpora.symbols import splitter
+from ..corpora.queries import Query
+from ..corpora.symbols import Line, splitter
 from ..forgetting.monitor import undisturbed
 from ..models.loading import fetch, load_model
 from ..models.network import Network
@@ -27,28 +28,11 @@ from ..models.series import Checkpoint
 from ..results.folder_format import MODEL
 from .data.vocabulary import frame_of
 
-Line = str | Iterable[str | int]
 _TOKENS_AT_A_TIME, _LINES_AT_A_TIME = 4_096, 256
 
 
-class Guess(TypedDict):
-    token: str
-    probability: float
-
-
-class Answer(TypedDict):
-    next: list[Guess]
-    new: float
-
-
-class Predictor:
-    """Says what comes next after each line, given that the line goes on.
-
-        predictor = Predictor.load("runs/code")
-        predictor(["def area ( radius ) : return pi *"], top=3)
-
-    Special tokens are never predicted, so the chances of all other tokens and `new` add up to 1.
-    """
+class DecoderPredictor:
+    """Special tokens are never predicted, so the chances of all others and `new` add up to 1."""
 
     def __init__(
         self, model: PreTrainedModel | OpenModel, tokenizer: PreTrainedTokenizerFast, length: int
@@ -83,16 +67,6 @@ class Predictor:
 
     @advising_on_memory("choose a --device with more")
     def __call__(self, lines: Iterable[Line], *, top: int = 10) -> list[Answer]:
-        """An answer for each line, which is text or, for a model of symbols, a list of them.
-
-        A whole number in a list is the same symbol as its text.
-
-        `next` has the `top` likeliest tokens. `new` is the chance of a token that neither the
-        vocabulary nor the line holds. Of a long line, only the end is read.
-        """
-        top = convert("top", top, int, least=1)
-        if isinstance(lines, str):
-            raise InputError("lines must be a list of lines, not one text")
         is_open = isinstance(self._model, OpenModel)
         read = [self._symbols(line) if is_open else (self._subwords(line), []) for line in lines]
         answers: dict[int, Answer] = {}
@@ -105,14 +79,38 @@ class Predictor:
                 found = (part.tolist() for part in self._likeliest(tokens, asked, top))
                 for at, best, chances, new in zip(group, *found, strict=True):
                     guesses = [
-                        Guess(token=self._name(token, read[at][1]), probability=_rounded(chance))
+                        Guess(token=self._name(token, read[at][1]), probability=rounded(chance))
                         for token, chance in zip(best, chances, strict=True)
                         if chance > 0
                     ]
-                    answers[at] = Answer(next=guesses, new=_rounded(new))
+                    answers[at] = Answer(next=guesses, new=rounded(new))
         return [answers[at] for at in range(len(read))]
 
-    def _symbols(self, line: Line) -> tuple[list[int], list[str]]:
+    def answer(
+        self,
+        queries: Sequence[Query],
+        top: int,
+        exclude_seen: bool,
+        allowed: Collection[str] | None,
+    ) -> list[Answer]:
+        lines = [
+            query.text if isinstance(query.line, tuple) and not self.symbols else query.line
+            for query in queries
+        ]
+        if not exclude_seen and allowed is None:
+            return self(lines, top=top)
+        answers = []
+        for line in map(self._named, lines):
+            left_out = set(line if exclude_seen else ())
+            (answer,) = self(
+                [line], top=top + len(left_out) if allowed is None else len(self._known) + len(line)
+            )
+            guesses = [guess for guess in answer["next"] if guess["token"] not in left_out]
+            kept = [guess for guess in guesses if allowed is None or guess["token"] in allowed]
+            answers.append(Answer(next=kept[:top], new=answer["new"]))
+        return answers
+
+    def _named(self, line: Line) -> list[str]:
         if isinstance(line, str):
             line = self._split(_tidied(line))
         elif not isinstance(line, Iterable):
@@ -121,8 +119,10 @@ class Predictor:
             named = [_tidied(one) if isinstance(one, str) else id_text(one) for one in line]
         except BadCell as error:
             raise InputError(f"a line {error}") from None
-        symbols = list(filter(None, named))
-        ids, names = true_ids(symbols[1 - self._length :], self._known)
+        return list(filter(None, named))
+
+    def _symbols(self, line: Line) -> tuple[list[int], list[str]]:
+        ids, names = true_ids(self._named(line)[1 - self._length :], self._known)
         return [*self._frame.separator, *ids], names
 
     def _subwords(self, line: Line) -> list[int]:
@@ -166,7 +166,7 @@ def _model_folder(path: Path) -> Path:
         if (folder / "config.json").is_file():
             return folder
     if not path.is_dir():
-        raise InputError(f"{path} is no folder; name the --out of pretrain, finetune or adapt")
+        raise InputError(f"{path} is no folder; name the --out of fit, pretrain, finetune or adapt")
     if inner := sorted(path.glob("*/config.json")) or sorted(path.glob("*/*/config.json")):
         raise InputError(f"{path} has no {MODEL}/; finish its run, or name {inner[-1].parent}")
     raise InputError(f"{path} holds no trained model")
@@ -186,7 +186,3 @@ def _tidied(text: object) -> str:
     if not isinstance(text, str):
         raise InputError(f"a line must be text, not {type(text).__name__}")
     return unicodedata.normalize("NFC", text.strip())
-
-
-def _rounded(chance: float) -> float:
-    return float(f"{chance:.6g}")

@@ -16,7 +16,7 @@ from ...models.open_model import NEW, OpenModel, OpenVocabulary, ordinary
 from ...models.predictions import Batch
 from ..data.batches import Sequences
 from ..data.line_batches import LineSequences
-from ..predicting import Predictor
+from ..predicting import DecoderPredictor
 from ..samples import COUNT, GUESSES, SHOWN, spread
 
 
@@ -83,7 +83,7 @@ def open_samples(
             found[kind].append((line, at))
     counts = {"repeat": COUNT // 2, "first": COUNT // 4, "known": COUNT // 4}
     chosen = [(kind, line, at) for kind in found for line, at in spread(found[kind], counts[kind])]
-    predictor = Predictor(model, data.tokenizer, length)
+    predictor = DecoderPredictor(model, data.tokenizer, length)
     answers = predictor([line[:at] for _, line, at in chosen], top=GUESSES)
     rows = [
         {"before": " ".join(line[:at][-SHOWN:]), "truth": line[at], "kind": kind, **answer}

@@ -1,0 +1,243 @@
+"""The page of a fit: the model beside the rules, where its hits come from, and real examples."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from ...common.errors import InputError
+from ...pages.page import Code, Plot, Section, Table
+from ...pages.style import MARKERS, line_style, panels, with_legend
+from ...pages.views import one_by_one
+from ...results import Results
+from ...results.folder_format import METRICS
+from ...results.reader import read_note
+from ..metrics import USES
+
+_PATHS = {"model": "Both paths (the model)", "weights": "Weights alone", "context": "Context alone"}
+_RULES = {
+    "popular": "Most popular",
+    "recent": "The group's own recent items",
+    "neighbours": "Nearest neighbours",
+}
+_LEADING = {"hit@20": "Hit rate at 20", "mrr@20": "MRR at 20", "ndcg@20": "NDCG at 20"}
+_KINDS = {
+    "repeat": "Repeats",
+    "first_use": "First uses",
+    "old_item": "Old items",
+    "new_item": "New items",
+}
+_SAMPLE = {"history": [str], "earlier": int, "next": str, "is_new": bool, "rank": int | None}
+_NOTE = {
+    "scored_on": str,
+    **dict.fromkeys(
+        ("held_out", "events", "items", "added_events", "added_items", "already_held"), int
+    ),
+    "samples": [_SAMPLE | {"guesses": [{"token": str, "probability": float}]}],
+}
+_FEW_TARGETS = 10
+
+
+@dataclass(frozen=True)
+class _Fitted:
+    results: Results
+    note: dict[str, Any]
+    values: dict[tuple[str, str], float]
+
+    def __getitem__(self, key: tuple[str, str]) -> float:
+        if key not in self.values:
+            raise InputError(
+                f"{self.results.path / METRICS} lacks {key[1]} of {key[0]!r}; run the folder's "
+                "command again to restore it"
+            )
+        return self.values[key]
+
+    @property
+    def is_scored(self) -> bool:
+        return bool(self.note and self["model", "targets"])
+
+    def cell(self, ranker: str, metric: str) -> str:
+        return f"{self[ranker, metric]:.1%} ± {100 * self[ranker, f'{metric}_margin']:.1f}"
+
+
+def _fitted(results: Results) -> _Fitted:
+    rows = results.metrics[["run", "metric", "value"]].itertuples(index=False)
+    values = {(run, metric): value for run, metric, value in rows}
+    note = read_note(results.path, "fit", _NOTE) if values else None
+    return _Fitted(results, note or {}, values)
+
+
+def summary(results: Results) -> Table:
+    fitted = _fitted(results)
+    rankers = {"model": "The model", **_RULES} if fitted.is_scored else {}
+    rows = [
+        [title, *(fitted.cell(ranker, metric) for metric in _LEADING)]
+        for ranker, title in rankers.items()
+    ]
+    return Table(["", *_LEADING.values()] if rows else [], rows)
+
+
+def findings(results: Results) -> Iterator[str | Code]:
+    fitted = _fitted(results)
+    if not fitted.note:
+        yield "This fit has not finished. Run its command again to resume it."
+        return
+    if fitted.is_scored:
+        yield f"{_verdict(fitted)} {_scored_on(fitted)}"
+    elif fitted.note["added_events"]:
+        yield "No new event follows another of its group, so there was nothing to score."
+    yield _held(fitted.note)
+
+
+def sections(results: Sequence[Results]) -> list[Section]:
+    drawn = []
+    for folder, heading, suffix in one_by_one(results):
+        fitted, (first, *others) = _fitted(folder), findings(folder)
+        if not fitted.is_scored:
+            drawn.append(Section(f"The model{heading}", [first, *others]))
+            continue
+        meanings = (
+            "Each event after a group's first is predicted from those before it, and all items are "
+            "ranked. The hit rate is the share of events ranked 20th or better. MRR is the mean of "
+            "1 / rank, and NDCG of 1 / log2(rank + 1); both count 0 past rank 20. ± is a 95% "
+            "interval. The three rules need no training."
+        )
+        leading = [first, summary(folder), meanings, *others]
+        drawn += [
+            Section(f"The model and three rules{heading}", leading),
+            Section(f"Repeats and new items{heading}", _splits(fitted)),
+            Section(f"What each path gives{heading}", _paths(fitted, suffix)),
+            Section(f"Some held-out events{heading}", [_samples(fitted.note["samples"])]),
+        ]
+    return drawn
+
+
+def _verdict(fitted: _Fitted) -> str:
+    """A rule that leads in any of the three metrics comes first."""
+    best = {metric: max(_RULES, key=lambda rule: fitted[rule, metric]) for metric in _LEADING}
+    lost = [
+        metric for metric, rule in best.items() if fitted[rule, metric] > fitted["model", metric]
+    ]
+    metric = lost[0] if lost else "hit@20"
+    rule, title = best[metric], _LEADING[metric].replace("Hit", "hit")
+    ours, theirs, name = fitted["model", metric], fitted[rule, metric], _RULES[rule].lower()
+    is_clear = abs(ours - theirs) > fitted[rule, f"{metric}_gap_margin"]
+    doubt = "" if is_clear else " The difference could be chance."
+    if lost:
+        return (
+            f"A rule that needs no training wins: {name}, whose {title} is {theirs:.1%} against "
+            f"the model's {ours:.1%}.{doubt}"
+        )
+    if ours == theirs:
+        return (
+            f"The model ties with a rule that needs no training, {name}: the {title} is {ours:.1%}."
+        )
+    return (
+        f"The model has the next item among its top 20 for {ours:.1%} of events, against "
+        f"{theirs:.1%} for the best rule that needs no training, {name}.{doubt}"
+    )
+
+
+def _scored_on(fitted: _Fitted) -> str:
+    scored, held_out = int(fitted["model", "targets"]), fitted.note["held_out"]
+    count = f"{scored:,}" if scored == held_out else f"a random {scored:,} of the {held_out:,}"
+    return {
+        "latest": f"This is on {count} latest events, before the model took them in.",
+        "dev": f"This is on {count} events of --dev, from which nothing was learnt.",
+        "update": f"This is the old model, on {count} new events, before it took them in.",
+    }[fitted.note["scored_on"]]
+
+
+def _held(note: dict[str, Any]) -> str:
+    held = f"The saved model holds {note['events']:,} events and {note['items']:,} items."
+    if note["added_events"] < note["events"]:
+        held += (
+            f" The update added {note['added_events']:,} events and {note['added_items']:,} items."
+        )
+    if note["already_held"]:
+        held += f" It left out {note['already_held']:,} events that the old model already held."
+    return held
+
+
+def _splits(fitted: _Fitted) -> list[str | Table]:
+    kinds = [kind for kind in _KINDS if fitted["model", f"{kind}_share"]]
+    shares = ["Share of events", *(f"{fitted['model', f'{kind}_share']:.1%}" for kind in kinds)]
+    rows = [
+        [title, *(fitted.cell(ranker, f"{kind}_hit@20") for kind in kinds)]
+        for ranker, title in {"model": "The model", **_RULES}.items()
+    ]
+    return [
+        "A repeat is an item that its group has used before; any other event is a first use. A new "
+        "item is one that the model had never seen, so it can be named only as a repeat.",
+        Table(["Hit rate at 20", *(_KINDS[kind] for kind in kinds)], [shares, *rows]),
+        "Do the probabilities mean what they say?",
+        Table(
+            ["", "The model's mean chance", "How often it happened"],
+            [
+                [title, *(f"{fitted['model', metric]:.1%}" for metric in metrics)]
+                for title, metrics in (
+                    ("Its first guess is right", ("top_probability", "hit@1")),
+                    ("A new item that the group has not used", ("new_mean", "new_share")),
+                )
+            ],
+        ),
+    ]
+
+
+def _paths(fitted: _Fitted, suffix: str) -> list[str | Table | Plot]:
+    blocks: list[str | Table | Plot] = [
+        "The path in weights has an embedding for each item that training saw. The path in context "
+        "sees no ids, only counts and the group's history, so it works on any item at once. Context "
+        "alone is the model with all embeddings hidden.",
+        Table(
+            ["", *_LEADING.values()],
+            [
+                [title, *(fitted.cell(path, metric) for metric in _LEADING)]
+                for path, title in _PATHS.items()
+            ],
+        ),
+    ]
+    ends = [f"-{above - 1}" if above - least > 1 else "" for least, above in pairwise(USES)]
+    shares = {least: fitted["model", f"seen_{least}_share"] for least in USES}
+    bands = {
+        least: f"{least}{end}\n{shares[least]:.0%}"
+        for least, end in zip(USES, [*ends, "+"], strict=True)
+        if shares[least] * fitted["model", "targets"] >= _FEW_TARGETS
+    }
+    if not bands:
+        return blocks
+    figure, axes = panels(2, width=4.2, height=3)
+    for axis, metric in zip(axes, ("hit@20", "mrr@20"), strict=True):
+        for number, (path, title) in enumerate(_PATHS.items()):
+            means, margins = (
+                100 * np.array([fitted[path, f"seen_{least}_{metric}{end}"] for least in bands])
+                for end in ("", "_margin")
+            )
+            places, style = range(len(bands)), line_style(number)
+            axis.plot(places, means, label=title, marker=MARKERS[number], markersize=4, **style)
+            low, high = (means - margins).clip(0), (means + margins).clip(max=100)
+            axis.fill_between(places, low, high, color=style["color"], alpha=0.12, linewidth=0)
+        axis.set_xticks(range(len(bands)), bands.values(), fontsize=8)
+        axis.set(
+            title=f"{_LEADING[metric]}, %", xlabel="Times the item had been seen; share of events"
+        )
+        axis.set_ylim(bottom=0)
+    caption = "Each path, by how often the model had seen the next item. Bands are 95% intervals."
+    return [*blocks, Plot(f"paths{suffix}", with_legend(figure), caption)]
+
+
+def _samples(samples: list[dict[str, Any]]) -> Table:
+    rows = [
+        [
+            " → ".join(["…", *sample["history"]] if sample["earlier"] else sample["history"]),
+            ", ".join(
+                f"{guess['token']} ({guess['probability']:.0%})" for guess in sample["guesses"]
+            ),
+            f"{sample['next']} (new)" if sample["is_new"] else sample["next"],
+            str(sample["rank"] or "over 20"),
+        ]
+        for sample in samples
+    ]
+    return Table(["History", "The model's first guesses", "What came next", "Its rank"], rows)
