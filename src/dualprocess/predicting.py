@@ -1,4 +1,4 @@
-"""`Predictor`: one way to ask any model that a command saved. It loads only what that model needs."""
+"""`Predictor`: asks any model that a command saved, and imports only what that model needs."""
 
 import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence

@@ -123,16 +123,14 @@ def listed_ids(path: Path, field: str, known: Collection[str]) -> frozenset[str]
     """The ids on the lines of a file, or in a table's column `field`."""
     from .cells import BadCell, id_text
     from .documents import find_sources
-    from .tables import PLAIN
+    from .tables import DELIMITED, PLAIN, Source
 
     ids, split = set(), splitter(known)
     for source in find_sources([path], [field]):
-        if (
-            source.format != PLAIN
-            and len(source.header()) == 1
-            and not _has_columns(source, ReadSettings(field=field))
-        ):
-            source = source._replace(format=PLAIN)
+        if source.format == DELIMITED and not _has_columns(source, ReadSettings(field=field)):
+            lines = Source(source.file, PLAIN)  # One column needs no header.
+            if not any(set(line) & set(",;\t") for _, (line,) in lines.rows([])):
+                source = lines
         source.check([field])
         for number, (cell,) in source.rows([field]):
             try:

@@ -223,7 +223,7 @@ class Counts:
                 "before": distance == -1,
                 "second": distance == 2,
                 "later": near * (distance > 0),
-                "together": once / np.sqrt(highs[here] - lows[here]),
+                "together": once,
                 "near_now": near * fresh,
                 "next_now": (distance == 1) * fresh,
             }

@@ -46,9 +46,11 @@ def evaluate(
         advance(len(some))
     *of_paths, best, chances, new = map(np.concatenate, zip(*parts, strict=True))
     ranks = dict(zip(("model", "weights", "context"), of_paths, strict=True))
-    ranks["popular"] = rules.most_popular(histories, counts.popularity)
+    trained = model.log[: counts.now].sequences()
+    only_unseen = rules.never_repeats(trained)
+    ranks["popular"] = rules.most_popular(histories, counts.popularity, exclude_seen=only_unseen)
     ranks["recent"] = rules.own_recent(histories)
-    ranks["neighbours"] = rules.nearest_neighbours(histories, model.log[: counts.now])
+    ranks["neighbours"] = rules.nearest_neighbours(histories, trained, exclude_seen=only_unseen)
 
     is_repeat = histories.target_is_repeat()
     is_old = targets < len(counts)

@@ -58,7 +58,7 @@ def candidates(
     time_unit: float,
     sampler: np.random.Generator | None = None,
 ) -> Candidates:
-    """No history is empty. With a `sampler`, for training, most unlikely candidates are left out."""
+    """No history is empty. With a `sampler`, for training, most unlikely candidates are dropped."""
     every = np.arange(len(histories))
     seen = _Seen(histories, time_unit)
     links = _Links(seen, counts)

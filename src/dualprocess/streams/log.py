@@ -159,12 +159,13 @@ class EventLog:
         return _copied(*(_hash(log.groups, log.items) for log in (self, new)))
 
     def continued_by(self, new: "EventLog") -> tuple[Sequences, int, int]:
-        """The `new` events after the earlier ones of their groups, and where they start and stop."""
+        """The `new` events after the earlier ones of their groups, with their start and stop."""
         earlier = self[np.isin(self.groups, new.groups[_opens(new.groups)])]
         return (earlier + new).sequences(), len(earlier), len(earlier) + len(new)
 
     def digest(self) -> str:
-        return f"{len(self):,} events, hash {_hash(self.items, self.groups, self.keys, np.arange(len(self))).sum() % 2**48:x}"
+        hashes = _hash(self.items, self.groups, self.keys, np.arange(len(self)))
+        return f"{len(self):,} events, hash {np.bitwise_xor.reduce(hashes) >> 15:x}"
 
     def _lines(self) -> tuple[ndarray, ndarray]:
         """Each line's hash and length."""

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from numpy import ndarray
 
-from ..common.errors import InputError
 from ..common.answers import STREAM_MODEL
+from ..common.errors import InputError
 from ..results.folder_format import encode_arrays, read_arrays
 from .counts import Counts, SparseRows
 from .features import candidates
@@ -86,7 +86,7 @@ class TwoPaths:
         allowed: ndarray | None = None,
         embeddings: Embeddings | None = None,
     ) -> Ranking:
-        """`allowed` is a mask over all numbers in use. Leaving items out changes no other's chance."""
+        """`allowed` is a mask over all numbers in use. Leaving items out changes no chance."""
         top = min(top, len(self.counts) + int(histories.lengths.max(initial=0)))
         shape = (len(histories), top)
         found = Ranking(np.zeros(shape, np.int64), np.zeros(shape), np.zeros(len(histories)))
@@ -199,7 +199,7 @@ class TwoPaths:
 
 
 def _tail_share(rank: ndarray | int, count: ndarray) -> ndarray:
-    """The share of "some other item" that goes to one of `count`, by Zipf's law. They add up to 1."""
+    """The share of "some other item" that goes to the one at `rank` of `count`: Zipf's law."""
     return np.log1p(1 / (rank + _TAIL_START)) / np.log1p(np.maximum(count, 1) / _TAIL_START)
 
 

@@ -5,16 +5,29 @@ from numpy import ndarray
 from scipy import sparse
 
 from .features import HISTORY
-from .log import EventLog, Histories
+from .log import Histories, Sequences
 from .metrics import MISS, target_ranks
 from .ragged import best_first, distinct, pack, spread, unpack
 
 _PIECE, _LATEST_PIECES, _NEIGHBOURS, _READ = 20, 200, 100, 10
 
 
-def most_popular(histories: Histories, popularity: ndarray) -> ndarray:
-    targets = histories.targets
-    ranks = np.searchsorted(np.sort(-popularity), -popularity.take(targets, mode="clip"), "right")
+def never_repeats(events: Sequences) -> bool:
+    """On such a stream, as of ratings, anyone would leave a group's own items out of a rule."""
+    return bool((events.earlier_uses > 0).mean() < 0.01)
+
+
+def most_popular(histories: Histories, popularity: ndarray, *, exclude_seen: bool) -> ndarray:
+    targets, chances = histories.targets, np.append(popularity, -1)
+    wanted = chances.take(targets, mode="clip")
+    ranks = np.searchsorted(np.sort(-popularity), -wanted, "right")
+    if exclude_seen:
+        for which, batch in histories.batches(1_024):
+            owners, _, places = batch.latest(HISTORY)
+            owners, items = unpack(distinct(pack(owners, batch.items[places])).keys)
+            ahead = chances.take(items, mode="clip") >= wanted[which][owners]
+            ranks[which] -= np.bincount(owners[ahead], minlength=len(batch))
+            ranks[which[owners[items == batch.targets[owners]]]] = MISS
     return np.where(targets < len(popularity), ranks, MISS)
 
 
@@ -28,13 +41,13 @@ def own_recent(histories: Histories) -> ndarray:
     return ranks
 
 
-def nearest_neighbours(histories: Histories, log: EventLog) -> ndarray:
+def nearest_neighbours(histories: Histories, events: Sequences, *, exclude_seen: bool) -> ndarray:
     """Session kNN, weighted as in V-SKNN and STAN: by place, rarity and the neighbour's age.
 
-    A long history in `log` is cut into pieces, each of which is a neighbour of its own.
+    A long history in `events` is cut into pieces, each of which is a neighbour of its own.
     """
-    events, known = log.sequences(), int(log.items.max()) + 1
-    opens = (np.arange(len(log)) - events.begins) % _PIECE == 0
+    known = int(events.items.max()) + 1
+    opens = (np.arange(len(events.items)) - events.begins) % _PIECE == 0
     clock = events.clock[opens]
     pieces = np.argsort(np.argsort(-clock))[np.cumsum(opens) - 1]  # 0 is the newest.
     items, pieces = unpack(distinct(pack(events.items, pieces)).keys)
@@ -63,5 +76,8 @@ def nearest_neighbours(histories: Histories, log: EventLog) -> ndarray:
         votes = (nearest @ holds).tocoo()
         # Items of one neighbour have equal votes, and a tie would count against the rule.
         scores = votes.data * (1 + 1e-6 * np.log(uses[votes.col] + votes.col / known))
+        if exclude_seen:
+            owners, _, places = batch.latest(HISTORY)
+            scores[np.isin(pack(votes.row, votes.col), pack(owners, batch.items[places]))] = -1
         ranks[which] = target_ranks(votes.row, votes.col, scores, batch.targets)
     return ranks

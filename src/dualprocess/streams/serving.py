@@ -92,10 +92,15 @@ class StreamPredictor:
                 items, owners, np.full(len(items), np.nan), np.zeros(len(items), np.uint64)
             )
             clock = np.argsort(np.argsort(is_new, kind="stable"))
-            self._model.names.extend(new)
+            self._name(new)
             self._model.counts.add(
                 replace(log.sequences(), clock=clock), int((~is_new).sum()), len(log)
             )
+
+    def _name(self, new: list[str]) -> None:
+        self._model.names.extend(new)
+        if any(" " in name for name in new):
+            self._split = splitter(self.symbols)
 
     def observe_events(self, events: "Events", settings: ReadSettings) -> None:
         """A group goes on where it stopped, and an event that the model holds counts once."""
@@ -105,6 +110,6 @@ class StreamPredictor:
         with self._lock:
             new = numbered(events, every, model.names, model.log, by_line=not settings.has_events)
             fresh = new.log[~new.is_held]
-            model.names.extend(new.names)
+            self._name(new.names)
             model.counts.add(*model.log.continued_by(fresh))
             model.log += fresh

@@ -181,13 +181,9 @@ def _dev_histories(dev: NewEvents, log: EventLog) -> Histories:
     if not len(histories):
         raise InputError("no event of --dev follows another of its line or group")
     if dev.is_held.mean() > 0.01:
-        warn(
-            f"{dev.is_held.mean():.0%} of --dev is a copy of training events, so the scores are too good."
-        )
+        warn(f"{dev.is_held.mean():.0%} of --dev repeats --text, so the scores are too good.")
     elif (early := (dev.log.times < log.times.max()).mean()) > 0.01:
-        warn(
-            f"{early:.0%} of --dev is older than the last training event, which flatters the scores."
-        )
+        warn(f"{early:.0%} of --dev is older than the end of --text, so scores may be too good.")
     return histories
 
 

@@ -60,7 +60,7 @@ class Weights:
         count = len(self.tensors["rows"])
         chances = np.sqrt(np.bincount(histories.targets, minlength=count) + 1.0)
         chances /= chances.sum()
-        size = min(max(len(histories) // 100, 32), _BATCH)
+        size = min(max(len(histories.items) // 150, 32), _BATCH)
         order = random.permutation(len(histories))
         starts = range(0, len(order), size)
         drawn = random.choice(count, (len(starts), min(_NEGATIVES, 2 * count)), p=chances)
@@ -157,7 +157,7 @@ class Embeddings:
     def chances(self, vectors: Tensor) -> ndarray:
         """`[histories, rows]`"""
         chances = torch.addmm(self.bias, vectors, self.rows.T).softmax(1)
-        return chances.numpy() * (self.bias.numpy() > NO_ROW)
+        return chances.numpy() * (self.bias > NO_ROW).numpy()
 
     def best(self, vectors: Tensor, count: int) -> tuple[ndarray, ndarray]:
         """Up to `count` likeliest rows for each vector, best first, and their logits.
@@ -189,7 +189,7 @@ class Embeddings:
             logits = room[: len(self.rows) * len(some)].view(-1, len(some))
             torch.mm(self._rough, some.T, out=logits)
             # Positive floats sort as their bits do, and numpy has no bfloat16.
-            bits = logits.view(torch.int16 if _FAST == torch.bfloat16 else torch.int32)
+            bits = logits.view(torch.int16 if torch.bfloat16 == _FAST else torch.int32)
             found.append(_largest_rows(bits.numpy(), count))
         return np.concatenate(found)
 

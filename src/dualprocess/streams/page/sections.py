@@ -188,9 +188,9 @@ def _splits(fitted: _Fitted) -> list[str | Table]:
 
 def _paths(fitted: _Fitted, suffix: str) -> list[str | Table | Plot]:
     blocks: list[str | Table | Plot] = [
-        "The path in weights has an embedding for each item that training saw. The path in context "
-        "sees no ids, only counts and the group's history, so it works on any item at once. Context "
-        "alone is the model with all embeddings hidden.",
+        "The path in weights has an embedding for each item that training saw. The path in "
+        "context sees no ids, only counts and the history, so it works on any item at once. "
+        "Context alone is the model with all embeddings hidden.",
         Table(
             ["", *_LEADING.values()],
             [
