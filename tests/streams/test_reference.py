@@ -77,7 +77,7 @@ def test_counts_however_the_events_arrive(seed, cuts, monkeypatch):
     found = cells_of(counts)
     assert found.keys() == wanted.keys()
     for key, values in found.items():
-        slow = [wanted[key][name] for name in PAIR_COUNTS]
+        slow = [float(wanted[key][name]) for name in PAIR_COUNTS]
         assert values == pytest.approx(slow, rel=1e-4, abs=1e-6)
     for item in range(len(counts)):
         clocks = np.flatnonzero(log.items == item)
@@ -140,7 +140,7 @@ def test_features_of_each_candidate(seed):
             "seen_gap": math.log1p(min(gaps, default=0)),
             "seen_rank": math.log1p(list(dict.fromkeys(reversed(line))).index(item) if gaps else 0),
             "seen_age": math.log1p((times[-1] - times[places[-1]]) / 10) if places else 0,
-            "opened": line[0] == item,
+            "opened": float(line[0] == item),
             "followed_last": math.log1p(sum(p > 0 and line[p - 1] == line[-1] for p in places)),
             "preceded_last": math.log1p(
                 sum(line[p + 1 : p + 2] == line[-1:] and p + 2 < len(line) for p in places)
@@ -149,7 +149,7 @@ def test_features_of_each_candidate(seed):
             "last_next": math.log1p(linked.get(line[-1], Counter())["next"] / 0.3),
             "last_near_now": math.log1p(linked.get(line[-1], Counter())["near_now"] / 0.3),
             "recent_later": math.log1p(recent / 0.003),
-            "is_known": item < len(counts),
+            "is_known": float(item < len(counts)),
             "groups": math.log1p(sum(item in other for other in lines)),
             "cosine_last": cosines[line[-1]],
             "cosine_best": max(0, *cosines.values()),

@@ -138,9 +138,9 @@ def test_times_between_events_are_read(by_event):
 @pytest.mark.parametrize(
     ("name", "content"),
     [
-        ("a.txt", "\ufeffp1\r\np2\r\n\r\np9\r\n"),
-        ("a.csv", "item,price\np1,3\np2,4\np9,1\n"),
-        ("b.csv", "p1\np2\np9\n"),
+        ("a.txt", "\ufeffp3\r\np2\r\n\r\np9\r\n"),
+        ("a.csv", "item,price\np3,3\np2,4\np9,1\n"),
+        ("b.csv", "p3\np2\np9\n"),
     ],
 )
 def test_candidates_from_a_file(by_event, tmp_path, capsys, name, content):
@@ -148,7 +148,7 @@ def test_candidates_from_a_file(by_event, tmp_path, capsys, name, content):
     text = shop.write_lines(tmp_path / "asked.txt", [["p9"]])
     flags = ["--text", str(text), "--candidates", str(tmp_path / name), "--exclude-seen"]
     assert main(["predict", str(by_event.path), *flags]) == 0
-    assert sorted(tokens(json.loads(capsys.readouterr().out))) == ["p1", "p2"]
+    assert sorted(tokens(json.loads(capsys.readouterr().out))) == ["p2", "p3"]
 
 
 def test_whole_numbers_are_ids_and_other_things_are_refused(predictor):
