@@ -55,8 +55,18 @@ def inputs(tmp_path, monkeypatch):
     AcceleratorState._reset_state(reset_partial_state=True)  # It would keep the device.
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("inputs")
+def test_a_fit_stays_on_the_cpu_and_says_so(capsys):
+    Path("few.txt").write_text("".join(f"a{n % 5} b{n % 3} c{n % 7}\n" for n in range(12)))
+    with pretended_gpu() as gpu:
+        assert main(["fit", "--text", "few.txt", "--out", "few", "--device", "cuda"]) == 0
+        assert main(["predict", "few", "--text", "few.txt", "--device", "cuda"]) == 0
+    assert not gpu.faults and "fit runs on the CPU" in capsys.readouterr().err
+
+
 def test_every_command_that_computes_is_tried():
-    assert {line.split()[0] for line in LINES} == COMMANDS.keys() - {"report"}
+    assert {line.split()[0] for line in LINES} == COMMANDS.keys() - {"report", "fit"}
 
 
 @pytest.mark.slow
