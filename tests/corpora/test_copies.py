@@ -63,6 +63,12 @@ def test_what_dev_holds_is_not_trained_on(tmp_path, dev, flags):
     assert found == {"train": obvious(LOG.drop(dev.index)), "dev": obvious(dev)}
 
 
+@pytest.mark.parametrize(("dev", "cause"), [(LOG, "none that --dev lacks"), (LOG[:0], "no events")])
+def test_both_parts_need_events(tmp_path, dev, cause):
+    with pytest.raises(InputError, match=cause):
+        events(saved(tmp_path, LOG), dev=saved(tmp_path, dev, "dev.csv"))
+
+
 def test_the_order_of_rows_breaks_ties_only_when_told(tmp_path, capsys):
     baskets = LOG.assign(time=LOG.session).drop_duplicates()
     by_item = baskets.sort_values("item")

@@ -190,10 +190,15 @@ def events_of(
     names = cells.take(order).to_pylist()
     if settings.group and not (timed or settings.ties or has_sessions or as_given or legacy):
         refuse_sorted(rows.groups, rows.items, names, sources[0].file)
+    held_out = rows.places >= len(files["train"]) << LINE_BITS
+    if held_out.all():
+        raise InputError(f"{sources[0].file} holds no events, or none that --dev lacks")
+    if "dev" in files and not held_out.any():
+        raise InputError(f"{files['dev'][0].file} holds no events")
     return Events(
         **rows._asdict() | {"times": rows.times if timed else None},
         tied=tied,
-        held_out=rows.places >= len(files["train"]) << LINE_BITS,
+        held_out=held_out,
         item_names=names,
         group_names=pd.Index(group_names.to_pandas()) if settings.group else None,
         cells=kind,

@@ -31,7 +31,7 @@ class Sequences:
         self._settings, self._frame = settings, frame_of(tokens.tokenizer, causal=causal)
         self._span = settings.length - len(self._frame.opening) - len(self._frame.closing)
         self.train, self.dev = self._split(tokens.parts)
-        self.unknown = tokens.unknown
+        self.unknown, self.spans = tokens.unknown, tokens.spans
         self.special = sorted(set(self.tokenizer.all_special_ids))
         counts = self.train.counts(len(self.tokenizer))
         unknown = self.tokenizer.unk_token_id
@@ -83,29 +83,61 @@ class Sequences:
         """The same batches with only unknown tokens scored, and their entries in `unknown`."""
         if self.unknown is None:
             return
-        for starts, batch in self._held_out_windows():
+        for places, batch in self._held_out_windows():
             labels = batch["labels"]
-            first = int(self.causal) - len(self._frame.opening)  # Of a window's first label.
-            places = starts[:, None] + first + np.arange(labels.shape[1])
             asked = np.isin(places, self.unknown.places) & (labels != IGNORED).numpy()
             if asked.any():
                 labels[torch.from_numpy(~asked)] = IGNORED
                 yield batch, np.searchsorted(self.unknown.places, places[asked])
 
     def _held_out_windows(self) -> Iterator[tuple[np.ndarray, Batch]]:
+        """Each batch, after the places of its labels in `dev`."""
         span = min(self._span, len(self.dev))
-        count = len(self.dev) // span
+        windows = self._around_events(span) if self.spans is not None else None
+        count = len(self.dev) // span if windows is None else len(windows)
         size = min(count, self._settings.eval_size)
-        starts = np.arange(size) * count // size * span
+        chosen = np.arange(size) * count // size
+        starts = chosen * span if windows is None else windows[chosen, 0]
+        first = int(self.causal) - len(self._frame.opening)  # The place of a window's first label.
         together = max(_TOKENS_IN_A_HELD_OUT_BATCH // self._settings.length, 1)
         for at in range(0, size, together):
             rows = range(at, min(at + together, size))
             ids = self.dev.windows(starts[rows].tolist(), span)
-            yield starts[rows], self._example(ids, -1, 0, rows)
+            batch = self._example(ids, -1, 0, rows)
+            places = starts[rows, None] + first + np.arange(batch["labels"].shape[1])
+            if windows is not None:
+                _, since, until = windows[chosen[rows]].T[..., None]
+                scored = self._is_event(places) & (places >= since) & (places < until)
+                batch["labels"][torch.from_numpy(~scored)] = IGNORED
+            yield places, batch
+
+    def _around_events(self, span: int) -> np.ndarray:
+        """`[windows, 3]`: each one's start, and the places from and to which it is scored.
+
+        A window scores the documents that it holds whole, so that none loses its history.
+        """
+        assert self.spans is not None
+        starts, ends = self.spans[:, 0].copy(), self.spans[:, 2]
+        windows, last = [], len(starts) - 1
+        while last >= 0:
+            start = max(ends[last] - span, 0)
+            first = min(starts.searchsorted(start, "right"), last)
+            windows.append((start, starts[first], ends[last]))
+            last = first - 1
+        return np.array(windows[::-1])
+
+    def _is_event(self, places: np.ndarray) -> np.ndarray:
+        """Which places in `dev` are held-out events, and not their history."""
+        assert self.spans is not None
+        document = self.spans[:, 0].searchsorted(places, "right") - 1
+        return (places >= self.spans[document, 1]) & (places < self.spans[document, 2])
 
     def unseen_share(self) -> float:
         """The share of held-out tokens that training never shows, or the tokenizer lacks."""
         counts = self.dev.counts(len(self.counts))
+        if self.spans is not None:  # Histories do not count.
+            labels = torch.cat([batch["labels"] for _, batch in self._held_out_windows()])
+            counts = labels[labels != IGNORED].bincount(minlength=len(counts))[: len(counts)]
         counts[[token for token in self.special if token != self.tokenizer.unk_token_id]] = 0
         return int(counts[self.counts == 0].sum()) / max(int(counts.sum()), 1)
 

@@ -40,7 +40,7 @@ def training_end(sizes: np.ndarray, settings: LanguageSettings) -> int:
 def split_documents(texts: Texts, settings: PretrainSettings, part: str) -> Iterator[Document]:
     """A part's lines. Where the text is still whole, it is cut as `LineSequences` will cut it."""
     if "dev" in texts.parts:
-        yield from texts.documents(part)
+        yield from texts.documents(part, window=texts.window)
         return
     sizes = np.fromiter((len(one.symbols()) for one in texts.documents("train")), np.int64)
     left = training_end(sizes, settings)
@@ -110,10 +110,13 @@ class LineSequences(Sequences):
         for at in range(0, len(pieces), together):
             tokens, real = self._read(self.dev, some := pieces[at : at + together])
             labels = tokens.where(real, IGNORED)[:, 1:]
+            places = some[:, :1] + np.arange(labels.shape[1])
+            if self.spans is not None:
+                labels[torch.from_numpy(~self._is_event(places))] = IGNORED
             costs, new = torch.zeros(labels.shape), (labels >= NEW).numpy()
             if self.unknown is not None:
-                places = (some[:, :1] + np.arange(labels.shape[1]))[new]
-                costs.numpy()[new] = self.unknown.costs[self.unknown.places.searchsorted(places)]
+                entries = self.unknown.places.searchsorted(places[new])
+                costs.numpy()[new] = self.unknown.costs[entries]
             yield {"tokens": tokens[:, :-1], "labels": labels, "costs": costs}
 
     def _split(self, parts: dict[str, Stream]) -> tuple[Stream, Stream]:

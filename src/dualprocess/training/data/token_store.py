@@ -32,7 +32,7 @@ from ..settings import LanguageSettings
 from .unknown import UnknownNames, UnknownTokens
 from .vocabulary import Encoder, frame_of, text_encoder
 
-_UNKNOWN = "unknown.safetensors"
+_UNKNOWN, _SPANS = "unknown.safetensors", "spans.safetensors"
 _ID = np.dtype("<i4")
 _CHARACTERS_AT_A_TIME = 250_000
 _SAMPLE_CHARACTERS = 100_000_000
@@ -62,6 +62,8 @@ class Texts(Corpus):
     def __init__(self, settings: LanguageSettings, out: Path, *, legacy: bool = False) -> None:
         super().__init__(settings, quiet=settings.quiet, legacy=legacy)
         self._columns = [settings.field, settings.group, settings.order]
+        if settings.has_events and not legacy:
+            self._columns += [settings.time_format, settings.ties, settings.cells]
         self._quiet, self._out, self._given = settings.quiet, out, list(self.parts)
         self._note = Progress("", 0, quiet=settings.quiet).note_once
         self._separates = not legacy and not settings.has_events  # Events have times to go by.
@@ -71,22 +73,27 @@ class Texts(Corpus):
         self._most_held_out = settings.eval_size * settings.length * unit
         self.split_key = [] if legacy else ["apart"]
         """All that decides the parts, besides the files."""
+        self.window = 0
+        """The most events in a held-out document and its history. Other text has no history."""
+        if settings.has_events and not legacy:  # A packed sequence holds special tokens too.
+            self.window = settings.length - (0 if getattr(settings, "new_tokens", None) else 2)
+            self.split_key += [f"window {self.window}"]
         if self.holds_out_end:
             self.parts = ["train", "dev"]
             self.split_key += [f"{self._most_held_out} {self._symbols}"]
 
-    def documents(self, part: str) -> Iterator[Document]:
+    def documents(self, part: str, *, window: int = 0) -> Iterator[Document]:
         if part == "train" and self._separates:
             return self._training(self._scan[1])
         if self.holds_out_end:
             return iter(self._scan[1].held_out)
-        return super().documents(part)
+        return super().documents(part, window=window)
 
     def stamps(self) -> list[Any]:
         """What changes when a file does."""
         found = [(part, file) for part, files in self.files.items() for file in files]
         sizes = [[part, str(file.resolve()), *_stamp(file)] for part, file in found]
-        return [self._columns, *sizes]
+        return json.loads(json.dumps([self._columns, *sizes]))
 
     @cached_property
     def survey(self) -> Survey:
@@ -95,7 +102,17 @@ class Texts(Corpus):
             about = _about(file.parent)
             if about.get("stamps") == self.stamps():
                 return Survey(*about["survey"])
-        return self._scan[0]
+        return self._survey_of_events() if self.window else self._scan[0]
+
+    def _survey_of_events(self) -> Survey:
+        """From their arrays, which is many times faster than from their documents."""
+        events, digest = self.events, hashlib.blake2b(digest_size=8)
+        digest.update(TAB.join(events.item_names).encode())
+        for array_of_events in (events.items, events.starts, events.ticks, events.held_out):
+            digest.update(array_of_events.data)
+        sizes = np.array([len(name) + 1 for name in events.item_names], np.int32)[events.items]
+        late = int(sizes.sum(where=events.held_out))
+        return Survey(digest.hexdigest(), {"train": int(sizes.sum()) - late, "dev": late})
 
     @cached_property
     def _scan(self) -> tuple[Survey, Cut]:
@@ -180,6 +197,8 @@ class TokenStore:
     digest: str
     """Equal for equal tokens, so runs that share it can be compared."""
     unknown: UnknownTokens | None = None
+    spans: np.ndarray | None = None
+    """`[documents, 3]` places in `dev`: the starts of the history and the events, and the end."""
 
 
 def tokenise(
@@ -217,7 +236,8 @@ def tokenise(
     unknown = None
     if (folder / _UNKNOWN).exists():
         unknown = UnknownTokens(**folder_format.read_arrays(folder / _UNKNOWN)[0])
-    return TokenStore(load_tokenizer(str(folder)), parts, about["digest"], unknown)
+    spans = folder_format.read_arrays(folder / _SPANS)[0]["places"] if texts.window else None
+    return TokenStore(load_tokenizer(str(folder)), parts, about["digest"], unknown, spans)
 
 
 def discard(out: Path) -> None:
@@ -226,7 +246,7 @@ def discard(out: Path) -> None:
     if tokens.is_dir() and not (out / folder_format.MANIFEST).exists():
         for about in tokens.glob("*/about.json"):
             if _about(about.parent):  # Never a folder of the user's own.
-                names = ("train.bin", "dev.bin", _UNKNOWN, about.name)
+                names = ("train.bin", "dev.bin", _UNKNOWN, _SPANS, about.name)
                 for file in (*model_files(about.parent), *map(about.with_name, names)):
                     file.unlink(missing_ok=True)
                 with suppress(OSError):
@@ -244,20 +264,39 @@ def _write(
     progress: Progress,
 ) -> dict[str, Any]:
     separator, names = frame_of(tokenizer, causal=True).separator, UnknownNames(tokenizer)
-    sizes = dict.fromkeys(texts.parts, 0)
+    sizes, spans = dict.fromkeys(texts.parts, 0), []
     for part in reversed(texts.parts):
+        window = texts.window if part == "dev" else 0
         with (folder / f"{part}.bin").open("wb") as file:
-            for group in _groups(texts.documents(part)):
+            if window:  # So that the first event, too, follows a separator.
+                sizes[part] = file.write(np.array(separator, _ID)) // _ID.itemsize
+            for group in _groups(texts.documents(part, window=window)):
+                progress.advance(sum(len(document.text) for document in group))
+                if window:
+                    histories = encode([_holding(one, one.history) for one in group])
+                    group = [_holding(one, one.history + one.items) for one in group]
                 lines, ids = encode(group), array("i")
+                if window:
+                    whole, read = (np.array(list(map(len, found))) for found in (lines, histories))
+                    starts = (
+                        sizes[part] + (whole + len(separator)).cumsum() - whole - len(separator)
+                    )
+                    spans.append(np.stack([starts, starts + read, starts + whole], 1))
                 for line in lines:
                     ids.fromlist(line + separator)
                 file.write(np.asarray(ids, _ID))
                 names.add(part, sizes[part], group, lines)
                 sizes[part] += len(ids)
-                progress.advance(sum(len(document.text) for document in group))
+    if texts.window:
+        places = np.concatenate([np.zeros((0, 3), int), *spans])
+        (folder / _SPANS).write_bytes(folder_format.encode_arrays({"places": places}))
     if (unknown := names.found()) and not texts.legacy:
         (folder / _UNKNOWN).write_bytes(folder_format.encode_arrays(unknown._asdict()))
     return {"tokens": sizes, "digest": _digest(folder, sizes)}
+
+
+def _holding(document: Document, items: tuple[str, ...]) -> Document:
+    return Document(document.file, document.line, " ".join(items), items)
 
 
 def _digest(folder: Path, parts: Iterable[str]) -> str:
@@ -265,8 +304,9 @@ def _digest(folder: Path, parts: Iterable[str]) -> str:
     for part in parts:
         with (folder / f"{part}.bin").open("rb") as file:
             hashlib.file_digest(file, lambda: digest)
-    with suppress(FileNotFoundError, InputError):  # Then the digest is not the saved one.
-        digest.update(folder_format.read_arrays(folder / _UNKNOWN)[0]["places"].tobytes())
+    for name in (_UNKNOWN, _SPANS):
+        with suppress(FileNotFoundError, InputError):  # Then the digest is not the saved one.
+            digest.update(folder_format.read_arrays(folder / name)[0]["places"].tobytes())
     return f"t{digest.hexdigest()}"  # No spreadsheet reads a number.
 
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ...common.labels import IGNORED
+from ...corpora.documents import Document
 from ...forgetting.aliasing import NOBODY, earlier_uses
 from ...forgetting.monitor import means, undisturbed
 from ...models.odds import NEVER, Odds
@@ -45,7 +46,8 @@ def open_scores(
         found, targets = odds(tokens, asked), labels[asked]
         best, chances = found.top(10)
         hits = (best == targets[:, None]) & (chances > 0)
-        repeat = (earlier_uses(labels, labels >= NEW) != NOBODY)[asked]
+        events = torch.cat([tokens[:, 1:], labels[:, -1:]], 1)  # A history has no labels.
+        repeat = (earlier_uses(events, events >= NEW) != NOBODY)[asked]
         columns = found.losses(targets), found.new, hits[:, 0], hits.any(1), targets < NEW, repeat
         costs.append(batch.get("costs", torch.zeros(asked.shape))[asked.cpu()])
         parts.append([column.cpu() for column in columns])
@@ -69,15 +71,17 @@ def open_scores(
 
 
 def open_samples(
-    model: OpenModel, data: LineSequences, lines: Sequence[Sequence[str]], length: int
+    model: OpenModel, data: LineSequences, documents: Iterable[Document], length: int
 ) -> dict[str, Any]:
-    """Of each kind of event, places from all through `lines`."""
+    """Of each kind of event, places from all through `documents`."""
     known = ordinary(data.tokenizer.get_vocab(), data.special)
     found: dict[str, list[tuple[Sequence[str], int]]] = {"repeat": [], "first": [], "known": []}
-    for line in lines:
+    for document in documents:
+        line = [*document.history, *document.symbols()][:length]
         latest = {
             "known" if symbol in known else "repeat" if symbol in line[:at] else "first": at
             for at, symbol in enumerate(line)
+            if at >= len(document.history)
         }
         for kind, at in latest.items():
             found[kind].append((line, at))

@@ -117,7 +117,7 @@ class OpenTreatment(ClosedVocabulary):
         """The tokens on disk lack the names of new symbols, so the held-out text is read again."""
         length, count = self.settings.length, self.settings.eval_size
         documents = islice(split_documents(self.launch.texts, self.settings, "dev"), count)
-        return open_samples(model, data, [one.symbols()[:length] for one in documents], length)
+        return open_samples(model, data, documents, length)
 
 
 class OpenStage(Stage):
