@@ -72,7 +72,10 @@ if __name__ == "__main__":
     parser.add_argument("--steps", type=int, default=600)
     parser.add_argument("--skews", type=float, nargs="+", default=[1.0, 1.5])
     parser.add_argument("--masses", type=float, nargs="+", default=MASSES)
+    parser.add_argument("--tiny", action="store_true", help="two steps, to check this script")
     args = parser.parse_args()
+    if args.tiny:
+        args.seeds, args.steps, args.skews, args.masses = 1, 2, [1.0], [0.5]
     transformers.logging.set_verbosity_error()
     for skew in args.skews:
         print(f"Skew {skew}: the median over seeds, and the range")

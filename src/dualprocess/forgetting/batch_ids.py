@@ -17,7 +17,7 @@ class Ambiguous(InputError):
     """A batch has several fields, and nothing says which holds the tokens."""
 
 
-def ids_in(batch: Any) -> Tensor:
+def ids_in(batch: object) -> Tensor:
     """The batch's input ids as one flat int64 tensor, without the positions that are masked out.
 
     A batch is a mapping with `input_ids`, a tensor, array or (nested) list of ids, or an
@@ -45,7 +45,7 @@ def _inputs_come_first(batch: list | tuple) -> bool:
     return getattr(batch[0], "ndim", 0) > 0
 
 
-def tokens_in(batch: Any, field: str | int | None = None) -> Tensor:
+def tokens_in(batch: object, field: str | int | None = None) -> Tensor:
     """As `ids_in`, for data that no model is known to read: it may be users, items and ratings.
 
     A mapping may have one field of any name. `field` names another key or position.
@@ -76,7 +76,7 @@ def _from_mapping(batch: Mapping[Any, Any], field: str | int | None) -> Tensor:
     return _from_mapping(batch, keys[0])
 
 
-def _from_field(batch: Any, field: str | int) -> Tensor:
+def _from_field(batch: object, field: str | int) -> Tensor:
     if isinstance(batch, list | tuple) and batch:
         if isinstance(field, int) and -len(batch) <= field < len(batch):
             chosen = batch[field]
@@ -113,7 +113,7 @@ def _begins_with_sequences(batch: list | tuple) -> bool:
     return _depth(first) > 1 and getattr(first, "shape", ())[1:] != (1,)
 
 
-def _depth(value: Any) -> int:
+def _depth(value: object) -> int:
     """The number of axes."""
     if isinstance(value, Mapping):
         return 2
@@ -122,7 +122,7 @@ def _depth(value: Any) -> int:
     return getattr(value, "ndim", 0)
 
 
-def _unmasked(ids: Any, mask: Any = None) -> Tensor:
+def _unmasked(ids: object, mask: object = None) -> Tensor:
     ids = _integers(_flat(ids))
     if mask is None or getattr(mask, "ndim", 0) > 2:  # A mask over pairs marks no padding.
         return ids
@@ -130,7 +130,7 @@ def _unmasked(ids: Any, mask: Any = None) -> Tensor:
     return ids[mask.to(ids.device) != 0] if mask.shape == ids.shape else ids
 
 
-def _flat(values: Any) -> Tensor:
+def _flat(values: object) -> Tensor:
     if isinstance(values, Tensor):
         return values.reshape(-1)
     if isinstance(values, str):

@@ -70,7 +70,7 @@ def commonest(counts: Tensor, *, top: int | None = None, mass: float = 1.0) -> l
     return ids[before < mass][:top].tolist()
 
 
-def _is_counter(data: Any, field: str | int | None) -> bool:
+def _is_counter(data: object, field: str | int | None) -> bool:
     return field is None and isinstance(data, Mapping) and all(fits(n, int) for n in data.values())
 
 
@@ -83,7 +83,7 @@ def _given_counts(data: Mapping[Any, Any]) -> Tensor:
     )
 
 
-def _count(data: Any, field: str | int | None) -> Tensor:
+def _count(data: object, field: str | int | None) -> Tensor:
     counts = torch.zeros(0, dtype=torch.long)
     for ids in _pooled(tokens_in(batch, field).cpu() for batch in _batches(data, field)):
         if ids.min() < 0:
@@ -143,7 +143,7 @@ def _loaded(loader: DataLoader[Any]) -> Iterator[Any]:
             yield list(batch) if isinstance(batch, tuple) else batch
 
 
-def _is_id_list(value: Any) -> bool:
+def _is_id_list(value: object) -> bool:
     return isinstance(value, list) and all(fits(item, int) for item in value)
 
 

@@ -11,10 +11,10 @@ from ..common.errors import InputError
 from ..common.labels import IGNORED
 from . import checks, outputs
 from .checks import Ids, Stds, TableRefs
-from .generators import generators_restored
 from .tables.rows import swapped
 from .tables.shards import reshard
 from .tables.targets import Tables, Target, check_ids, check_range
+from .tables.twin import generators_restored
 
 _LOGITS_AT_A_TIME = 2**24
 

@@ -22,7 +22,7 @@ def language_model(model: nn.Module) -> Any:
     return found[0]
 
 
-def check_batch(model: nn.Module, batch: Any) -> None:
+def check_batch(model: nn.Module, batch: object) -> None:
     if not isinstance(batch, Mapping) or "input_ids" not in batch:
         raise InputError("each held-out batch must be a mapping with input_ids, or pass predict")
     if not isinstance(batch["input_ids"], Tensor) or batch["input_ids"].ndim != 2:
@@ -77,7 +77,7 @@ def predict(model: nn.Module, batch: Mapping[str, Any]) -> tuple[Tensor, Tensor]
     return logits, nn.functional.pad(labels[:, 1:], (0, 1), value=IGNORED)
 
 
-def _logits(model: Any, inputs: dict[str, Any], labels: Tensor) -> Tensor:
+def _logits(model: nn.Module, inputs: dict[str, Any], labels: Tensor) -> Tensor:
     """Without those of the virtual tokens that prompt tuning puts first."""
     logits = model(**inputs).logits
     prompted = getattr(getattr(model, "active_peft_config", None), "num_virtual_tokens", 0)

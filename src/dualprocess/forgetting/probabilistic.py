@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -57,7 +56,7 @@ class ProbabilisticForgetting:
         self._tables.refuse_misses("is not swapped", output=False)
 
     @contextmanager
-    def __call__(self, input_ids: Any, step: int) -> Iterator[Tensor]:
+    def __call__(self, input_ids: object, step: int) -> Iterator[Tensor]:
         """Swap rows until the block ends, and yield the ids that were replaced.
 
         `input_ids` is a tensor of ids, or a batch that holds them. `step` is the number of

@@ -1,9 +1,9 @@
 """Set-ups in which an edit of the table would be lost or wrong, refused by name."""
 
 from collections.abc import Iterable
-from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
+from torch.optim import Optimizer
 
 from ..common.errors import InputError
 from .tables.shards import is_sharded
@@ -21,7 +21,7 @@ def refuse_deepspeed() -> None:
     raise InputError(_PACKAGES["deepspeed"])
 
 
-def check_model(model: Any) -> None:
+def check_model(model: object) -> None:
     if not isinstance(model, nn.Module):
         raise InputError(f"model must be a torch.nn.Module, not {type(model).__name__}")
     for kind in {type(module) for module in model.modules()}:
@@ -34,7 +34,7 @@ def check_model(model: Any) -> None:
 
 
 def check_table(model: nn.Module, name: str) -> None:
-    weight: Any = model.get_parameter(name)
+    weight = model.get_parameter(name)
     holder = model.get_submodule(name.rpartition(".")[0])
     if getattr(holder, "_is_fsdp_managed_module", False) and not is_sharded(weight):
         raise InputError(
@@ -56,14 +56,14 @@ def check_loaded(name: str, weight: nn.Parameter) -> None:
         raise InputError(f"{name} is on the meta device (offloaded, or not yet loaded)")
 
 
-def check_optimizer(optimizer: Any) -> None:
+def check_optimizer(optimizer: object) -> None:
     check_class(type(optimizer))
     defaults = getattr(optimizer, "defaults", {})
     if getattr(optimizer, "master_weights", False) or defaults.get("master_weights"):
         _refuse_master(optimizer)
 
 
-def check_master_copy(weight: nn.Parameter, optimizer: Any, others: Iterable[Any]) -> None:
+def check_master_copy(weight: Tensor, optimizer: Optimizer, others: Iterable[Tensor]) -> None:
     """Refuse an optimizer that trains a copy of `weight`, in its state or among `others`.
 
     `others` are the optimizer's parameters that are not the model's.
@@ -91,7 +91,7 @@ def _refuse_fsdp1() -> None:
     )
 
 
-def _refuse_master(optimizer: Any) -> None:
+def _refuse_master(optimizer: object) -> None:
     raise InputError(
         f"{type(optimizer).__name__} with master weights is not supported: it {_OWN_COPY}. "
         "Keep the model in float32 and use autocast"

@@ -36,7 +36,7 @@ class ForgettingCallback(_EditsTables):
     are nearly random in the final model. Logs `forgetting/resets` and `forgetting/last_reset`.
     """
 
-    def __init__(self, *, every: int, std: Stds, **options: Any) -> None:
+    def __init__(self, *, every: int, std: Stds, **options: object) -> None:
         self._recipe = ForgettingRecipe(every=every, std=std, **options)
         self._forgetting: Forgetting | None = None
         self._step = 0
@@ -48,7 +48,7 @@ class ForgettingCallback(_EditsTables):
         self._step = _step(trainer)
 
     def on_train_batch_start(
-        self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
+        self, trainer: Trainer, pl_module: LightningModule, batch: object, batch_idx: int
     ) -> None:
         if self._forgetting is None:
             return
@@ -81,7 +81,7 @@ class ProbabilisticForgettingCallback(_EditsTables):
     """
 
     def __init__(
-        self, *, std: Stds, ids: Callable[[Any], Any] | None = None, **options: Any
+        self, *, std: Stds, ids: Callable[[Any], Any] | None = None, **options: object
     ) -> None:
         self._recipe = Recipe(ProbabilisticForgetting, std=std, **options)
         self._ids = function("ids", ids)
@@ -92,7 +92,7 @@ class ProbabilisticForgettingCallback(_EditsTables):
         self._swap = self._recipe.make(trainer.strategy.model)
 
     def on_train_batch_start(
-        self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
+        self, trainer: Trainer, pl_module: LightningModule, batch: object, batch_idx: int
     ) -> None:
         self._restore()
         if self._swap is not None:
@@ -109,7 +109,7 @@ class ProbabilisticForgettingCallback(_EditsTables):
         self._restore()
         self._swap = None
 
-    def _restore(self, *_: Any, **__: Any) -> None:
+    def _restore(self, *_: object, **__: object) -> None:
         self._open.close()
 
     # A batch can also end without a backward pass, or not end at all. Lightning runs checkpoint
@@ -125,7 +125,7 @@ class MonitorCallback(_EditsTables):
     """
 
     def __init__(
-        self, batches: Iterable[Any], *, every: int, head: Ids, std: Stds, **options: Any
+        self, batches: Iterable[Any], *, every: int, head: Ids, std: Stds, **options: object
     ) -> None:
         self._recipe = MonitorRecipe(batches, every, head=head, std=std, **options)
         self._monitor: Monitor | None = None
@@ -136,7 +136,7 @@ class MonitorCallback(_EditsTables):
         self._step = _step(trainer)
 
     def on_train_batch_end(
-        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
+        self, trainer: Trainer, pl_module: LightningModule, outputs: object, batch: object, batch_idx: int
     ) -> None:
         last, self._step = self._step, _step(trainer)
         if self._monitor is None or self._step == last:

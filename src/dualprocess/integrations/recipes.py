@@ -24,7 +24,7 @@ class Recipe(Generic[T]):
         self._make = make
         self._options = checks.checked(**options)
 
-    def make(self, *arguments: Any) -> T:
+    def make(self, *arguments: object) -> T:
         return self._make(*arguments, **self._options)
 
 

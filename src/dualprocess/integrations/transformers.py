@@ -35,7 +35,7 @@ class ForgettingCallback(_EditsTables):
     final model. Training logs gain `forgetting/resets` and `forgetting/last_reset`.
     """
 
-    def __init__(self, *, every: int, std: Stds, **options: Any) -> None:
+    def __init__(self, *, every: int, std: Stds, **options: object) -> None:
         self._recipe = ForgettingRecipe(every=every, std=std, **options)
         self._forgetting: Forgetting | None = None
         self._logger = _ResetLogger(self._recipe)
@@ -98,7 +98,7 @@ class ProbabilisticForgettingCallback(_EditsTables):
     """
 
     def __init__(
-        self, *, std: Stds, ids: Callable[[Any], Any] | None = None, **options: Any
+        self, *, std: Stds, ids: Callable[[Any], Any] | None = None, **options: object
     ) -> None:
         self._recipe = Recipe(ProbabilisticForgetting, std=std, **options)
         self._ids = function("ids", ids)
@@ -121,7 +121,7 @@ class ProbabilisticForgettingCallback(_EditsTables):
         if isinstance(trainer.training_step, _SwappingStep):
             trainer.training_step = trainer.training_step.plain
 
-    def _swapped(self, batch: Any, step: int) -> AbstractContextManager[Any]:
+    def _swapped(self, batch: object, step: int) -> AbstractContextManager[object]:
         if self._swap is None:
             return nullcontext()
         return self._swap(self._ids(batch) if self._ids else batch, step)
@@ -130,7 +130,7 @@ class ProbabilisticForgettingCallback(_EditsTables):
 class _SwappingStep:
     """A trainer's `training_step`, inside the swaps of whichever callbacks it has at the time."""
 
-    def __init__(self, trainer: Any) -> None:
+    def __init__(self, trainer: Trainer) -> None:
         self._trainer = trainer
         self.plain = trainer.training_step
 
@@ -149,7 +149,7 @@ class MonitorCallback(_EditsTables):
     """
 
     def __init__(
-        self, batches: Iterable[Any], *, every: int, head: Ids, std: Stds, **options: Any
+        self, batches: Iterable[Any], *, every: int, head: Ids, std: Stds, **options: object
     ) -> None:
         self._recipe = MonitorRecipe(batches, every, head=head, std=std, **options)
         self._monitor: Monitor | None = None
@@ -175,7 +175,7 @@ class MonitorCallback(_EditsTables):
         self._monitor = None
 
 
-def _calling_trainer() -> Any:
+def _calling_trainer() -> Trainer | None:
     """The trainer that sent the current event, if any, found on the call stack.
 
     transformers offers a callback no other way to it. An event carries the arguments, the state,

@@ -121,7 +121,7 @@ class State:
             self.entries[key] = extended(value, along, count, new)
         return True
 
-    def _start(self, key: str) -> Any:
+    def _start(self, key: str) -> float:
         if key == "sum":
             group = group_of(self.optimizer, self.parameter) or {}
             return group.get("initial_accumulator_value", 0)
@@ -168,7 +168,7 @@ def extended(tensor: Tensor, axis: int, count: int, new: Tensor | float) -> Tens
     return torch.cat([tensor, torch.as_tensor(new).to(tensor).expand(shape)], axis)
 
 
-def _is_laid_out(value: Any, shape: tuple[int, ...]) -> bool:
+def _is_laid_out(value: object, shape: tuple[int, ...]) -> bool:
     """Whether `value` is one number, or one for each weight."""
     if isinstance(value, Tensor):
         return value.numel() == 1 or value.shape == shape

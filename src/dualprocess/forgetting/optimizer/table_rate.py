@@ -61,7 +61,7 @@ class TableRate:
                 groups.append({**group, "params": moving, "lr": lr})
                 group["params"] = [p for p in members if p not in tables]
 
-    def _join(self, *_: Any) -> None:
+    def _join(self, *_: object) -> None:
         while self._moved:
             group, members = self._moved.pop()
             group["params"] = members

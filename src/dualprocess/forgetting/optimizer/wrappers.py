@@ -109,7 +109,7 @@ def before_update(optimizer: Optimizer | None, action: Callable[[], None]) -> Re
             action()
             return None
 
-        def closure_then_action() -> Any:
+        def closure_then_action() -> object:
             loss = closure()
             action()
             return loss
@@ -123,7 +123,7 @@ def before_update(optimizer: Optimizer | None, action: Callable[[], None]) -> Re
     return optimizer.register_step_pre_hook(hook)
 
 
-def _inside(optimizer: Any) -> list[Any]:
+def _inside(optimizer: object) -> list[Any]:
     """The optimizers among its attributes, under any name, alone or in a container."""
     found: list[Any] = []
     for value in vars(optimizer).values():

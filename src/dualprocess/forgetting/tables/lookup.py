@@ -39,7 +39,7 @@ def input_weight(module: nn.Module) -> Any:
     return weight if is_table and not isinstance(embeddings, nn.Linear) else None
 
 
-def default_table(model: nn.Module) -> Any:
+def default_table(model: nn.Module) -> nn.Parameter:
     """The model's input embeddings, or else its only embedding module."""
     found = [input_weight(owner) for owner in owners(model)]
     found = found or [m.weight for m in model.modules() if isinstance(m, _EMBEDDINGS)]
@@ -58,7 +58,7 @@ def default_table(model: nn.Module) -> Any:
     return found[0]
 
 
-def named(model: nn.Module, path: str) -> Any:
+def named(model: nn.Module, path: str) -> object:
     """What a dotted path leads to, or None. It may leave wrappers out."""
     reached = (_follow(level, path) for level in unwrapped(model))
     return next((item for item in reached if item is not None), None)
@@ -73,7 +73,7 @@ def named_tables(model: nn.Module, ref: TableRef) -> list[nn.Parameter]:
     if isinstance(found, _CONTAINERS) and len(found):
         members = found.values() if isinstance(found, nn.ModuleDict | nn.ParameterDict) else found
         return [weight for member in members for weight in named_tables(model, member)]
-    weight: Any = found if isinstance(found, Tensor) else _weight_of(found)
+    weight = found if isinstance(found, Tensor) else _weight_of(found)
     if not isinstance(weight, Tensor) or weight.ndim != 2:
         what = repr(ref) if isinstance(ref, str) else f"this {type(ref).__name__}"
         raise InputError(f"{what} is not a table: it needs a weight with one row per token")
@@ -112,7 +112,7 @@ def input_copies(owner: nn.Module | None, weight: Tensor) -> list[Any]:
     return [w for w in inner if w is not None and w is not weight and w.shape == weight.shape]
 
 
-def output_weight(owner: nn.Module | None) -> Any:
+def output_weight(owner: nn.Module | None) -> nn.Parameter | None:
     weight = getattr(_ask(owner, "get_output_embeddings"), "weight", None)
     return weight if isinstance(weight, nn.Parameter) else None
 
@@ -128,7 +128,7 @@ def output_biases(model: nn.Module, weight: Tensor) -> list[Any]:
     return [bias for bias in biases if bias is not None and bias.shape == weight.shape[:1]]
 
 
-def _weight_of(module: Any) -> Any:
+def _weight_of(module: object) -> Any:
     """An adapter's `weight` is computed on demand from that of the embedding inside it."""
     weight = getattr(module, "weight", None)
     if isinstance(module, nn.Module) and not isinstance(weight, nn.Parameter | None):
@@ -137,14 +137,14 @@ def _weight_of(module: Any) -> Any:
     return weight
 
 
-def _ask(module: nn.Module | None, method: str) -> Any:
+def _ask(module: nn.Module | None, method: str) -> object:
     try:
         return getattr(module, method)()
     except (AttributeError, NotImplementedError):
         return None
 
 
-def _follow(module: nn.Module, path: str) -> Any:
+def _follow(module: nn.Module, path: str) -> object:
     try:
         return reduce(getattr, path.split("."), module)
     except AttributeError:

@@ -2,13 +2,16 @@
 
 import hashlib
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, TypeGuard
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
 from ...common.errors import InputError
+
+if TYPE_CHECKING:
+    from torch.distributed.tensor import DTensor
 
 
 @dataclass(frozen=True)
@@ -25,33 +28,35 @@ class Shard:
         return ids[(ids >= self.rows.start) & (ids < self.rows.stop)] - self.rows.start
 
 
-def is_sharded(tensor: Tensor) -> bool:
+def is_sharded(tensor: Tensor) -> TypeGuard["DTensor"]:
     """Whether this is a DTensor. Asked by attribute, since importing that class is slow."""
     return hasattr(tensor, "placements")
 
 
-def shard_of(tensor: Any) -> Shard:
+def shard_of(tensor: Tensor) -> Shard:
     """Writes must go to this view: indexing a DTensor may edit a gathered copy."""
     if not is_sharded(tensor):
         return Shard(tensor.detach(), range(len(tensor)), slice(None))
     spans = [range(size) for size in tensor.shape]
     mesh = tensor.device_mesh
     for axis, placement in enumerate(tensor.placements):
-        if placement.is_shard():  # Split as `torch.chunk` does: late ranks may get little or none.
-            span = spans[placement.dim]
+        # Split as `torch.chunk` does: late ranks may get little or none.
+        if (dim := getattr(placement, "dim", None)) is not None:
+            span = spans[dim]
             size = -(-len(span) // mesh.size(axis))
             first = size * mesh.get_local_rank(axis)
-            spans[placement.dim] = span[first : first + size]
+            spans[dim] = span[first : first + size]
     columns = slice(spans[1].start, spans[1].stop) if len(spans) > 1 else slice(None)
-    return Shard(tensor.detach().to_local(), spans[0], columns)
+    return Shard(local(tensor), spans[0], columns)
 
 
-def local(tensor: Any) -> Tensor:
+def local(tensor: Tensor) -> Tensor:
     """A view of the values that this rank holds."""
-    return tensor.detach().to_local() if is_sharded(tensor) else tensor.detach()
+    tensor = tensor.detach()
+    return tensor.to_local() if is_sharded(tensor) else tensor
 
 
-def gathered(tensor: Any) -> Tensor:
+def gathered(tensor: Tensor) -> Tensor:
     """All the values, on every rank. For vectors only: never gather a table."""
     return tensor.full_tensor() if is_sharded(tensor) else tensor
 
@@ -66,12 +71,12 @@ def reshard(model: nn.Module) -> None:
             module.reshard()  # type: ignore[operator]
 
 
-def groups_of(tensor: Any) -> list[Any]:
+def groups_of(tensor: Tensor) -> list[dist.ProcessGroup]:
     """The process groups over which a tensor is sharded or replicated."""
     return tensor.device_mesh.get_all_groups() if is_sharded(tensor) else []
 
 
-def union(ids: Tensor, table: Any) -> Tensor:
+def union(ids: Tensor, table: Tensor) -> Tensor:
     """The ids that any of the ranks sharing a sharded `table` passes."""
     if not is_sharded(table):
         return ids
@@ -82,7 +87,7 @@ def union(ids: Tensor, table: Any) -> Tensor:
     return present.nonzero()[:, 0]
 
 
-def require_agreement(settings: object, model: nn.Module, table: Any) -> None:
+def require_agreement(settings: object, model: nn.Module, table: Tensor) -> None:
     """Refuse settings that differ between the ranks of one model: its replicas would part."""
     wrappers = [m for m in model.modules() if isinstance(m, nn.parallel.DistributedDataParallel)]
     groups = groups_of(table) + [wrapper.process_group for wrapper in wrappers]

@@ -15,9 +15,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.weak import WeakIdKeyDictionary
 
-from ..generators import generators_restored
 from .lookup import input_weight
-from .twin import hollow, twin_of
+from .twin import generators_restored, hollow, twin_of
 
 FILLER = 1  # The value of every input other than the ids: a mask, a target, another kind of id.
 _LOOKUPS = {"embedding", "_embedding_bag", "_embedding_bag_forward_only", "index", "index_select"}
@@ -77,7 +76,7 @@ def trace(module: nn.Module, names: Mapping[Tensor, str], ids: list[int]) -> Tra
     return Trace(recorder.lookups, scores, recorder.used, has_logits)
 
 
-def _call(twin: Any, ids: Tensor, filler: Tensor) -> Any:
+def _call(twin: nn.Module, ids: Tensor, filler: Tensor) -> Any:
     parameters = inspect.signature(twin.forward).parameters
     if "input_ids" in parameters and input_weight(twin) is not None:
         decoder = {"decoder_input_ids": filler} if "decoder_input_ids" in parameters else {}
@@ -164,7 +163,7 @@ class _Recorder(TorchDispatchMode):
         return _union(self.scored_by, others) | found
 
 
-def _tensors(tree: Any) -> list[Tensor]:
+def _tensors(tree: object) -> list[Tensor]:
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
 
 

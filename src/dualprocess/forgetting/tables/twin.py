@@ -1,8 +1,11 @@
 """A hollow twin of a model: the same code on the CPU, without hooks, weights or shared state."""
 
 import copy
+import random
+import sys
 from collections import OrderedDict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import MethodType
 from typing import Any
 
@@ -14,6 +17,21 @@ from .lookup import unwrapped
 _LARGEST_COPY = 2**16
 # Instance attributes by which wrappers call the original module.
 _DETOURS = ("forward", "_compiled_call_impl")
+
+
+@contextmanager
+def generators_restored() -> Iterator[None]:
+    """To run a user's code without moving the global random generators."""
+    numpy = sys.modules.get("numpy.random")
+    states = random.getstate(), numpy.get_state() if numpy else None
+    devices = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+    try:
+        with torch.random.fork_rng(devices):
+            yield
+    finally:
+        random.setstate(states[0])
+        if numpy:
+            numpy.set_state(states[1])
 
 
 def hollow(tensor: Tensor) -> Tensor:
