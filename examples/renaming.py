@@ -10,7 +10,7 @@ often the model repeats items that were added after training.
 import argparse
 
 import torch
-from transformers import GPT2Config, GPT2LMHeadModel, ModernBertConfig, ModernBertForMaskedLM
+from transformers import BertConfig, BertForMaskedLM, GPT2Config, GPT2LMHeadModel
 
 from dualprocess import Aliasing, Forgetting, add_tokens, frequent_tokens
 
@@ -30,20 +30,22 @@ def sequences(count):
 
 
 def new_model():
-    shape = {"vocab_size": VOCAB, "hidden_size": 64, "max_position_embeddings": 8}
-    shape |= {"num_attention_heads": 2, "bos_token_id": None, "eos_token_id": None}
+    """At the usual scale of 0.02, so short a run does not learn to read random rows."""
+    shape = {"vocab_size": VOCAB, "hidden_size": 64, "initializer_range": 0.1}
+    shape |= {"num_hidden_layers": 1, "num_attention_heads": 2, "max_position_embeddings": 8}
+    shape |= dict.fromkeys(["bos_token_id", "eos_token_id", "pad_token_id"])
     if args.masked:
-        special = dict.fromkeys(["pad_token_id", "cls_token_id", "sep_token_id"])
-        config = ModernBertConfig(**shape, **special, num_hidden_layers=1, intermediate_size=128)
-        return ModernBertForMaskedLM(config)
-    return GPT2LMHeadModel(GPT2Config(**shape, n_layer=1, resid_pdrop=0, embd_pdrop=0, attn_pdrop=0))
+        model = BertForMaskedLM(BertConfig(**shape, intermediate_size=256))
+    else:
+        model = GPT2LMHeadModel(GPT2Config(**shape))
+    return model.eval()  # No dropout.
 
 
 def example(ids):
     """Inputs and labels, as your collator would make them."""
     if not args.masked:
         return ids, ids
-    hidden = torch.rand(ids.shape) < 0.25
+    hidden = torch.rand(ids.shape) < 0.4
     return ids.masked_fill(hidden, MASK), ids.masked_fill(~hidden, -100)
 
 
@@ -65,7 +67,7 @@ def train(method, data):
         model(ids, labels=labels).loss.backward()
         optimizer.step()
         optimizer.zero_grad()
-    return model.eval()
+    return model
 
 
 @torch.no_grad()
@@ -84,4 +86,6 @@ for method in ("vanilla", "selective", "renaming"):
     model = train(method, data)
     remembered = accuracy(model, held_out, [1, 5])
     new = torch.tensor(add_tokens(model, 100, std="init"))[torch.randint(100, (1000, 4))]
-    print(f"{method:10} remembered={remembered:.2f} new={accuracy(model, new.repeat(1, 2), [6]):.2f}")
+    print(
+        f"{method:10} remembered={remembered:.2f} new={accuracy(model, new.repeat(1, 2), [6]):.2f}"
+    )

@@ -136,7 +136,12 @@ class MonitorCallback(_EditsTables):
         self._step = _step(trainer)
 
     def on_train_batch_end(
-        self, trainer: Trainer, pl_module: LightningModule, outputs: object, batch: object, batch_idx: int
+        self,
+        trainer: Trainer,
+        pl_module: LightningModule,
+        outputs: object,
+        batch: object,
+        batch_idx: int,
     ) -> None:
         last, self._step = self._step, _step(trainer)
         if self._monitor is None or self._step == last:
