@@ -1,6 +1,6 @@
 """Flat-rate renaming in a plain loop: a model that remembers common items and reads new ones.
 
-    python examples/renaming.py [--masked] [--epochs 6]
+    python examples/renaming.py [--masked] [--steps 600]
 
 A sequence is four items, drawn by a power law, and then the same four again. The second item is
 always the first one's partner, which only memory can supply: that is `remembered`. `new` is how
@@ -8,6 +8,7 @@ often the model repeats items that were added after training.
 """
 
 import argparse
+from itertools import cycle, islice
 
 import torch
 from transformers import BertConfig, BertForMaskedLM, GPT2Config, GPT2LMHeadModel
@@ -19,7 +20,7 @@ VOCAB = ITEMS + 1
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
 parser.add_argument("--masked", action="store_true", help="train a masked model, not a causal one")
-parser.add_argument("--epochs", type=int, default=6)
+parser.add_argument("--steps", type=int, default=600)
 args = parser.parse_args()
 
 
@@ -57,7 +58,7 @@ def train(method, data):
     head = [MASK, *frequent_tokens(data, top=ITEMS // 10)]
     forgetting = Forgetting(model, optimizer, every=1, std="init", keep=head)
     aliasing = Aliasing(VOCAB, spare=spare, rate=0.3, mask=mask)
-    for step, batch in enumerate(args.epochs * data.split(32)):
+    for step, batch in enumerate(islice(cycle(data.split(32)), args.steps)):
         ids, labels = example(batch)
         if method != "vanilla":
             forgetting.before_step(step)

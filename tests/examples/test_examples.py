@@ -65,3 +65,19 @@ def test_accelerate(run):
 def test_a_plain_module_points_at_a_name_that_it_never_saw(run):
     *_, guesses = run("new_names.py", "60").partition("...")
     assert "frobnitz" in guesses
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", [[], ["--masked"]], ids=["causal", "masked"])
+def test_renaming(run, flags):
+    rows = [values(line) for line in run("renaming.py", "--steps", "30", *flags).splitlines()]
+    assert len({row["remembered"] for row in rows}) == 3
+    assert all(row["remembered"] > 0.2 for row in rows)
+
+
+@pytest.mark.slow
+def test_resets_change_a_click_model_from_its_second_epoch(run):
+    lines = run("click_model.py", "--rows", "2000", "--epochs", "3").splitlines()[1:]
+    aucs = {line[:16].strip(): re.findall(r"0\.\d{3}", line)[1:] for line in lines}
+    assert len(aucs) == 4
+    assert aucs["reset all rows"][0] == aucs["plain"][0] and aucs["reset all rows"] != aucs["plain"]

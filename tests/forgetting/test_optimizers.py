@@ -224,9 +224,7 @@ def test_a_row_first_used_some_steps_after_its_reset_takes_no_oversized_step(
                     state[key].fill_(1e-6)
         return float((model.weight.detach() - before)[:3].abs().mean()) / 0.01
 
-    assert late_move(bounded_steps=None) == pytest.approx(
-        1 if name == "adafactor" else 0.1, rel=0.1
-    )
+    assert late_move() == pytest.approx(1 if name == "adafactor" else 0.1, rel=0.1)
     assert late_move(bounded_steps=1) > 2.9
 
 

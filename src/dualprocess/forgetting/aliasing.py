@@ -152,7 +152,8 @@ class Aliasing:
                 f"order={self._order!r} needs a causal model and an id for unknown; pass that, or "
                 'order="random"'
             )
-        kept = {*checks.token_ids("keep", keep), *({unknown, mask} - {None})}
+        roles = [token for token in (unknown, mask) if token is not None]
+        kept = {*checks.token_ids("keep", keep), *roles}
         if max(kept, default=0) >= vocab:
             raise InputError(f"unknown, mask and keep must be in the vocabulary, below {vocab:,}")
         spare = checks.token_ids("spare", spare)

@@ -70,7 +70,7 @@ def table_refs(name: str, value: object) -> tuple[TableRef, ...] | None:
     members = value.values() if isinstance(value, Mapping) else value
     if isinstance(members, str | Tensor | nn.Module) or not isinstance(members, Iterable):
         members = [members]
-    refs = tuple(members)
+    refs: tuple = tuple(members)
     if not refs or not all(isinstance(ref, str | nn.Module | Tensor) for ref in refs):
         raise InputError(f"{name} must hold modules, parameters or their names, not {value!r}")
     return refs

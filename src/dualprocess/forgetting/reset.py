@@ -82,7 +82,7 @@ class Forgetting:
         reset_output: bool = True,
         reset_bias: bool = True,
         reset_optimizer: bool = True,
-        bounded_steps: int | None = 1,
+        bounded_steps: int | None = None,
         table_lr: Callable[[int], float] | None = None,
         seed: int = 0,
     ) -> None:

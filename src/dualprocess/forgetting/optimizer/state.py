@@ -114,6 +114,7 @@ class State:
                 self.entries[key] = extended(value, along, count, 0)
                 continue
             value = dequantized(value)
+            new: Tensor | float
             if key in self.copies:
                 new = self.parameter.detach().narrow(axis, old, count)
             else:

@@ -179,7 +179,7 @@ class Tables:
         """One value for all tables, or a mapping. A table in a `ModuleDict` may go by its key."""
         if not isinstance(given, Mapping):
             return dict.fromkeys(names, given)
-        by_name = {}
+        by_name: dict[str, T] = {}
         for ref, value in given.items():
             by_key = []
             if isinstance(ref, str) and lookup.named(self.model, ref) is None:
