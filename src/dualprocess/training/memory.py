@@ -12,7 +12,7 @@ from .settings import LanguageSettings
 from .trainer import uses_bfloat16
 
 _BYTES_TO_TRAIN = 12  # A weight's gradient and AdamW's two moments, in float32.
-_BYTES_TO_POINT = 44  # For each pair of places in a line, under a copy head.
+_BYTES_TO_POINT = 44  # For each pair of places in a line, under a copy head. Its peak is near 65.
 
 
 def check_memory(

@@ -27,9 +27,8 @@ _TREATMENTS = {
 def summary(*results: Results) -> Table:
     closed, opened = _apart(run_views(results))
     if opened:
-        return _finals(opened, ("loss", *_OPEN_LOSSES, "repeat_top1"))
-    brief = ("perplexity", "loss", "tail_loss", "replaced_head_loss", *TESTS[1::2])
-    return _finals(closed, brief)
+        return _finals(opened, ("loss", "known_loss", "repeat_loss", "repeat_top1"))
+    return _finals(closed, ("perplexity", "loss", "replaced_head_loss", "copy_unseen"))
 
 
 def sections(results: Sequence[Results]) -> list[Section]:
