@@ -95,7 +95,7 @@ def main(steps, rounds, size, kinds, device, tiny):
     with tempfile.TemporaryDirectory() as name:
         text, draw = Path(name, "text.txt"), random.Random(0)
         lines = (
-            " ".join(map(str, draw.choices(range(VOCAB), k=100)))
+            " ".join(map(str, draw.choices(range(20 if tiny else VOCAB), k=100)))
             for _ in range(3 if tiny else 1_000)
         )
         text.write_text("\n".join(lines))

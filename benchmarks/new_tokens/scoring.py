@@ -8,10 +8,12 @@ import pandas as pd
 import streams
 import torch
 from torch.nn.utils.rnn import pad_sequence
+from transformers import AutoModelForCausalLM
 
-from dualprocess import Predictor, studies
+from dualprocess import studies
 from dualprocess.common.labels import IGNORED
-from dualprocess.models.open_model import ordinary, true_ids
+from dualprocess.models.loading import hushed, load_tokenizer
+from dualprocess.models.open_model import OpenModel, ordinary, true_ids
 from dualprocess.training.new_tokens.scores import open_scores
 from dualprocess.training.samples import spread
 
@@ -23,8 +25,11 @@ def trained(stream, text, out, **changes):
     """`pretrain`, without its report."""
     settings = streams.settings(stream, text, eval_size=16, **changes)
     inspect.unwrap(studies.pretrain)(settings, out=out)
-    predictor = Predictor.load(out, device="cpu")
-    return predictor._model, predictor._tokenizer
+    folder = out / "model"
+    with hushed():
+        body = AutoModelForCausalLM.from_pretrained(folder)
+    tokenizer = load_tokenizer(str(folder))
+    return OpenModel.restore(body, tokenizer, folder), tokenizer
 
 
 def sequences(file, tokenizer):

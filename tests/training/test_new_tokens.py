@@ -212,4 +212,4 @@ def test_the_report_compares_the_treatments_and_shows_held_out_lines(trained, tm
     assert "Against unknown, perplexity is" in said and "lower" in said
     page = build(trained["copy"].path, out=tmp_path).read_text()
     assert "&lt;y&gt;0” (new, repeated)" in page and "<y>" not in page and "Guessing by" in page
-    assert "Repeats named" in page and "Syllogisms" not in page and "vanilla:" not in page
+    assert "Repeats named" in page and "Syllogisms" not in page and "method vanilla" not in page

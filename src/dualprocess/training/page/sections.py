@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from ...pages.page import Plot, Section, Table
 from ...pages.views import RunView, run_views, settings_section
@@ -55,7 +56,7 @@ def sections(results: Sequence[Results]) -> list[Section]:
         *samples_section(runs),
         *_figures(closed, opened),
         Section("Metrics", [Table(["Metric", "Meaning", "In metrics.csv"], glossary)]),
-        settings_section(runs),
+        settings_section([_without_idle_method(run) for run in runs]),
     ]
 
 
@@ -81,6 +82,13 @@ def _described(run: RunView) -> list[str]:
     is_ordinary = run.method.name == "vanilla"
     forgetting = "" if treatment and is_ordinary else run.method.label
     return [run.label, f"{treatment} {forgetting}".strip()]
+
+
+def _without_idle_method(run: RunView) -> RunView:
+    """A run with a copy head is no "vanilla" model, though it does not forget."""
+    if run.settings.get("new_tokens") and run.method.name == "vanilla":
+        return replace(run, settings=run.settings | {"method": None})
+    return run
 
 
 def _measured(runs: Sequence[RunView], metrics: Sequence[str]) -> list[str]:
