@@ -58,7 +58,7 @@ def test_every_task_in_one_command(tmp_path, capsys):
     page, printed = (tmp_path / "out/report.html").read_text(encoding="utf-8"), capsys.readouterr()
     assert "sentences longer than the model" in page and "longer than the model" in printed.err
     assert "to keep them apart" in page and "to keep head and tail apart" in printed.err
-    assert "at layer" in printed.out and "dist_uuas" in printed.out
+    assert "chance is 50%" in printed.out and "dist_uuas" in printed.out
     assert (tmp_path / "out/figures/probe-tasks.pdf").exists()
     lists, words = pd.read_csv("out/word_lists.csv"), pd.read_csv(*Path("out/words").iterdir())
     tail = words[words["set"] == "tail"]

@@ -7,6 +7,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from dualprocess import InputError
 from dualprocess.probing.fitting import logistic
 from dualprocess.probing.fitting.logistic import fit_logistic
 
@@ -37,7 +38,6 @@ def test_every_layer_agrees_with_scikit_learn(planted, monkeypatch, classes):
     rows = np.random.default_rng(0).permutation(len(x))
     usual = fit_logistic(vectors, rows, labels[rows])
     tight = fit_logistic(vectors, rows, labels[rows], tolerance=1e-7)
-    assert usual.converged
     predicted = usual.predict(vectors, np.arange(len(x)))
     shares = tight.logits(x.transpose(0, 1)).softmax(1).mT.numpy()
     for layer in range(3):
@@ -57,4 +57,5 @@ def test_a_layer_that_knows_nothing_answers_the_majority(planted):
 def test_a_fit_that_is_cut_short_says_so(planted, monkeypatch):
     monkeypatch.setattr(logistic, "_MAX_PASSES", 1)
     x, labels = problem(7)
-    assert not fit_logistic(planted({("w",) * len(x): x}), np.arange(len(x)), labels).converged
+    with pytest.raises(InputError, match="did not converge"):
+        fit_logistic(planted({("w",) * len(x): x}), np.arange(len(x)), labels)

@@ -84,7 +84,11 @@ def test_the_verdict_on_transience(tmp_path, curve, verdict, layers):
     ("head", "changes", "words"),
     [
         ((0.5, 0.5, 0.5, 0.5), {}, "not clearly above chance even on common words"),
-        ((0.9, 0.9, 0.9, 0.5), {"unseen": (0.5, 0.9, 0.9, 0.5)}, "at the last step, at layer 2"),
+        (
+            (0.9, 0.9, 0.9, 0.5),
+            {"unseen": (0.5, 0.9, 0.9, 0.5)},
+            "at the last step, the probe of layer 2",
+        ),
         ((0.5, 0.5, 0.5, 0.9), {}, "before the last step, the probe is at chance"),
         ((0.9, 0.9, 0.9, 0.9), {"unseen": (0.5, 0.62, 0.6, 0.58)}, "too weak or too uneven"),
         ((0.9, 0.9, 0.9, 0.9), {"unseen_high": (0.8,) * 4}, "too weak or too uneven"),

@@ -82,7 +82,7 @@ def test_a_rerun_reads_another_layer_without_probing(run, bert, monkeypatch):
     run(bert)
     monkeypatch.delattr(model_probes, "measure")
     for layer in (0, 2):
-        assert f"at layer {layer}" in next(findings(run(bert, layer=layer)))
+        assert f"layer {layer}" in next(findings(run(bert, layer=layer)))
     with pytest.raises(InputError, match=r"layer is 3, and .* has 0 to 2"):
         run(bert, layer=3)
 

@@ -193,10 +193,13 @@ def test_two_bytes_keep_a_feature_whatever_its_mean_and_scale(planted, scale):
     assert (vectors.read(np.arange(100)).transpose(0, 1) - rows).abs().max() < 3e-3 * scale
 
 
-def test_a_value_past_the_range_of_the_file_is_cut_and_counted(planted):
-    vectors = planted({("a",): torch.ones(1, 1, 2), ("b",): torch.tensor([[[3e3, 1e6]]])})
-    assert vectors.read(np.array([1])).flatten().tolist() == pytest.approx([3e3, 4_095], rel=1e-3)
-    assert list(vectors.skipped.values()) == [1]
+def test_values_far_beyond_the_first_batchs_are_kept_and_so_are_the_earlier_ones(planted):
+    rows = torch.tensor(
+        [[[1, 2], [1, 2]], [[3, -1], [3, -1]], [[3e3, 1e6], [2, 5]], [[4, 0], [4, 0]]]
+    )
+    vectors = planted({("a", "b"): rows[:2], ("c",): rows[2:3], ("d",): rows[3:]})
+    found = vectors.read(np.arange(4)).transpose(0, 1)
+    torch.testing.assert_close(found, rows, rtol=1e-3, atol=2e-3)
 
 
 @pytest.mark.parametrize("family", ["bert", "llama", "t5"])

@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 
@@ -14,6 +14,9 @@ from ..report.assembly import comparison, findings, summary
 from ..results import Results
 from ..results.folder_format import MODEL, REPORT
 
+if TYPE_CHECKING:
+    from ..synthetic.sweeps.estimating import Estimate
+
 
 def print_results(results: Results) -> None:
     """Print the findings, the report's first table, and where the rest is."""
@@ -22,7 +25,7 @@ def print_results(results: Results) -> None:
         print(f"Model: {results.path / MODEL}")
 
 
-def print_estimate(size: Any) -> None:
+def print_estimate(size: "Estimate") -> None:
     print(
         f"Runs: {size.runs:,}, of which {size.runs_left:,} are left to train.\n"
         f"Time: about {timedelta(seconds=round(size.seconds))} in one process here.\n"

@@ -61,16 +61,24 @@ class Vectors:
             self.unit = (largest / _FIRST_LARGEST).where(largest > 0, 1)
         stored = (vectors - self.origin[:, 0]).div_(self.unit[:, 0])
         if max(-stored.min(), stored.max()) > _LARGEST:
-            self.skipped["values that were too large to store"] += int(
-                (stored.abs() > _LARGEST).sum()
-            )
-            stored.clamp_(-_LARGEST, _LARGEST)
+            excess = (stored.abs().amax((0, 2)) / _LARGEST).clamp(min=1).log2().ceil()
+            self._widen(factors := 2 ** excess[:, None])
+            stored /= factors
         self._file.seek(self._count * self.row_bytes)
         self._file.write(stored.half().cpu().contiguous().numpy().data)
         for text, positions in batch:
             self._rows[text] = np.full(len(text.words), ABSENT)
             self._rows[text][[*positions]] = self._count + np.arange(len(positions))
             self._count += len(positions)
+
+    def _widen(self, factors: Tensor) -> None:
+        """Multiply each layer's unit by its power of two, `[layers, 1]`, in the stored rows too."""
+        for part, chunk in self.chunks(np.arange(self._count), stored=True):
+            self._file.seek(part.start * self.row_bytes)
+            self._file.write(
+                (chunk.transpose(0, 1) / factors).half().cpu().contiguous().numpy().data
+            )
+        self.unit = self.unit * factors[..., None]
 
     @property
     def row_bytes(self) -> int:

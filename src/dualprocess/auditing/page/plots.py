@@ -18,17 +18,17 @@ _KINDS = ("ordinary", "byte", "unreachable", "special", "padding")
 
 
 def scores_by_id(audit: pd.DataFrame, names: Mapping[int, str]) -> Figure:
-    """The tokens in `names` are labelled beside the panel, as the worst lie close together."""
-    figure, (panel,) = panels(1, height=3.4, width=8)
-    for line, token in enumerate(audit["score"][list(names)].sort_values(ascending=False).index):
+    """The tokens in `names` are labelled above the panel, as the worst lie close together."""
+    figure, (panel,) = panels(1, height=4.2, width=8)
+    for place, token in enumerate(sorted(names)):
         panel.annotate(
             _drawable(names[token]),
             (token, audit["score"][token]),
-            xytext=(1.05, 0.98 - 0.075 * line),
+            xytext=((place + 0.3) / len(names), 1.15),
             textcoords="axes fraction",
-            verticalalignment="center",
+            rotation=40,
             fontsize=8,
-            arrowprops={"arrowstyle": "-", "color": "grey", "linewidth": 0.4, "relpos": (0, 0.5)},
+            arrowprops={"arrowstyle": "-", "color": "grey", "linewidth": 0.4, "relpos": (0, 0)},
         )
     for index, kind in enumerate(_KINDS):
         _points(panel, audit[audit["kind"] == kind], "id", "score", kind, index)
@@ -74,7 +74,7 @@ def _drawable(name: str) -> str:
     """No font has every token's letters."""
     known = get_font(findfont(FontProperties())).get_charmap()
     name = "".join(letter if ord(letter) in known else f"⟨U+{ord(letter):04X}⟩" for letter in name)
-    return name if len(name) <= 28 else f"{name[:27]}…"
+    return name if len(name) <= 22 else f"{name[:21]}…"
 
 
 def _points(panel: Axes, rows: pd.DataFrame, x: str, y: str, label: str, index: int) -> None:

@@ -225,8 +225,10 @@ def _moving(found: Sequence[Band]) -> str:
 
 def _remedies(audit: pd.DataFrame, facts: dict[str, Any], results: Results) -> _Blocks:
     yield _sparing(audit, results)
-    if facts["predicts"] and _flagged(audit, "ordinary"):
-        yield "To start the undertrained rows again from their pieces, and train only those:"
+    if facts["predicts"] and _flagged(
+        audit[audit["verified"].fillna(1) == 1], "ordinary", "special"
+    ):
+        yield "To start the undertrained rows again, and train only those:"
         words = ["adapt", facts["source"], "--undertrained", str(results.path), "--text", "TEXT"]
         yield Code(f"dualprocess {shlex.join(words)}")
 

@@ -12,11 +12,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...common.errors import InputError
 from ..vectors import Vectors
 
 C = 0.01
 _TOLERANCE = 5e-4  # The share of the objective that a further step may still expect to gain.
-_MAX_PASSES = 200
+_MAX_PASSES = 1_000  # Real models take 10 to 45.
 _HISTORY = 10
 _COVARIANCE_ROWS = 4_096
 
@@ -27,7 +28,6 @@ class LinearProbe:
 
     weights: Tensor
     biases: Tensor
-    converged: bool = True
 
     def logits(self, vectors: Tensor) -> Tensor:
         """`[layers, classes, rows]`."""
@@ -78,9 +78,9 @@ class _Problem:
         start[..., -1] = (self.labels.bincount() / len(self.labels)).log()
         return start
 
-    def probe(self, parameters: Tensor, converged: bool) -> LinearProbe:
+    def probe(self, parameters: Tensor) -> LinearProbe:
         weights = parameters[..., :-1] * self.scale
-        return LinearProbe(weights, parameters[..., -1:] - weights @ self.mean.mT, converged)
+        return LinearProbe(weights, parameters[..., -1:] - weights @ self.mean.mT)
 
     def evaluate(self, parameters: Tensor, layers: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
         """In one pass: the objective, its gradient, and the curvature by class, of `layers`.
@@ -132,7 +132,7 @@ def fit_logistic(
         slope = _dot(gradient, direction).flatten().cpu()
         done |= (-slope < tolerance * loss) | (length < 1e-4)
         if done.all():
-            break
+            return problem.probe(point)
         active = (~done).nonzero().flatten().tolist()
         step = direction * _by_layer((length * ~done).float(), point)
         tried = problem.evaluate(point + step, active)
@@ -146,7 +146,7 @@ def fit_logistic(
         length = torch.where(better, 1, length * least.nan_to_num(0).clamp(0.1, 0.5))
         point, loss = point + step, tried[0].where(better, loss)
         gradient, curvature = tried[1].where(taken, gradient), tried[2].where(taken, curvature)
-    return problem.probe(point, converged=bool(done.all()))
+    raise InputError(f"a probe did not converge in {_MAX_PASSES:,} passes; try other --sentences")
 
 
 def _direction(

@@ -21,6 +21,7 @@ SYLLOGISMS = ("syllogism", "syllogism_unseen")
 SECOND_SCORES = {"ner": "ner_f1", "depth": "depth_root", "dist": "dist_uuas"}
 NO_LAYER = -1
 IN_WORDS = {
+    "strategy": "Strategy",
     "dev": "Held-out text",
     "head": "Common words",
     "tail": "Rare words",

@@ -46,17 +46,19 @@ def _why_not(model: Curves) -> str:
     if common.beats_chance:
         return ""
     return (
-        f"at layer {model.layer} the probe is not clearly above chance even on common words in "
-        f"their usual places: {common}, where chance is 50%. So its scores on switched and unseen "
-        "words say nothing. Train the model for longer, or fit the probe on more sentences in the "
-        "model's language"
+        f"the probe of layer {model.layer} is not clearly above chance even on common words in "
+        f"their usual places: {common}, where chance is 50%"
     )
 
 
 def strategy_in_words(model: Curves) -> str:
     """How the last checkpoint treats common, rare and unseen words."""
     if reason := _why_not(model):
-        return f"We cannot tell which strategy {model.title} uses: {reason}."
+        return (
+            f"We cannot tell which strategy {model.title} uses: {reason}. So its scores on "
+            "switched and unseen words say nothing. Train the model for longer, or fit the probe "
+            "on more sentences in the model's language."
+        )
     chosen = ", where the probe does best on dev" if model.fixed_layer is None else ", as asked"
     return (
         f"{model.title}, read at layer {model.layer}{chosen}: "
@@ -133,7 +135,7 @@ def transience_in_words(model: Curves) -> str:
     unseen = _unseen_where_probed(model, layer)
     unknown = f"In {model.name}, we cannot tell whether structural in-context learning is transient"
     if reason := _why_not(model):
-        return f"{unknown}: at the last step, {reason.partition('. ')[0]}."
+        return f"{unknown}: at the last step, {reason}."
     if len(unseen) < 2:
         return f"{unknown}: before the last step, the probe is at chance on common words too."
     peak, last = unseen[top := max(unseen, key=lambda step: unseen[step].value)], unseen[end]

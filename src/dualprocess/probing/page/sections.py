@@ -213,7 +213,7 @@ def _data(results: Sequence[Results]) -> _Blocks:
         source = f"fitted on {train}; scored on {dev or 'a tenth held out of it'}"
         yield f"{folder.path.resolve().name}: {source if train else 'UD English EWT 2.16'}."
         cells = ("{format}", "{train:,} of {train_available:,}", "{dev:,} of {dev_available:,}")
-        rows = [[task, *(cell.format_map(data[task]) for cell in cells)] for task in data]
+        rows = [[in_words(task), *(cell.format_map(data[task]) for cell in cells)] for task in data]
         yield Table(["Task", "Format", "Training sentences", "Dev sentences"], rows)
         if any(facts["dev_in_train"] for facts in data.values()):
             yield _FITTED_ON_DEV
@@ -241,7 +241,7 @@ def _skipped(results: Sequence[Results]) -> _Blocks:
         for task, facts in saved["data"].items():
             for key, what in _LEFT_OUT.items():
                 if count := facts.get(key):
-                    rows.append([prefix + task, what, f"{count:,}"])
+                    rows.append([prefix + in_words(task), what, f"{count:,}"])
         alike = defaultdict(list)  # A series' checkpoints skip the same things.
         for run, facts in saved["runs"].items():
             for skip in facts["skipped"].items():

@@ -82,8 +82,6 @@ class Classifier:
             raise InputError(f"every word that the model can read for {task} is {classes[0]}")
         numbers = {label: number for number, label in enumerate(classes)}
         probe = fit_logistic(vectors, rows, np.array([numbers[label] for label in labels]))
-        if not probe.converged:
-            vectors.skipped[f"fits of {task} that stopped before they converged"] += 1
         return cls(task, probe, np.array(classes, object), max(classes, key=counts.__getitem__))
 
     def answers(
