@@ -9,6 +9,7 @@ from dualprocess import Predictor
 from dualprocess.common.labels import IGNORED
 from dualprocess.corpora.documents import Document
 from dualprocess.training.data.batches import Sequences
+from dualprocess.training.data.vocabulary import text_encoder
 from dualprocess.training.settings import PretrainSettings
 from tests.corpora.logs import COLUMNS, clicks, saved
 from tests.corpora.training import trained_on
@@ -81,3 +82,10 @@ def test_packed_sequences_score_held_out_events_after_their_histories(tmp_path, 
             assert not causal or read == (before[item] if pd.notna(before[item]) else "[SEP]")
             scored.append(item)
     assert sorted(scored) == list(log.item[360:])
+
+
+@pytest.mark.parametrize("items", [("b", "new", "a", "[MASK]"), ("a", "a b")])
+def test_ids_that_are_looked_up_are_the_tokenizers_own(tmp_path, items):
+    tokenizer = toy.symbol_tokenizer([Document(tmp_path, 1, "a b b")], 99, causal=True)
+    encode, line = text_encoder(tokenizer), Document(tmp_path, 1, " ".join(items))
+    assert encode([line._replace(items=items)]) == encode([line])

@@ -75,7 +75,7 @@ def sort_rows(
             warn(warning)
         if not count:
             raise InputError(f"{sources[0].file} holds no events")
-        moment = ", ".join(name for name in batch.schema.names if name.startswith("time"))
+        moment = ", ".join(f"time{at}" for at in sorted(reader.telling))
         in_order = database.sql(
             f"SELECT groups, items, dense_rank() OVER (ORDER BY {moment or 'places'})::UINTEGER "
             f"AS ticks, {'time0' if moment else '0::FLOAT'} AS times, keys, places FROM events "
@@ -163,6 +163,8 @@ class _Reader:
         self.groups, self.cells = _Names(), _Names()
         self.warnings: list[str] = []
         self.digests: list[int] = []
+        self.telling: set[int] = set()
+        """The keys of time that are worth sorting by. Most remainders are all zero."""
 
     def batches(self, sources: Sequence[Source]) -> Iterator[pa.Table]:
         for file, source in enumerate(sources):
@@ -231,8 +233,10 @@ class _Reader:
         items = self.cells.hashes(cells)
         moments = self._times.keys(times, lambda at: source.place(lines[at]))
         keys = mixed(groups, items)
-        for moment in moments:
+        for at, moment in enumerate(moments):
             keys = mixed(keys, moment)
+            if not at or moment.any():
+                self.telling.add(at)
         table = {"groups": groups, "items": items, "keys": keys}
         return table | {f"time{at}": moment for at, moment in enumerate(moments)}
 

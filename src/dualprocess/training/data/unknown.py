@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from tokenizers.models import WordLevel
 from transformers import PreTrainedTokenizerBase
 
 from ...corpora.documents import Document
@@ -37,6 +38,7 @@ class UnknownNames:
     def __init__(self, tokenizer: PreTrainedTokenizerBase) -> None:
         self._id, self._spell = tokenizer.unk_token_id, speller(tokenizer)
         self._backend = backend_of(tokenizer)
+        self._has_symbols = isinstance(getattr(self._backend, "model", None), WordLevel)
         self._separator = frame_of(tokenizer, causal=True).separator
         self._held_out: dict[int, str] = {}
         self._training: Counter[str] = Counter()
@@ -49,13 +51,12 @@ class UnknownNames:
             return
         for document, line in zip(documents, ids, strict=True):
             if self._id in line or max(line, default=0) >= NEW:
-                places = [
-                    start + at for at, one in enumerate(line) if one == self._id or one >= NEW
-                ]
                 names = self._names(document, line)
                 if part == "train":
                     self._training.update(names)
                 else:
+                    ids_at = enumerate(line, start)
+                    places = [at for at, one in ids_at if one == self._id or one >= NEW]
                     self._held_out.update(zip(places, names, strict=False))
             start += len(line) + len(self._separator)
 
@@ -72,6 +73,8 @@ class UnknownNames:
     def _names(self, document: Document, ids: list[int]) -> list[str]:
         if max(ids) >= NEW:  # Under `--new-tokens`, they are numbered.
             return [name for name, one in zip(document.symbols(), ids, strict=True) if one >= NEW]
+        if self._has_symbols and len(document.items) == len(ids):
+            return [name for name, one in zip(document.items, ids, strict=True) if one == self._id]
         if self._backend is None:  # A tokenizer in pure Python gives no offsets.
             return [""] * ids.count(self._id)
         found = self._backend.encode(text := self._spell(document), add_special_tokens=False)

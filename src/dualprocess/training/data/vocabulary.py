@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import repeat
 from typing import NamedTuple
 
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
@@ -111,8 +112,11 @@ def spare_ids(tokenizer: PreTrainedTokenizerBase) -> list[int]:
 def text_encoder(tokenizer: PreTrainedTokenizerBase) -> Encoder:
     """Special tokens are not added, and "[MASK]" in the text is just text."""
     spell, backend = speller(tokenizer), backend_of(tokenizer)
+    ids, unknown = _symbol_ids(backend), repeat(tokenizer.unk_token_id)
 
     def encode(documents: Sequence[Document]) -> list[list[int]]:
+        if ids and all(len(one.items) == one.text.count(" ") + 1 for one in documents):
+            return [list(map(ids.get, one.items, unknown)) for one in documents]
         texts = list(map(spell, documents))
         if backend is None:
             options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
@@ -120,6 +124,16 @@ def text_encoder(tokenizer: PreTrainedTokenizerBase) -> Encoder:
         return [found.ids for found in backend.encode_batch_fast(texts, add_special_tokens=False)]
 
     return encode
+
+
+def _symbol_ids(backend: Tokenizer | None) -> dict[str, int]:
+    """The vocabulary, if a look-up in it is all that the tokenizer would do, more slowly."""
+    if backend is None or not isinstance(backend.model, models.WordLevel) or backend.normalizer:
+        return {}
+    is_plain = all(token.special for token in backend.get_added_tokens_decoder().values())
+    if not is_plain or not isinstance(backend.pre_tokenizer, pre_tokenizers.WhitespaceSplit):
+        return {}
+    return backend.get_vocab(with_added_tokens=False)
 
 
 def numbering_encoder(tokenizer: PreTrainedTokenizerBase) -> Encoder:
