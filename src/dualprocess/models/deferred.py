@@ -78,7 +78,7 @@ def deferring(layer: nn.Linear) -> Iterator[None]:
     if getattr(getattr(layer, "forward", None), "__func__", None) is not nn.Linear.forward:
         yield
         return
-    layer.forward = lambda states: Deferred.of(states, layer.weight, layer.bias)
+    vars(layer)["forward"] = lambda states: Deferred.of(states, layer.weight, layer.bias)
     try:
         yield
     finally:

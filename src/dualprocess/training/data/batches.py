@@ -121,7 +121,7 @@ class Sequences:
         windows, last = [], len(starts) - 1
         while last >= 0:
             start = max(ends[last] - span, 0)
-            first = min(starts.searchsorted(start, "right"), last)
+            first = min(int(starts.searchsorted(start, "right")), last)
             windows.append((start, starts[first], ends[last]))
             last = first - 1
         return np.array(windows[::-1])

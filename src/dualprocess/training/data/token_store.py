@@ -269,7 +269,7 @@ def _write(
         window = texts.window if part == "dev" else 0
         with (folder / f"{part}.bin").open("wb") as file:
             if window:  # So that the first event, too, follows a separator.
-                sizes[part] = file.write(np.array(separator, _ID)) // _ID.itemsize
+                sizes[part] = file.write(np.array(separator, _ID).tobytes()) // _ID.itemsize
             for group in _groups(texts.documents(part, window=window)):
                 progress.advance(sum(len(document.text) for document in group))
                 if window:
@@ -284,7 +284,7 @@ def _write(
                     spans.append(np.stack([starts, starts + read, starts + whole], 1))
                 for line in lines:
                     ids.fromlist(line + separator)
-                file.write(np.asarray(ids, _ID))
+                file.write(np.asarray(ids, _ID).tobytes())
                 names.add(part, sizes[part], group, lines)
                 sizes[part] += len(ids)
     if texts.window:
