@@ -1,13 +1,13 @@
 """The lab's kernel on one thread: its share of a large product's rate, and what forgetting adds.
 
 The step is the paper's, with its batch drawn. The recipe redraws all but the head before every
-step, and renames 30% of the sentences. All sides take turns, and the medians are reported. NumPy's
-product is there because torch's MKL is not at its best on AMD processors.
+step, and renames 30% of the sentences. All sides take turns. A rate is that of the fastest turn,
+and the recipe's cost the median over turns. NumPy's product is there because torch's MKL is not at
+its best on AMD processors.
 """
 
 import argparse
 import os
-import statistics
 import subprocess
 import sys
 import time
@@ -65,8 +65,8 @@ def measure(shape, size, turns):
         ]
         times = np.array([[seconds(side) for side in sides] for _ in range(turns + 1)])[1:]
         ours, forgetting, *products = times.T
-        shares = [np.median(flops / ours / (2 * size**3 / product)) for product in products]
-        step = statistics.median(ours)
+        step = ours.min()
+        shares = [flops / step / (2 * size**3 / product.min()) for product in products]
         print(
             f"| {'bf16' if bfloat16 else 'float32'} | {step / STEPS * 1e3:.1f} "
             f"| {flops / step / 1e9:.0f} | {shares[0]:.0%} | {shares[1]:.0%} "

@@ -35,7 +35,7 @@ def views(path, runs, **options):
         ((0.5, 0.5, 0.5, 0.5), "Has not learned the task"),
         ((0.8, 0.8, 0.3, 0.8), "In-context"),
         ((1, 0.9, 0.4, 0.9), "In-context, with some memory"),
-        ((1, 0.9, 0.8, 0.9, 0.1), "Dual process, but not on the whole head"),
+        ((1, 0.9, 0.8, 0.9, 0.1), "Dual process on frequent tokens"),
         ((1, 0.5, 0.9, 0.5), "In-weights"),
     ],
 )

@@ -90,7 +90,7 @@ def _strategy(run: RunView) -> str:
         return "In-weights"
     if not uses("unseen"):
         return "Both, on trained tokens only"
-    return "Dual process" if uses("head_in_weights") else "Dual process, but not on the whole head"
+    return "Dual process" if uses("head_in_weights") else "Dual process on frequent tokens"
 
 
 def _verdict(group: Replicates, plain: Sequence[Replicates]) -> str:
