@@ -214,3 +214,10 @@ def test_bad_settings_leave_nothing(tmp_path, settings, cause):
 def test_a_search_in_which_all_diverge_says_so(tmp_path):
     with pytest.raises(InputError, match="all diverged"):
         tune(replace(TINY, lr=1e9, every=2, keep_top=0), out=tmp_path)
+
+
+def test_the_ids_of_events_are_counted_whole(tmp_path):
+    ids = [f"item-{rank}" for rank in range(1, 21) for _ in range(20 // rank)]
+    (tmp_path / "events.csv").write_text("user,item\n" + "".join(f"u,{one}\n" for one in ids))
+    run, _ = vanilla_run(TuneSettings(text=tmp_path / "events.csv", group="user", field="item"))
+    assert run.shape.vocab == 20 and run.counts[:2] == (20 + 10, 6 + 5)

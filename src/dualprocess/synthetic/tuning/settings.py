@@ -7,6 +7,7 @@ from typing import Literal
 from ...common import shared_flags
 from ...common.errors import InputError
 from ...common.settings import setting
+from ...corpora.config import ReadSettings
 from .. import lab_flags as lab
 from ..settings import DEMO, LabSettings
 
@@ -15,7 +16,7 @@ _LEAST_STEPS = 20
 
 
 @dataclass(frozen=True, kw_only=True)
-class TuneSettings(LabSettings):
+class TuneSettings(ReadSettings, LabSettings):
     """Find the forgetting settings that give a wanted behaviour on the synthetic task.
 
     The winner is trained again on fresh seeds, beside vanilla and the control.
@@ -35,9 +36,8 @@ class TuneSettings(LabSettings):
     alpha: float = lab.alpha(DEMO.alpha)
     counts: Path | None = setting(None, help="A CSV file of token counts, in place of --alpha.")
     text: tuple[Path, ...] = setting(
-        (), help="Files or folders of text or JSON Lines whose words are counted, likewise."
+        (), help="Files or folders whose words or events are counted, likewise."
     )
-    field: str = shared_flags.field("text")
     vocab: int = lab.vocab(DEMO.shape.vocab)
     ambiguity: float = lab.ambiguity(DEMO.ambiguity)
 
@@ -73,6 +73,8 @@ class TuneSettings(LabSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         lab.check_vocab(self.vocab)
+        if self.has_events and not self.text:
+            raise InputError("--group and --order need --text")
         if self.counts and self.text:
             raise InputError("give --counts or --text, not both")
         if (self.counts or self.text) and self.alpha != DEMO.alpha:

@@ -23,7 +23,7 @@ def vanilla_run(settings: TuneSettings) -> tuple[Run, str]:
         if settings.counts:
             counts = read_counts(source)
         else:
-            counts = count_words(settings.text, settings.field, quiet=settings.quiet)
+            counts = count_words(settings, quiet=settings.quiet)
         name = f"{source.name} and the rest" if len(settings.text) > 1 else source.name
         if len(counts) < _LEAST_TOKENS:
             raise InputError(
