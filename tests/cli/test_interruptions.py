@@ -100,13 +100,13 @@ def test_a_second_sigterm_waits_for_the_save_but_a_second_ctrl_c_does_not():
 
 
 def test_other_settings_are_refused(tmp_path, capsys):
-    train_by_flags(short := [*command(tmp_path), "--steps", "3"])
+    train_by_flags(short := [*command(tmp_path), "--steps", "8"])
     assert main([*short, "--lr", "0.5"]) == 2
     assert "lr was 0.001, now 0.5" in capsys.readouterr().err
 
 
 def test_a_damaged_checkpoint_is_refused(tmp_path, capsys):
-    train_by_flags(short := [*command(tmp_path), "--steps", "3"])
+    train_by_flags(short := [*command(tmp_path), "--steps", "8"])
     (tmp_path / "checkpoints" / "active.safetensors").write_bytes(b"")
     assert main(short) == 2
     assert "active.safetensors is damaged" in capsys.readouterr().err

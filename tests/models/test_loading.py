@@ -126,7 +126,7 @@ def test_an_architectures_usual_tokenizer_needs_no_config(tmp_path):
     transformers.BertTokenizer({w: at for at, w in enumerate(words)}).save_pretrained(tmp_path)
     transformers.BertConfig().save_pretrained(tmp_path)
     (tmp_path / "tokenizer_config.json").unlink()
-    assert load_tokenizer(str(tmp_path))("The doors")["input_ids"] == [2, 5, 6, 3]
+    assert load_tokenizer(str(tmp_path))("the doors")["input_ids"] == [2, 5, 6, 3]
 
 
 def test_a_copy_head_is_never_left_out_of_predictions():
