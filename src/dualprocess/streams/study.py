@@ -20,7 +20,7 @@ from ..common.settings import absent_values, recorded
 from ..corpora.config import DEFAULT_FIELD
 from ..corpora.events import read_events
 from ..results import Results, load
-from ..results.folder_format import CHECKPOINTS, FINISHED, MODEL, Metric
+from ..results.folder_format import CHECKPOINTS, FINISHED, MODEL, Metric, read_arrays
 from ..results.reader import read_note
 from ..results.writer import ResultsWriter
 from .counts import Counts
@@ -81,8 +81,7 @@ def fit(
     wanted["earlier_events"] = len(earlier)
     facts = {"kind": "streams", "device": "cpu", "also": [MODEL], "facts": {"files": files}}
     with ResultsWriter(out, settings=wanted, absent=absent_values(settings), **facts) as writer:
-        is_finished = writer.runs.get("model", {}).get("status") == FINISHED
-        if not (is_finished and (out / MODEL / STREAM_MODEL).exists() and work.is_reported(writer)):
+        if not _is_finished(writer):
             work.run(writer, already_held=int(new.is_held.sum()))
         shutil.rmtree(out / CHECKPOINTS, ignore_errors=True)
     return load(out)
@@ -102,11 +101,6 @@ class _Fit:
         else:
             first = self.start or self.cuts[-2]
             self.held_out = self.events.histories(first, len(model.log))
-
-    @staticmethod
-    def is_reported(writer: ResultsWriter) -> bool:
-        note = read_note(writer.path, "fit")
-        return note is not None and all(ranker in writer.runs for ranker in note["rankers"])
 
     def run(self, writer: ResultsWriter, *, already_held: int) -> None:
         settings, model, edges = self.settings, self.model, [self.start, *self.cuts]
@@ -173,6 +167,16 @@ class _Fit:
         if self.start < len(self.model.log):
             learner.take_in(self.start, len(self.model.log))
         return scores
+
+
+def _is_finished(writer: ResultsWriter) -> bool:
+    """A folder that has lost a part is made again."""
+    try:
+        read_arrays(writer.path / MODEL / STREAM_MODEL)
+        note = read_note(writer.path, "fit", {"rankers": [str]})
+    except (InputError, FileNotFoundError):
+        return False
+    return note is not None and writer.runs.keys() >= set(note["rankers"])
 
 
 def _dev_histories(dev: NewEvents, log: EventLog) -> Histories:
