@@ -13,7 +13,7 @@ from numpy import ndarray
 from .log import Sequences
 from .ragged import best_first, distinct, pack, spread, stable_order, unpack
 
-WINDOW = 16
+WINDOW = 32
 """Two events of a group are a pair if they are at most this far apart."""
 PAIR_COUNTS = ("near", "next", "before", "second", "later", "together", "near_now", "next_now")
 ITEM_COUNTS = ("uses", "first_uses", "second_uses", "doubles", "openings", "born", "last_used")

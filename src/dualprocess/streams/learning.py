@@ -21,7 +21,7 @@ from .model import TwoPaths
 from .scorer import NEW, Examples, Scorer
 from .weights import Weights
 
-EPOCHS, SCORER_EPOCHS = 4, 4
+EPOCHS, SCORER_EPOCHS = 5, 5
 _FEWEST_TARGETS = 20
 _EXAMPLES_WANTED, _MOST_EXAMPLES, _MOST_TENTHS = 60_000, 50_000, 5
 # The time of each kind of work for one target, where an epoch of the weights takes 1.

@@ -71,7 +71,7 @@ class TwoPaths:
 
     @cached_property
     def embeddings(self) -> Embeddings:
-        return self.weights.frozen()
+        return self.weights.frozen(self.counts)
 
     def weights_changed(self) -> None:
         vars(self).pop("embeddings", None)

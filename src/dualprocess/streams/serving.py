@@ -28,6 +28,9 @@ class StreamPredictor:
         self._model = TwoPaths.load(folder)
         self._split = splitter(self.symbols)
         self._lock = threading.Lock()
+        self._model.embeddings = self._model.weights.frozen(
+            self._model.counts
+        )  # Before any observe.
 
     @property
     def symbols(self) -> Collection[str]:

@@ -15,17 +15,19 @@ from numpy import ndarray
 from torch import Tensor
 from torch.nn import functional
 
+from .counts import PAIR_COUNTS, Counts
 from .log import Histories
 from .ragged import distinct
 
-WIDTH, PLACES = 64, 20
-SCALE = 12.0
+WIDTH, PLACES = 128, 20
+SCALE = 11.0
 INITIAL_STD = 0.02
 _DROPOUT, _NEGATIVES, _BATCH = 0.25, 512, 1_024
 NO_ROW = -60.0
 """The bias of an item that has no row."""
-_RATES = {"rows": 0.1, "bias": 0.05, "places": 0.05, "last": 0.02}
+_RATES = {"rows": 0.07, "bias": 0.05, "places": 0.05, "last": 0.02}
 _DAMPING = 1.0
+_NEIGHBOURS, _LEANING, _RARE = 20, 1.0, 30
 _FAST = torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
 _FOLD, _PADDING, _FEW_ROWS = 8, 8**3, 1_024
 _LOGITS_AT_A_TIME = 3_000_000  # They then stay in the processor's cache.
@@ -115,10 +117,29 @@ class Weights:
                 values[name].addcmul_(gradient, (sums + _DAMPING).rsqrt(), value=-_RATES[name])
                 self.tensors[name].numpy()[at] = values[name].detach().numpy()
 
-    def frozen(self) -> "Embeddings":
-        count = len(self.tensors["rows"])
+    def frozen(self, counts: Counts | None = None) -> "Embeddings":
+        """With the `counts` of the same items, a rare item's row leans towards its neighbours'."""
+        rows, count = _unit(self.tensors["rows"]), len(self.tensors["rows"])
+        if counts is not None:
+            groups = counts.of_items("first_uses")
+            owners, cells = counts.pairs.cells(np.arange(count), _NEIGHBOURS)
+            near = counts.pairs.columns[cells]
+            shares = counts.pairs.values[cells, PAIR_COUNTS.index("near")] / np.sqrt(
+                groups[near] + 1
+            )
+            leaning = _LEANING / (1 + groups / _RARE)
+            shares *= leaning[owners] / np.bincount(owners, shares)[owners]
+            starts = np.searchsorted(owners, np.arange(count))
+            read, starts_at = (torch.from_numpy(at).long() for at in (near, starts))
+            each = torch.from_numpy(shares).float()
+            rows = _unit(
+                rows
+                + functional.embedding_bag(
+                    read, rows, starts_at, mode="sum", per_sample_weights=each
+                )
+            )
         spare = _PADDING - count % _PADDING if count > _FEW_ROWS else 1
-        rows = functional.pad(_unit(self.tensors["rows"]), (0, 0, 0, spare))
+        rows = functional.pad(rows, (0, 0, 0, spare))
         bias = functional.pad(self.tensors["bias"][:, 0], (0, spare), value=NO_ROW)
         return Embeddings(rows, bias, self.tensors["places"].clone(), self.tensors["last"].clone())
 
