@@ -217,6 +217,21 @@ def test_a_step_of_the_weights_is_adagrad_on_the_sampled_softmax(monkeypatch):
         torch.testing.assert_close(model.tensors[name], wanted.detach(), atol=1e-5, rtol=1e-4)
 
 
+def test_a_rare_row_leans_towards_its_neighbours():
+    log = random_log(0, items=15)
+    counts, model, pairs = counted(log), trained(log), slow_pairs(log, len(log))
+    rows, groups = model.frozen().rows, counts.of_items("first_uses")
+    for item, found in enumerate(model.frozen(counts).rows[:-1]):
+        near = {
+            b: pair["near"] / math.sqrt(groups[b] + 1)
+            for (a, b), pair in pairs.items()
+            if a == item
+        }
+        mean = sum(share * rows[other] for other, share in near.items()) / sum(near.values())
+        wanted = rows[item] + mean / (1 + groups[item] / 30)
+        torch.testing.assert_close(found, wanted / wanted.norm())
+
+
 def test_rules_and_repeats():
     log = random_log(1, items=60)
     histories, counts = log.sequences().histories(150, 300), counted(log[:150])

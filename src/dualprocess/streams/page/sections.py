@@ -142,7 +142,9 @@ def _verdict(fitted: _Fitted) -> str:
 
 def _scored_on(fitted: _Fitted) -> str:
     scored, held_out = int(fitted["model", "targets"]), fitted.note["held_out"]
-    count = f"{scored:,}" if scored == held_out else f"a random {scored:,} of the {held_out:,}"
+    count = f"the {held_out:,}"
+    if scored < held_out:
+        count = f"a random {scored:,} of {count}"
     return {
         "latest": f"This is on {count} latest events, before the model took them in.",
         "dev": f"This is on {count} events of --dev, from which nothing was learnt.",
@@ -233,7 +235,7 @@ def _samples(samples: list[dict[str, Any]]) -> Table:
         [
             " → ".join(["…", *sample["history"]] if sample["earlier"] else sample["history"]),
             ", ".join(
-                f"{guess['token']} ({guess['probability']:.0%})" for guess in sample["guesses"]
+                f"{guess['token']} ({guess['probability']:.1%})" for guess in sample["guesses"]
             ),
             f"{sample['next']} (new)" if sample["is_new"] else sample["next"],
             str(sample["rank"] or "over 20"),
