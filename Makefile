@@ -5,7 +5,7 @@ WORKERS := --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-r
 # Installing compiles nothing. Were Python not to keep its bytecode, each process would compile torch.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo figures names test quick pins lint benchmark wheel lowest
+.PHONY: demo figures names stream test quick pins lint benchmark wheel lowest
 
 demo: .venv/installed
 	$(BIN)/dualprocess demo
@@ -21,6 +21,13 @@ names: .venv/installed
 	$(BIN)/python examples/python_symbols.py data/code
 	$(BIN)/dualprocess pretrain --config examples/names.toml --out runs/names
 	echo "def load ( self , frobnitz ) : ; { self . frobnitz =" | $(BIN)/dualprocess predict runs/names --top 3
+
+# From a table of real events, the calls in Python's standard library, to a table of predictions.
+stream: .venv/installed
+	$(BIN)/python examples/python_calls.py data/calls.csv
+	$(BIN)/dualprocess fit --text data/calls.csv --field call --group function --order time --out runs/calls
+	$(BIN)/dualprocess predict runs/calls --text data/calls.csv --top 5 --out runs/predictions.csv
+	head -6 runs/predictions.csv
 
 test: .venv/installed-dev
 	$(BIN)/pytest $(WORKERS)
@@ -45,8 +52,18 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Every benchmark of speed that needs no outside data. Run nothing else meanwhile.
 benchmark: .venv/installed
-	$(BIN)/python benchmarks/lab.py
+	$(BIN)/python benchmarks/lab.py --vocabs 10000 --precisions bf16 float32
+	$(BIN)/python benchmarks/lab_kernel.py
+	$(BIN)/python benchmarks/lab_demo.py --seed 1
+	$(BIN)/python benchmarks/forgetting.py
+	$(BIN)/python benchmarks/pretrain.py --steps 12 --rounds 3
+	$(BIN)/python benchmarks/new_tokens/cost.py
+	$(BIN)/python benchmarks/tokenise.py
+	$(BIN)/python benchmarks/events.py
+	$(BIN)/python benchmarks/tokens.py
+	$(BIN)/python benchmarks/startup.py
 
 # Builds dist/*.whl from the source distribution, and tries it away from the source.
 wheel: .venv/installed-dev

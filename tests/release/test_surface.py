@@ -1,4 +1,5 @@
-"""A program written against a release keeps working: lines of surface.txt are never removed."""
+"""A program written against a release keeps working: a line of surface.txt goes only with its
+upgrade step in the changelog."""
 
 import re
 from pathlib import Path
@@ -25,8 +26,9 @@ def test_nothing_has_become_public_unrecorded(found):
     assert sorted(found - RECORDED) == [], surface.__doc__
 
 
-def test_the_reference_has_every_name_and_flag():
+def test_the_reference_has_every_name():
+    """Flags are left to `--help`."""
     words = set(re.findall(r"[\w-]+", REFERENCE))
-    names = [re.split("[ .]", line)[-1] for line in RECORDED if "(" not in line]
-    wanted = {name.replace("--no-", "--") for name in names} - {"__call__"}
+    names = [re.split("[ .]", line)[-1] for line in RECORDED if not re.search(r"\(| --", line)]
+    wanted = set(names) - {"__call__"}
     assert sorted(wanted - words) == []
