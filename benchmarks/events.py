@@ -84,7 +84,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", default=["pandas", "reader", "pretrain"])
     parser.add_argument("--tiny", action="store_true", help="A few events, in this process.")
     flags = parser.parse_args()
-    count, seconds = 500 if flags.tiny else flags.events, {}
+    count, seconds = 2_000 if flags.tiny else flags.events, {}
     with tempfile.TemporaryDirectory() as folder:
         write_events(file := Path(folder, "events.csv"), count)
         print(f"{count:,} events in {file.stat().st_size / 1e6:,.0f} MB")

@@ -7,6 +7,7 @@ import pytest
 
 from dualprocess import InputError
 from dualprocess.corpora import counts
+from dualprocess.corpora.config import ReadSettings
 from dualprocess.corpora.counts import count_words, read_counts
 
 CLEAN = "token,count\nthe,1200\n7,30\ncount,5\nnever,0\n"
@@ -85,10 +86,10 @@ def test_a_bad_file_is_named(tmp_path, content, cause):
     ],
 )
 def test_words_and_marks_are_counted(tmp_path, text, field, wanted):
-    assert count_words([saved(tmp_path, text, "a.txt")], field) == wanted
+    assert count_words(ReadSettings(text=saved(tmp_path, text, "a.txt"), field=field)) == wanted
 
 
-@pytest.mark.parametrize("read", [read_counts, lambda path: count_words([path])])
+@pytest.mark.parametrize("read", [read_counts, lambda path: count_words(ReadSettings(text=path))])
 def test_the_limit(tmp_path, monkeypatch, read):
     monkeypatch.setattr(counts, "MAX_TOKENS", 3)
     with pytest.raises(InputError, match="over 3 different tokens"):

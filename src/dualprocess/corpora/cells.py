@@ -60,7 +60,7 @@ def cell_symbol(cell: object) -> str:
 def id_text(cell: object) -> str:
     """As `cell_symbol`, with one spelling for a whole number: 10, `10.0` and `1e+01` are `10`."""
     if isinstance(cell, float | np.floating | Decimal) and cell == cell and cell % 1 == 0:
-        if not isinstance(cell, Decimal) and np.spacing(abs(cell)) > 1:
+        if not isinstance(cell, Decimal) and abs(np.spacing(cell)) > 1:
             raise _rounded(str(cell))
         return str(int(cell))
     text = cell_symbol(cell)

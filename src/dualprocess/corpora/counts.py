@@ -57,12 +57,8 @@ def read_counts(path: Path) -> list[int]:
     return sorted(filter(None, counts), reverse=True)
 
 
-def count_words(
-    settings: ReadSettings | Sequence[Path], field: str = "text", *, quiet: bool = True
-) -> list[int]:
+def count_words(settings: ReadSettings, *, quiet: bool = True) -> list[int]:
     """How often each word, punctuation mark or event's id occurs, largest first. Case counts."""
-    if not isinstance(settings, ReadSettings):
-        settings = ReadSettings(text=tuple(settings), field=field)
     counts: Counter[str] = Counter()
     for document in Corpus(settings, hold_out=False, quiet=quiet).documents("train"):
         counts.update(document.items if settings.has_events else _WORD.findall(document.text))

@@ -3,9 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
-
-import pandas as pd
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..common.errors import InputError
 from ..common.progress import Progress, warn
@@ -14,6 +12,9 @@ from .cells import BadCell, cell_symbol, cell_text, chat_messages, id_text, list
 from .config import DEFAULT_FIELD, ReadSettings
 from .folders import Listing, list_folder, some_of
 from .tables import BY_SUFFIX, DELIMITED, FRAME, PLAIN, NoColumn, Source, source_of
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _TEXT = ("", ".txt", ".text", ".md", ".rst", ".log")
 _SUFFIXES = {*_TEXT, *BY_SUFFIX, ".parquet", ".arrow", ".feather"}
@@ -42,7 +43,9 @@ class Document(NamedTuple):
         return self.items or self.text.split()
 
 
-def find_files(settings: ReadSettings, *, frame: pd.DataFrame | None = None, quiet: bool) -> Files:
+def find_files(
+    settings: ReadSettings, *, frame: "pd.DataFrame | None" = None, quiet: bool
+) -> Files:
     """Find them, check their columns and say what is read. A `frame` stands for `--text`."""
     given = {"train": settings.text, "dev": getattr(settings, "dev", ())}
     files = {part: find_sources(paths, settings.columns) for part, paths in given.items() if paths}

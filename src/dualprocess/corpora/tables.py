@@ -7,13 +7,12 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 from urllib.parse import unquote
 from uuid import UUID
 
 import ijson
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -35,6 +34,9 @@ from ..common.text import (
 from .folders import COMPRESSED, some_of
 from .lines import quoted, read_lines
 
+if TYPE_CHECKING:  # Plain text should not wait for it.
+    import pandas as pd
+
 PLAIN, DELIMITED, JSON, JSON_LINES = "plain text", "CSV or TSV", "JSON", "JSON Lines"
 FRAME = "a data frame"
 BY_SUFFIX = {
@@ -50,7 +52,7 @@ _parse_json = json.JSONDecoder(strict=False).decode
 _IN_QUOTES = re.compile(r'"((?:[^"]|"")*)"')
 
 Rows = Iterator[tuple[int, Sequence[Any]]]
-Column = pa.Array | Sequence[object]
+Column: TypeAlias = pa.Array | Sequence[object]
 
 
 class Batch(NamedTuple):
@@ -68,7 +70,7 @@ class Source(NamedTuple):
 
     file: Path
     format: str
-    frame: pd.DataFrame | None = None
+    frame: "pd.DataFrame | None" = None
     chats: str = ""
     """The column to read, in a table of chats that has no `text`."""
 
@@ -496,7 +498,7 @@ def _batch(done: int, rows: pa.RecordBatch, header: list[str], places: list[int 
     return Batch(np.arange(len(rows)) + done + 1, columns)
 
 
-def _from_pandas(column: pd.Series) -> Column:
+def _from_pandas(column: "pd.Series") -> Column:
     if column.dtype == object:  # Its cells may be of several types.
         return column.where(column.notna(), None).tolist()
     array = pa.array(column)
