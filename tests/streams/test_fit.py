@@ -114,6 +114,14 @@ def test_a_stopped_fit_of_a_shuffled_file_ends_as_the_frames_did(by_event, tmp_p
         fit(settings, out=tmp_path / "out")
 
 
+def test_a_log_of_one_long_line_and_no_new_items_answers_short_and_new_requests(tmp_path):
+    text = shop.write_lines(tmp_path / "log.txt", [list("abcdefg" * 200)])
+    results = fit(FitSettings(text=text, quiet=True), out=tmp_path / "out")
+    found = Predictor.load(results.path)(["a", "c d", "a b c x e f g " * 3 + "a b c"], top=1)
+    assert [answer["next"][0]["token"] for answer in found] == ["b", "e", "x"]
+    assert max(answer["new"] for answer in found) < 0.05
+
+
 def test_an_update_scores_the_old_model_and_counts_events_once(by_event, tmp_path):
     before, week = contents(by_event.path), shop.table(shop.sessions(30, seed=1), start=200)
     week.loc[len(week)] = [1_000, "comeback", 99_999]  # The first user of all returns.
@@ -198,7 +206,7 @@ def test_the_command_prints_the_rules_and_its_page_shows_names_as_text(by_line, 
 
 @pytest.mark.parametrize("metric", ["hit@20", "mrr@20", "ndcg@20"])
 def test_a_rule_that_wins_is_the_first_sentence(by_line, metric):
-    assert next(iter(findings(by_line))).startswith("The model has")
+    assert next(iter(findings(by_line))).startswith("The model's hit rate")
     metrics = by_line.metrics.copy()
     metrics.loc[(metrics["run"] == "recent") & (metrics["metric"] == metric), "value"] = 0.999
     first = next(iter(findings(replace(by_line, metrics=metrics))))

@@ -54,6 +54,28 @@ def fitting_cost(sizes: list[int], *, scorers: int) -> int:
     return taken + _EXAMPLE_COST * sum(examples) + _SCORER_COST * SCORER_EPOCHS * learnt
 
 
+def _with_what_is_missing(
+    histories: Histories, known: int, random: np.random.Generator
+) -> Histories:
+    """A request may be short, or hold new items, even if the log has next to none such."""
+    if (histories.lengths == 1).mean() < 0.02:  # Some are cut to between 1 and 63 events.
+        lengths = (64 ** random.random(len(histories))).astype(int)
+        is_cut = (random.random(len(histories)) < 0.2) & (lengths < histories.lengths)
+        histories = replace(
+            histories, begins=np.where(is_cut, histories.ends - lengths, histories.begins)
+        )
+    if (histories.targets >= known).mean() < 0.002:  # In some, a tenth of the items get new names.
+        items, count = histories.items, len(histories.items)
+        is_renamed = np.isin(items, random.permutation(known)[: known // 10 + 1])
+        both = np.r_[items, np.where(is_renamed, items + items.max() + 1, items)]
+        # A renamed first use would teach that new items are common.
+        may_move = ~is_renamed[histories.ends] | histories.target_is_repeat()
+        moved = count * (may_move & (random.random(len(histories)) < 0.15))
+        times = np.tile(histories.times, 2)
+        histories = Histories(both, times, histories.begins + moved, histories.ends + moved)
+    return histories
+
+
 @dataclass
 class Learner:
     """Every epoch and scorer has a generator and a checkpoint of its own, so a resumed fit ends
@@ -77,7 +99,7 @@ class Learner:
             were_new = (openers if len(openers) >= 30 else model.log.items[start:stop]) >= len(
                 model.counts
             )
-            weight = min(len(were_new) / 200, 1)  # A few events move it little.
+            weight = min(len(were_new) / 50, 1)  # A few events move it little.
             model.new_share += weight * (
                 (were_new.sum() + 0.5) / (len(were_new) + 1) - model.new_share
             )
@@ -107,6 +129,7 @@ class Learner:
         model, random = self.model, self.random(2, stop)
         histories = self.events.histories(start, stop).sample(_MOST_EXAMPLES, random)
         full, known = model.embeddings, len(model.counts)
+        histories = _with_what_is_missing(histories, known, random)
         late = np.flatnonzero((random.random(known) < 0.1) | (np.arange(known) > 0.95 * known))
         untimed: Histories = replace(histories, times=np.full(len(histories.times), np.nan))
         cases = [

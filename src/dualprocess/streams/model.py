@@ -1,5 +1,7 @@
 """Both paths together: what a fit saves, and how it ranks items."""
 
+import json
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -7,12 +9,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import safetensors.numpy
 import torch
 from numpy import ndarray
 
 from ..common.answers import STREAM_MODEL
 from ..common.errors import InputError
-from ..results.folder_format import encode_arrays, read_arrays
+from ..results.folder_format import read_arrays
 from .counts import Counts, SparseRows
 from .features import candidates
 from .log import EventLog, Histories
@@ -167,7 +170,7 @@ class TwoPaths:
             arrays |= {f"{part}/{name}": np.asarray(value) for name, value in values.items()}
         state = {"version": _VERSION, "span": counts.span, "now": counts.now}
         state |= {name: getattr(self, name) for name in ("time_unit", "new_share", "columns")}
-        (folder / STREAM_MODEL).write_bytes(encode_arrays(arrays, state))
+        _write_arrays(folder / STREAM_MODEL, arrays, json.dumps(state))
 
     @classmethod
     def load(cls, folder: Path) -> "TwoPaths":
@@ -196,6 +199,15 @@ class TwoPaths:
             Scorer.holding(tensors("scorer")),
             *(state[name] for name in ("time_unit", "new_share", "columns")),
         )
+
+
+def _write_arrays(file: Path, arrays: dict[str, ndarray], state: str) -> None:
+    """For `read_arrays`. `encode_arrays` would hold gigabytes in memory several times over."""
+    crc = zlib.crc32(state.encode())
+    for name in sorted(arrays):
+        arrays[name] = np.ascontiguousarray(arrays[name])
+        crc = zlib.crc32(arrays[name].ravel().data, crc)
+    safetensors.numpy.save_file(arrays, file, {"state": state, "crc32": str(crc)})
 
 
 def _tail_share(rank: ndarray | int, count: ndarray) -> ndarray:

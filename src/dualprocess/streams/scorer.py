@@ -20,6 +20,7 @@ from .ragged import spread
 OTHER, NEW = -2, -1
 """Those outcomes' columns, which come after the candidates'."""
 _HIDDEN, _SECOND = 64, 32
+_FEWEST_STEPS = 60
 _BATCH, _RATE, _DECAY = 256, 6e-3, 0.02
 
 
@@ -116,8 +117,9 @@ class Scorer(nn.Module):
     ) -> Iterator[float]:
         """Yields the share of the work that each step does."""
         size = min(max(len(examples) // 50, 16), _BATCH, len(examples))
-        steps = math.ceil(epochs * len(examples) / size)
-        order = np.concatenate([random.permutation(len(examples)) for _ in range(int(epochs) + 2)])
+        steps = max(math.ceil(epochs * len(examples) / size), _FEWEST_STEPS)
+        passes = steps * size // len(examples) + 2
+        order = np.concatenate([random.permutation(len(examples)) for _ in range(passes)])
         starts = (examples.sizes.cumsum(0) - examples.sizes).numpy()
         optimizer = torch.optim.AdamW(self.parameters(), _RATE, weight_decay=_DECAY, fused=True)
         for step in range(steps):

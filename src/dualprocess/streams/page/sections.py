@@ -120,7 +120,10 @@ def _verdict(fitted: _Fitted) -> str:
     lost = [
         metric for metric, rule in best.items() if fitted[rule, metric] > fitted["model", metric]
     ]
-    metric = lost[0] if lost else "hit@20"
+    won = [
+        metric for metric, rule in best.items() if fitted[rule, metric] < fitted["model", metric]
+    ]
+    metric = [*lost, *won, "hit@20"][0]
     rule, title = best[metric], _LEADING[metric].replace("Hit", "hit")
     ours, theirs, name = fitted["model", metric], fitted[rule, metric], _RULES[rule].lower()
     is_clear = abs(ours - theirs) > fitted[rule, f"{metric}_gap_margin"]
@@ -135,8 +138,8 @@ def _verdict(fitted: _Fitted) -> str:
             f"The model ties with a rule that needs no training, {name}: the {title} is {ours:.1%}."
         )
     return (
-        f"The model has the next item among its top 20 for {ours:.1%} of events, against "
-        f"{theirs:.1%} for the best rule that needs no training, {name}.{doubt}"
+        f"The model's {title} is {ours:.1%}, against {theirs:.1%} for the best rule that needs no "
+        f"training, {name}.{doubt}"
     )
 
 
@@ -153,11 +156,13 @@ def _scored_on(fitted: _Fitted) -> str:
 
 
 def _held(note: dict[str, Any]) -> str:
-    held = f"The saved model holds {note['events']:,} events and {note['items']:,} items."
+    def sizes(kind: str) -> str:
+        counts = {noun: note[f"{kind}{noun}s"] for noun in ("event", "item")}
+        return " and ".join(f"{n:,} {noun}{'' if n == 1 else 's'}" for noun, n in counts.items())
+
+    held = f"The saved model holds {sizes('')}."
     if note["added_events"] < note["events"]:
-        held += (
-            f" The update added {note['added_events']:,} events and {note['added_items']:,} items."
-        )
+        held += f" The update added {sizes('added_')}."
     if note["already_held"]:
         held += f" It left out {note['already_held']:,} events that the old model already held."
     return held
