@@ -14,7 +14,3 @@ class Guess(TypedDict):
 class Answer(TypedDict):
     next: list[Guess]
     new: float
-
-
-def rounded(chance: float) -> float:
-    return float(f"{chance:.6g}")

@@ -8,6 +8,7 @@ examples, and is then taken in.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -42,15 +43,30 @@ def cuts(events: Sequences) -> list[int]:
     return [*inner, len(events.clock)]
 
 
-def taking_in_cost(new: int, old: int) -> int:
-    return EPOCHS * (new + min(new, old))
+class Passes(NamedTuple):
+    """Over the new targets, each time with a fresh draw of older ones so that they are not lost."""
+
+    count: int
+    new: int
+    old: int
+
+    @classmethod
+    def of(cls, new: int, old: int, *, is_update: bool = False) -> "Passes":
+        if not is_update:
+            return cls(EPOCHS, new, min(new, old))
+        # An update should be quick, so a large one makes fewer passes.
+        return cls(min(max(old // (5 * new or 1), 2), EPOCHS), new, min(new // 2, old))
+
+    @property
+    def cost(self) -> int:
+        return self.count * (self.new + self.old)
 
 
 def fitting_cost(sizes: list[int], *, scorers: int) -> int:
     """`sizes` are the targets before the first cut, and between the cuts."""
     examples = [min(size, _MOST_EXAMPLES) for size in sizes[1:]]
     learnt = sum(examples) + (scorers - 1) * sum(examples[:-1])
-    taken = sum(taking_in_cost(size, sum(sizes[:at])) for at, size in enumerate(sizes))
+    taken = sum(Passes.of(size, sum(sizes[:at])).cost for at, size in enumerate(sizes))
     return taken + _EXAMPLE_COST * sum(examples) + _SCORER_COST * SCORER_EPOCHS * learnt
 
 
@@ -90,8 +106,8 @@ class Learner:
     def random(self, *purpose: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, *purpose])
 
-    def take_in(self, start: int, stop: int) -> None:
-        """Into the counts and the weights, which also go over as many older events."""
+    def take_in(self, start: int, stop: int, *, is_update: bool = False) -> None:
+        """Into the counts and the weights."""
         model, events, name = self.model, self.events, f"weights-{stop}"
         if start:
             model.counts.choose_blend(model.log.items[start:stop])
@@ -110,12 +126,13 @@ class Learner:
         if done:
             model.weights = Weights({key: torch.from_numpy(value) for key, value in arrays.items()})
         model.weights.grow(len(model.counts), self.random(0, stop))
-        self.advance(taking_in_cost(len(new), len(old)) * done / EPOCHS)
-        for epoch in range(done, EPOCHS if len(new) else 0):
+        passes = Passes.of(len(new), len(old), is_update=is_update)
+        self.advance(passes.cost * done / passes.count)
+        for epoch in range(done, passes.count if len(new) else 0):
             random = self.random(1, stop, epoch)
-            for targets in model.weights.train(new + old.sample(len(new), random), random):
+            for targets in model.weights.train(new + old.sample(passes.old, random), random):
                 self.advance(targets)
-            if not start or epoch == EPOCHS - 1:
+            if not start or epoch == passes.count - 1:
                 arrays = {key: value.numpy() for key, value in model.weights.tensors.items()}
                 self.store.write_checkpoint(name, arrays, epoch + 1)
         model.weights_changed()

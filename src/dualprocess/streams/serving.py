@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..common.answers import Answer, rounded
+from ..common.answers import Answer
 from ..corpora.config import ReadSettings
 from ..corpora.queries import Query
 from ..corpora.symbols import line_ids, splitter
@@ -63,22 +63,17 @@ class StreamPredictor:
                 mask[[known.numbers[name] for name in allowed if name in known.numbers]] = True
                 mask[count:] = [name in allowed for name in new]
             found = self._model.rank(histories, top, exclude_seen=exclude_seen, allowed=mask)
-        names = known.names
+        names, rows = known.names, (found.items, _rounded(found.chances), _rounded(found.new))
         return [
             {
                 "next": [
-                    {
-                        "token": names[item] if item < count else new[item - count],
-                        "probability": rounded(chance),
-                    }
-                    for item, chance in zip(items, chances, strict=True)
-                    if chance > 0
+                    {"token": names[item] if item < count else new[item - count], "probability": p}
+                    for item, p in zip(items, chances, strict=True)
+                    if p > 0
                 ],
-                "new": rounded(chance_of_new),
+                "new": chance_of_new,
             }
-            for items, chances, chance_of_new in zip(
-                *(part.tolist() for part in found), strict=True
-            )
+            for items, chances, chance_of_new in zip(*(part.tolist() for part in rows), strict=True)
         ]
 
     def observe_lines(self, queries: Sequence[Query], last: int | None) -> None:
@@ -116,3 +111,9 @@ class StreamPredictor:
             self._name(new.names)
             model.counts.add(*model.log.continued_by(fresh))
             model.log += fresh
+
+
+def _rounded(chances: np.ndarray) -> np.ndarray:
+    """To six digits."""
+    scales = 10 ** (5 - np.floor(np.log10(np.maximum(chances, 1e-300))))
+    return np.round(chances * scales) / scales

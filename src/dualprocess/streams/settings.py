@@ -28,7 +28,7 @@ class FitSettings(TextSettings):
         None,
         least=1,
         help="The most events that are scored, drawn at random. By default all of --dev, 20,000 of "
-        "the latest tenth, or 4,000 of an update.",
+        "the latest tenth, or 3,000 of an update.",
     )
     seed: int = setting(0, least=0, help="Decides the initial weights and all samples.")
     quiet: bool = shared_flags.quiet(False)

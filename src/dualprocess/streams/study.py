@@ -25,7 +25,7 @@ from ..results.reader import read_note
 from ..results.writer import ResultsWriter
 from .counts import Counts
 from .evaluation import Scores, evaluate
-from .learning import SCORING_COST, Learner, cuts, fitting_cost, taking_in_cost
+from .learning import SCORING_COST, Learner, Passes, cuts, fitting_cost
 from .log import EventLog, Histories
 from .model import Names, TwoPaths
 from .reading import NewEvents, numbered
@@ -34,7 +34,7 @@ from .settings import FitSettings
 from .weights import Weights
 
 _COLUMNS, _READING = ("field", "group", "order"), ("time_format", "ties", "cells")
-_SCORED = {"dev": sys.maxsize, "latest": 20_000, "update": 4_000}
+_SCORED = {"dev": sys.maxsize, "latest": 20_000, "update": 3_000}
 
 
 @advising_on_memory("fit on the latest part of the events")
@@ -108,7 +108,8 @@ class _Fit:
         asked = self.held_out.sample(settings.eval_size or _SCORED[self.scored_on], random)
         sizes = [len(self.events.histories(*stretch)) for stretch in pairwise(edges)]
         if self.start:
-            cost = taking_in_cost(sizes[0], len(self.events.histories(0, self.start)))
+            old = len(self.events.histories(0, self.start))
+            cost = Passes.of(sizes[0], old, is_update=True).cost
         else:
             cost = fitting_cost(sizes, scorers=1 if settings.dev else 2)
         known = len(model.counts)
@@ -165,7 +166,7 @@ class _Fit:
             scores = score()
             self.model.scorer.calibrate(scores.new, scores.were_new)
         if self.start < len(self.model.log):
-            learner.take_in(self.start, len(self.model.log))
+            learner.take_in(self.start, len(self.model.log), is_update=True)
         return scores
 
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForCausalLM, PreTrainedModel, PreTrainedTokenizerFast
 
-from ..common.answers import Answer, Guess, rounded
+from ..common.answers import Answer, Guess
 from ..common.devices import advising_on_memory, resolve_device
 from ..common.errors import InputError
 from ..common.labels import IGNORED
@@ -79,11 +79,11 @@ class DecoderPredictor:
                 found = (part.tolist() for part in self._likeliest(tokens, asked, top))
                 for at, best, chances, new in zip(group, *found, strict=True):
                     guesses = [
-                        Guess(token=self._name(token, read[at][1]), probability=rounded(chance))
+                        Guess(token=self._name(token, read[at][1]), probability=_rounded(chance))
                         for token, chance in zip(best, chances, strict=True)
                         if chance > 0
                     ]
-                    answers[at] = Answer(next=guesses, new=rounded(new))
+                    answers[at] = Answer(next=guesses, new=_rounded(new))
         return [answers[at] for at in range(len(read))]
 
     def answer(
@@ -186,3 +186,7 @@ def _tidied(text: object) -> str:
     if not isinstance(text, str):
         raise InputError(f"a line must be text, not {type(text).__name__}")
     return unicodedata.normalize("NFC", text.strip())
+
+
+def _rounded(chance: float) -> float:
+    return float(f"{chance:.6g}")
