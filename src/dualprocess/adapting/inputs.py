@@ -41,7 +41,8 @@ def tokens_to_add(path: Path) -> list[str]:
 def extended(files: Files, tokens: list[str]) -> Any:
     """The model's tokenizer with `tokens`. It may have them already, if the table does not."""
     tokenizer = copy.deepcopy(files.tokenizer)
-    first, ids = add_symbols(tokenizer, tokens)
+    first = len(tokenizer)
+    ids = add_symbols(tokenizer, tokens)
     if max(ids) < min(first, files.config.get_text_config().vocab_size):
         raise InputError(f"{files.source} already has every token of --add-tokens")
     return tokenizer

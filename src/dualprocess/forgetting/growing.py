@@ -53,7 +53,9 @@ def add_tokens(
         optimizer: The optimizer, or a list of them, if training is to go on.
         seed: With the token's id, decides its row.
         tokenizer: It gets the tokens too, and chooses their ids, so the spare rows of a padded
-            table are used first. A token that it already has keeps its id and its row.
+            table are used first. A token that it already has keeps its id and its row. Where
+            the space before a word is part of its token, the word gets one token with it and one
+            without. Both get rows, and the id that is returned is the first one's.
         tables: The input tables, if they cannot be found.
     """
     seed = checks.seed("seed", seed)
@@ -71,13 +73,18 @@ def add_tokens(
 
     rows = len(targets[0].parameter)
     if tokenizer is None:
-        first, ids = rows, list(range(rows, rows + number))
+        ids = list(new := range(rows, rows + number))
     else:
-        first, ids = add_symbols(tokenizer, symbols)
-    new = range(min(first, rows), max(ids, default=-1) + 1)
+        first, ids = _size(tokenizer), add_symbols(tokenizer, symbols)
+        end = _size(tokenizer) if _size(tokenizer) > first else max(ids, default=-1) + 1
+        new = range(min(first, rows), end)
     if new:
         _grow(found, targets, optimizers, new, seed)
     return ids
+
+
+def _size(tokenizer: Any) -> int:
+    return max(tokenizer.get_vocab().values(), default=-1) + 1
 
 
 def _recorded_std(model: nn.Module) -> Any:
