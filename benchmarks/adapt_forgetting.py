@@ -9,10 +9,12 @@ the mean over the seeds, and their range. It resumes. `dualprocess report` draws
 
 import argparse
 import inspect
+import tempfile
 from itertools import accumulate, takewhile
 from pathlib import Path
 
 import pandas as pd
+import tiny
 from transformers import LlamaConfig
 
 from dualprocess.common.text import text_lines
@@ -49,13 +51,13 @@ def conditions(new, out):
     }
 
 
-def bodies(old, old_dev, seed, out):
+def bodies(old, old_dev, seed, out, kinds, shorter):
     """Each one's last loss in the old language."""
     DECODER.save_pretrained(out / "decoder")
-    own = {"text": old, "dev": old_dev, "model_config": str(out / "decoder"), "causal": True}
-    own |= {"steps": 2_000, "lr": 3e-3, "evals": 1, "examples": 10, "seed": seed}
-    for name, way in BODIES.items():
-        settings = PretrainSettings(**SHARED, **own, **way)
+    flags = {"text": old, "dev": old_dev, "model_config": str(out / "decoder"), "causal": True}
+    flags |= {"steps": 2_000, "lr": 3e-3, "evals": 1, "examples": 10, "seed": seed}
+    for name in kinds:
+        settings = PretrainSettings(**SHARED | flags | BODIES[name] | shorter)
         metrics = inspect.unwrap(pretrain)(settings, out=out / f"seed-{seed}" / name).metrics
         yield name, metrics.query("metric == 'loss'")["value"].iloc[-1]
 
@@ -64,15 +66,20 @@ def spread(values):
     return f"{values.mean():.3f} ({values.min():.3f}-{values.max():.3f})"
 
 
-def main(old, old_dev, new, new_dev, seeds, out, pretrain_only):
-    losses = pd.DataFrame({seed: dict(bodies(old, old_dev, seed, out)) for seed in seeds})
+def main(old, old_dev, new, new_dev, seeds, out, pretrain_only, kinds=tuple(BODIES), **shorter):
+    """`shorter` are settings that override all others."""
+    losses = pd.DataFrame(
+        {seed: dict(bodies(old, old_dev, seed, out, kinds, shorter)) for seed in seeds}
+    )
     print(f"Loss in the old language\n{losses.apply(spread, axis=1).to_string()}", flush=True)
     for name, flags in {} if pretrain_only else conditions(new, out).items():
         found = []
         for seed in seeds:
             home = out / f"seed-{seed}"
-            own = {"models": [home / body for body in BODIES], "dev": new_dev, "seed": seed}
-            settings = AdaptSettings(**SHARED, **own, **flags, lr=1e-2)
+            inputs = {"models": [home / body for body in kinds], "dev": new_dev, "seed": seed}
+            if shorter and "full_steps" in flags:
+                flags["full_steps"] = shorter["steps"]
+            settings = AdaptSettings(**SHARED | inputs | flags | shorter, lr=1e-2)
             found.append(inspect.unwrap(adapt)(settings, out=home / f"adapted-{name}").metrics)
         bits = pd.concat(found).query("metric == 'bits_per_byte'")
         table = bits.groupby(["step", "run"], sort=False)["value"].agg(spread).unstack()
@@ -82,8 +89,17 @@ def main(old, old_dev, new, new_dev, seeds, out, pretrain_only):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     for flag in ("--old", "--old-dev", "--new", "--new-dev"):
-        parser.add_argument(flag, type=Path, required=True)
+        parser.add_argument(flag, type=Path)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--out", type=Path, default=Path("runs/forgetting"))
     parser.add_argument("--pretrain-only", action="store_true")
-    main(**vars(parser.parse_args()))
+    parser.add_argument("--tiny", action="store_true", help="only check that it runs")
+    given = vars(parser.parse_args())
+    if given.pop("tiny"):
+        with tempfile.TemporaryDirectory() as folder:
+            text, sizes = tiny.text(folder), {"steps": 1, "batch": 2, "evals": 1, "eval_size": 2}
+            main(text, (), text, (), [0], Path(folder), False, ["vanilla"], **sizes)
+    elif None in given.values():
+        parser.error("--old, --old-dev, --new and --new-dev are needed")
+    else:
+        main(**given)

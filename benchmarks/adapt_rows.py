@@ -8,21 +8,25 @@ Random rows have further to go, so they get a second run at three times the rate
 """
 
 import argparse
+import inspect
+import tempfile
 import time
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
+import tiny
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from dualprocess import replace_vocabulary
+from dualprocess import replace_vocabulary, studies
 from dualprocess.adapting.spellings import Vocabulary
 from dualprocess.cli import main as command
-from dualprocess.studies import AdaptSettings, adapt
+from dualprocess.studies import AdaptSettings
 from dualprocess.training.data.token_store import Texts
 
 RULES = ("blend", "pieces", "focus", "shared", "random")
+adapt = inspect.unwrap(studies.adapt)  # One report is drawn at the end, for all.
 
 
 def tables(model):
@@ -39,14 +43,16 @@ def resize(model, old, new, text):
 def deepfocus(model, old, new, text):
     from deepfocus import FOCUS
 
-    own = {"target_training_data_path": str(text), "processes": 1, "verbosity": "silent"}
-    return [FOCUS(new, old, table, **own) for table in tables(model)]
+    options = {"target_training_data_path": str(text), "processes": 1, "verbosity": "silent"}
+    return [FOCUS(new, old, table, **options) for table in tables(model)]
 
 
 def start_by(peer, settings, out):
     """Save the model with the new tokenizer and the peer's rows."""
     (name,), text = settings.models, out / "text.txt"
-    text.write_text("\n".join(one.text for one in Texts(settings, text.parent).documents("train")), "utf-8")
+    text.write_text(
+        "\n".join(one.text for one in Texts(settings, text.parent).documents("train")), "utf-8"
+    )
     model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     old, new = map(AutoTokenizer.from_pretrained, (name, out / "ours" / "model"))
     torch.manual_seed(settings.seed)
@@ -60,8 +66,8 @@ def start_by(peer, settings, out):
         part.save_pretrained(out / "starts" / peer.__name__)
 
 
-def main(out, model, **flags):
-    settings = AdaptSettings(models=model, rows=RULES, floor=False, **flags)
+def main(out, model, rules=RULES, **flags):
+    settings = AdaptSettings(models=model, rows=rules, floor=False, **flags)
     adapt(settings, out=out / "ours")
     folders = [out / "ours", out / "faster"]
     adapt(replace(settings, rows="random", lr=3 * settings.lr), out=folders[-1])
@@ -70,17 +76,31 @@ def main(out, model, **flags):
         if not start.exists():
             start_by(peer, settings, out)
         folders.append(out / peer.__name__)
-        adapt(replace(settings, models=start, tokenizer=start, rows="shared"), out=folders[-1])
+        adapt(
+            replace(settings, models=start, vocab=None, tokenizer=start, rows="shared"),
+            out=folders[-1],
+        )
     command(["report", *map(str, folders), "--out", str(out / "all")])
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--text", required=True)
-    parser.add_argument("--dev", required=True)
+    parser.add_argument("--text")
+    parser.add_argument("--dev")
     parser.add_argument("--model", default="EleutherAI/pythia-70m")
     parser.add_argument("--out", type=Path, default=Path("runs/rows"))
-    parser.add_argument("--lr", type=float, default=AdaptSettings.lr)
-    for flag, default in {"steps": 40, "batch": 8, "evals": 4, "eval-size": 32, "seed": 0}.items():
+    parser.add_argument("--lr", type=float, default=1e-3)
+    parser.add_argument("--tiny", action="store_true", help="only check that it runs")
+    sizes = {"vocab": 8_000, "steps": 40, "batch": 8, "evals": 4, "eval-size": 32, "seed": 0}
+    for flag, default in sizes.items():
         parser.add_argument(f"--{flag}", type=int, default=default)
-    main(**vars(parser.parse_args()))
+    given = vars(parser.parse_args())
+    if given.pop("tiny"):
+        with tempfile.TemporaryDirectory() as home:
+            inputs = {"model": str(tiny.model(home)), "text": tiny.text(home), "out": Path(home)}
+            sizes = {"vocab": 280, "steps": 1, "length": 8, "evals": 1, "eval_size": 4}
+            main(**inputs, **sizes, rules="blend", lr=1e-3)
+    elif not (given["text"] and given["dev"]):
+        parser.error("--text and --dev are needed")
+    else:
+        main(**given)

@@ -6,6 +6,7 @@ from .common.errors import InputError
 from .common.lazy import exports
 
 if TYPE_CHECKING:
+    from .adapting.extending import extend_tokenizer
     from .adapting.replacing import replace_vocabulary
     from .forgetting.aliasing import Aliasing
     from .forgetting.counting import frequent_tokens
@@ -25,6 +26,7 @@ __all__ = [
     "Predictor",
     "ProbabilisticForgetting",
     "add_tokens",
+    "extend_tokenizer",
     "frequent_tokens",
     "replace_vocabulary",
 ]
@@ -38,6 +40,7 @@ __getattr__ = exports(
         "Predictor": ".predicting",
         "ProbabilisticForgetting": ".forgetting.probabilistic",
         "add_tokens": ".forgetting.growing",
+        "extend_tokenizer": ".adapting.extending",
         "frequent_tokens": ".forgetting.counting",
         "replace_vocabulary": ".adapting.replacing",
     },

@@ -4,16 +4,15 @@ import math
 import os
 from dataclasses import replace
 
-import pandas as pd
 import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from dualprocess import InputError
-from dualprocess.adapting.damping import damp
+from dualprocess.adapting.sources import AdaptRun
+from dualprocess.adapting.whole_tables import damp
 from dualprocess.cli import main
-from dualprocess.results import load, token_files
-from dualprocess.results.writer import ResultsWriter
+from dualprocess.results import load
 from dualprocess.studies import AdaptSettings
 from dualprocess.training.data.batches import Sequences
 from tests.bare import adapt
@@ -50,21 +49,20 @@ def changed_rows(home, family, out):
         name: after[name][: len(old)] != old[: len(after[name])] for name, old in before.items()
     }
     return {
-        name: own.view(len(own), -1).any(1).nonzero()[:, 0].tolist()
-        for name, own in moved.items()
-        if own.any()
+        name: one.view(len(one), -1).any(1).nonzero()[:, 0].tolist()
+        for name, one in moved.items()
+        if one.any()
     }
 
 
 @pytest.mark.slow
 def test_only_the_tables_learn_until_everything_does(home, tmp_path):
-    results = adapt(
-        settings(home, "gpt_neox", rows="random", steps=20, lr=3e-3), out=tmp_path / "a"
-    )
+    flags = {"vocab": 8_000, "rows": "random", "steps": 20, "lr": 3e-3}
+    results = adapt(settings(home, "gpt_neox", **flags), out=tmp_path / "a")
     assert len(changed_rows(home, "gpt_neox", tmp_path / "a")) == 2
     first, last = results.metrics.query("metric == 'bits_per_byte'")["value"]
     assert last < 0.9 * first
-    adapt(settings(home, "gpt_neox", full_steps=2), out=tmp_path / "b")
+    adapt(settings(home, "gpt_neox", vocab=8_000, full_steps=2, full_lr=3e-3), out=tmp_path / "b")
     assert len(changed_rows(home, "gpt_neox", tmp_path / "b")) == len(toy.weights(home, "gpt_neox"))
 
 
@@ -75,8 +73,10 @@ def test_bits_per_byte_are_those_of_the_saved_model(home, tmp_path, monkeypatch)
         Sequences, "held_out", lambda data: batches.extend(plain(data)) or plain(data)
     )
     (tmp_path / "dev.txt").write_text("Die Tür ist grün. " * 20, "utf-8")
-    own = {"dev": tmp_path / "dev.txt", "eval_size": 1, "length": 10}
-    found = toy.last(adapt(settings(home, **own), out=tmp_path / "out"))
+    flags = {"dev": tmp_path / "dev.txt", "eval_size": 1, "length": 10, "vocab": 8_000}
+    results = adapt(settings(home, **flags), out=tmp_path / "out")
+    saved = results.metrics[results.metrics["step"] == results.runs["best_step"].item()]
+    found = saved.set_index("metric")["value"]
     model = AutoModelForCausalLM.from_pretrained(tmp_path / "out/model")
     words = AutoTokenizer.from_pretrained(tmp_path / "out/model")
     assert model.config.eos_token_id == words.eos_token_id == words.sep_token_id
@@ -92,50 +92,33 @@ def test_bits_per_byte_are_those_of_the_saved_model(home, tmp_path, monkeypatch)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("family", ["gpt_neox", "roberta"])
-def test_added_tokens_alone_are_trained(home, tmp_path, capsys, family):
-    adapt(settings(home, family, add_tokens=home / "tokens.txt", rows="pieces"), out=tmp_path)
+def test_a_masked_model_trains_only_the_added_tokens_that_its_text_has(
+    home, tmp_path, capsys, monkeypatch
+):
+    monkeypatch.setattr(AdaptRun, "cost", lambda *_: None)  # So that the last step is saved.
+    family, flags = "roberta", {"add_tokens": home / "tokens.txt", "rows": "pieces"}
+    adapt(settings(home, family, **flags), out=tmp_path)
     assert not changed_rows(home, family, tmp_path)
-    assert "1 of the 2 tokens" in capsys.readouterr().err
+    assert "3 of the 4 tokens" in capsys.readouterr().err
     old, new = (AutoTokenizer.from_pretrained(at) for at in (home / family, tmp_path / "model"))
-    assert new.convert_tokens_to_ids(["bumplet", "absent"]) == [len(old), len(old) + 1]
-    (table, *_) = (own for own in toy.weights(tmp_path).values() if own.shape == (len(new), 16))
-    for word, stays in (("bumplet", False), ("absent", True)):
+    (table, *_) = (one for one in toy.weights(tmp_path).values() if one.shape == (len(new), 16))
+    for word, stays in ((" bumplet", False), (" absent", True)):
         start = table[old(word, add_special_tokens=False)["input_ids"]].mean(0)
         assert table[new.convert_tokens_to_ids(word)].allclose(start, atol=1e-6) == stays
 
 
 @pytest.mark.slow
-def test_undertrained_tokens_start_from_other_pieces(home, tmp_path):
-    old = tiny.tokenizer("bytes")
-    ids = sorted(old.convert_tokens_to_ids(["Ġbog", "ĠTherefore"]))
-    table = pd.DataFrame({"id": range(len(old)), "token": "a", "kind": "ordinary", "score": 0.0})
-    table = table.assign(verified=None, undertrained=table["id"].isin(ids), keep=True)
-    with ResultsWriter(tmp_path / "audit", kind="tokens", settings={}, device="cpu"):
-        token_files.write_tokens(tmp_path / "audit", table)
-    adapt(settings(home, undertrained=tmp_path / "audit"), out=tmp_path / "out")
-    assert changed_rows(home, "gpt2", tmp_path / "out") == {"transformer.wte.weight": ids}
-    rows = toy.weights(tmp_path / "out")["transformer.wte.weight"]
-    pieces = next(
-        own
-        for cut in range(9, 0, -1)
-        if set(own := ["ĠTherefore"[:cut], "ĠTherefore"[cut:]]) <= old.vocab.keys()
-    )
-    start = rows[old.convert_tokens_to_ids(pieces)].mean(0)
-    torch.testing.assert_close(rows[old.convert_tokens_to_ids("ĠTherefore")], start)
-
-
-@pytest.mark.slow
 def test_the_same_vocabulary_is_scored_on_the_same_windows(home, tmp_path):
-    own = settings(home, tokenizer=home / "gpt2", rows="shared")
-    first = adapt(own, out=tmp_path).metrics.query("step == 0").set_index("metric")["value"]
+    one = settings(home, tokenizer=home / "gpt2", rows="shared")
+    first = adapt(one, out=tmp_path).metrics.query("step == 0").set_index("metric")["value"]
     assert first["bits_per_byte"] == first["original_bits_per_byte"]
 
 
 @pytest.mark.slow
 def test_tokens_that_the_text_lacks_take_no_steps(home, tmp_path, capsys):
     (tmp_path / "absent.txt").write_text("absent")
-    results = adapt(settings(home, add_tokens=tmp_path / "absent.txt"), out=tmp_path / "out")
+    flags = {"add_tokens": tmp_path / "absent.txt"}
+    results = adapt(settings(home, "roberta", **flags), out=tmp_path / "out")
     assert results.runs[["status", "last_step"]].to_numpy().tolist() == [["finished", 1]]
     assert "--steps is cut to 1" in capsys.readouterr().err
 
@@ -151,7 +134,7 @@ def test_damped_steps_are_adams_on_a_table_behind_a_projection():
     shares = (0.125 / (0.01 * sizes * (16 / 60) ** 0.5)).clamp(max=1)
     shrink = directions.T @ shares.diag() @ directions
     start, change = table.detach().clone(), torch.zeros_like(table, requires_grad=True)
-    damped, plain = (torch.optim.Adam([own], 0.01) for own in (table, change))
+    damped, plain = (torch.optim.Adam([one], 0.01) for one in (table, change))
     model.float()
     damp(model, damped, {"input_ids": ids, "labels": ids})
     for _ in range(3):
@@ -165,17 +148,17 @@ def test_damped_steps_are_adams_on_a_table_behind_a_projection():
 
 @pytest.mark.slow
 def test_each_stage_resumes_exactly(home, tmp_path):
-    own = settings(home, add_tokens=home / "tokens.txt", full_steps=3, checkpoint_seconds=0)
-    adapt(own, out=tmp_path / "whole")
+    one = settings(home, add_tokens=home / "tokens.txt", full_steps=3, checkpoint_seconds=0)
+    adapt(one, out=tmp_path / "whole")
     for how, at in ((interrupt, 2), (interrupt, 4), (crash, 5), (interrupt, 6)):
         with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
             stopping(patch, how, at)
-            adapt(own, out=tmp_path / "out")
+            adapt(one, out=tmp_path / "out")
     assert load(tmp_path / "out").runs["last_step"].tolist() == [6]
-    adapt(own, out=tmp_path / "out")
+    adapt(one, out=tmp_path / "out")
     assert contents(tmp_path / "out") == contents(tmp_path / "whole")
     with pytest.raises(InputError, match="full_steps was 3"):
-        adapt(replace(own, full_steps=4), out=tmp_path / "out")
+        adapt(replace(one, full_steps=4), out=tmp_path / "out")
 
 
 @pytest.mark.slow
@@ -200,6 +183,9 @@ def test_from_two_rules_to_a_report_with_the_probe(home, tmp_path, capsys):
         ({"models": ()}, "name a model"),
         ({"models": ("gpt2", "roberta")}, "gpt2 is causal and roberta is masked"),
         ({"tokenizer": "gpt2", "add_tokens": "tokens.txt"}, "not both"),
+        ({"extend": 5, "add_tokens": "tokens.txt"}, "not both"),
+        ({"extend": 5, "vocab": 300}, "--vocab is for a new tokenizer"),
+        ({"text": "covered.txt"}, "no common word that .*gpt2"),
         ({"tokenizer": "gpt2", "vocab": 300}, "--vocab is for a new tokenizer"),
         ({"add_tokens": "missing.txt"}, "cannot read the list of tokens"),
         ({"add_tokens": "known.txt"}, "already has every token"),
@@ -216,6 +202,7 @@ def test_bad_input_is_named_and_leaves_nothing(home, tmp_path, monkeypatch, chan
     monkeypatch.chdir(home)
     tiny.write_corpora(home)
     (home / "known.txt").write_text("a\n")
+    (home / "covered.txt").write_text("".join(f"The bog{' is' * n} jig\n" for n in range(40)))
     (home / "counts.tsv").write_text("zebra\t3\n")
     with pytest.raises(InputError, match=cause):
         adapt(settings(home, **changes), out=tmp_path / "out")
@@ -236,7 +223,7 @@ def two_ranks_adapt(folder):
 
 @pytest.mark.slow
 def test_two_ranks_adapt_as_one_process_does(tmp_path):
-    ranks.launch("tests.training.test_adapt", [two_ranks_adapt], with_models(tmp_path))
+    ranks.launch("tests.adapting.test_adapt", [two_ranks_adapt], with_models(tmp_path))
     adapt(in_two_stages(tmp_path), out=tmp_path / "one")
     one, two = toy.weights(tmp_path / "one"), toy.weights(tmp_path / "two")
     torch.testing.assert_close(one, two, rtol=1e-3, atol=2e-5)

@@ -13,7 +13,7 @@ from dualprocess import InputError
 from dualprocess.forgetting.symbols import add_symbols
 from dualprocess.training.data.vocabulary import subword_tokenizer
 
-OLD = "the a cat category dog sees finds big small house garden and near zebra covers lamp".split()
+OLD = ["the", "a", "cat", "category", "dog", "sees", "big", "house", "garden", "zebra", "lamp"]
 LETTERS = "abcdefghijklmnopqrstuvwxyz"
 WORDS = ["blorp", "cate", "Füße", "für", "é", "đen", "Straße", "über", "кошка", "ca"]
 UNSPACED = {"图书馆": "我们在图书馆看书", "大阪": "明日は大阪に行く", "โรงเรียน": "ไปโรงเรียนทุกวัน"}
@@ -68,7 +68,11 @@ def read_back(tokenizer, text):
 def test_a_word_is_one_token_with_its_space(family, tmp_path):
     old, new, ids = with_words(family, WORDS, tmp_path)
     for word, token in zip(WORDS, ids, strict=True):
-        assert ids_of(new, f"the {word} dog") == [*ids_of(old, "the"), token, ids_of(old, "a dog")[-1]]
+        assert ids_of(new, f"the {word} dog") == [
+            *ids_of(old, "the"),
+            token,
+            ids_of(old, "a dog")[-1],
+        ]
         assert len(ids_of(new, word)) == 1
         assert len(ids_of(new, f"a ({word}")) == len(ids_of(old, "a (")) + 1
     assert ids_of(new, "the category") == ids_of(old, "the category")

@@ -5,12 +5,12 @@ correct a rare token's only slowly, and here a few passes correct all of them.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import nll_loss, pad
+from transformers import PreTrainedModel, PreTrainedTokenizerFast
 
 from ..common.labels import IGNORED
 from ..forgetting.monitor import undisturbed
@@ -26,9 +26,9 @@ _CAUSAL_WINDOWS, _MASKED_WINDOWS, _MASKED_EVERY = 16, 64, 6
 
 
 def calibrate(
-    model: Any,
+    model: PreTrainedModel,
     tables: Sequence[Tensor],
-    tokenizer: Any,
+    tokenizer: PreTrainedTokenizerFast,
     ids: np.ndarray,
     only: Sequence[int] | None,
 ) -> None:
@@ -71,7 +71,7 @@ def constant_direction(states: Tensor) -> Tensor:
     return torch.linalg.solve(states.T @ states + ridge * torch.eye(states.shape[1]), states.sum(0))
 
 
-def _predicted(model: Any, batches: Sequence[Batch]) -> tuple[float, Tensor]:
+def _predicted(model: PreTrainedModel, batches: Sequence[Batch]) -> tuple[float, Tensor]:
     """The summed loss, and the logarithm of each token's mean probability."""
     loss, sums = 0.0, []
     for batch in batches:
@@ -82,7 +82,9 @@ def _predicted(model: Any, batches: Sequence[Batch]) -> tuple[float, Tensor]:
     return loss, torch.stack(sums).logsumexp(0).log_softmax(0)
 
 
-def _windows(model: Any, tokenizer: Any, ids: Tensor) -> list[Batch]:
+def _windows(
+    model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, ids: Tensor
+) -> list[Batch]:
     """From all through `ids`, as the model is trained on them."""
     causal = is_decoder(model.config)
     opening, closing, _ = frame_of(tokenizer, causal=causal)
@@ -99,8 +101,8 @@ def _windows(model: Any, tokenizer: Any, ids: Tensor) -> list[Batch]:
         is_masked = torch.arange(span) % _MASKED_EVERY == 1
         labels = inputs.where(is_masked, IGNORED)
         inputs = inputs.masked_fill(is_masked, tokenizer.mask_token_id)
-    first, last = (ids.new_tensor(own).expand(count, -1) for own in (opening, closing))
+    first, last = (ids.new_tensor(ends).expand(count, -1) for ends in (opening, closing))
     inputs = torch.cat([first, inputs, last], 1)
     labels = pad(labels, (len(opening), len(closing)), value=IGNORED)
     parts = zip(inputs.split(_TOGETHER), labels.split(_TOGETHER), strict=True)
-    return [{"input_ids": own, "labels": answers} for own, answers in parts]
+    return [{"input_ids": shown, "labels": answers} for shown, answers in parts]

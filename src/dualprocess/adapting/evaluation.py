@@ -1,38 +1,55 @@
-"""How well an adapted model reads the new language, in units that no tokenizer changes."""
+"""How an adapted model compares with its original, in units that no tokenizer changes."""
 
 import math
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from types import MappingProxyType
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.nn.functional import cross_entropy, pad
+from transformers import PreTrainedModel, PreTrainedTokenizerFast
 
 from ..common.labels import IGNORED
 from ..forgetting.monitor import undisturbed
+from ..models.loading import is_decoder
 from ..models.network import Network, Unseen
 from ..models.predictions import Batch, predict
 from ..probing.tasks.base import Classifier, Example, Labelling, Scores
 from ..probing.vectors import Vectors, extract
 from ..training.data.batches import Sequences
 from ..training.data.vocabulary import frame_of
+from ..training.samples import spread
+from .examining import Examiner
 from .replacing import Change
 from .spellings import Vocabulary
+
+_COPY_TESTS = 48
+_QUESTION = "What is the capital of France?"
 
 
 class Splice:
     """A part-of-speech probe, fitted on a model as it came and scored on what it becomes."""
 
-    def __init__(self, task: Labelling, model: Any, tokenizer: Any, scratch: Path) -> None:
+    def __init__(
+        self,
+        task: Labelling,
+        model: PreTrainedModel,
+        tokenizer: PreTrainedTokenizerFast,
+        scratch: Path,
+    ) -> None:
         self._task, self._scratch = task, scratch
         with self._vectors(model, tokenizer, task.train) as vectors:
             self._classifier = Classifier.fit(vectors, task.train, task.name)
 
-    def score(self, model: Any, tokenizer: Any, say: Callable[[str], None]) -> Scores:
+    def score(
+        self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, say: Callable[[str], None]
+    ) -> Scores:
         with self._vectors(model, tokenizer, self._task.dev) as vectors:
             predicted, right = self._classifier.answers(vectors, self._task.dev)
         for what, count in vectors.skipped.items():
@@ -42,7 +59,10 @@ class Splice:
 
     @contextmanager
     def _vectors(
-        self, model: Any, tokenizer: Any, examples: Sequence[Example]
+        self,
+        model: PreTrainedModel,
+        tokenizer: PreTrainedTokenizerFast,
+        examples: Sequence[Example],
     ) -> Iterator[Vectors]:
         with tempfile.TemporaryFile(dir=self._scratch) as file, undisturbed(model):
             network, vectors = Network(model, tokenizer, decoder=False), Vectors(file, model.device)
@@ -51,31 +71,141 @@ class Splice:
             yield vectors
 
 
-class AdaptEvaluator:
-    """Leaves the model as it was. docs/adapt.md defines the metrics."""
+class Comparison:
+    """What a user wants to know before and after, on the same text, words and prompts.
+
+    It is made with the model as it came, or None for an untrained one, and keeps no
+    model. docs/adapting.md defines the metrics.
+    """
 
     def __init__(
         self,
-        model: Any,
-        data: Sequences,
-        settings: Any,
+        original: PreTrainedModel | None,
+        change: Change,
+        *,
+        new_text: Sequence[str],
+        old_text: Sequence[str],
+        counts: Tensor,
+        special: Sequence[int],
+        scores_new_text: bool,
+    ) -> None:
+        """`counts` are of the new tokens in the training text, and `special` as for `Examiner`."""
+        self._change, self._special, self.scores_new_text = change, special, scores_new_text
+        self._new_text, self._old_text = new_text, old_text
+        self._tokens, pieces = self._to_copy(counts)
+        self._prompts: list[tuple[str, bool]] = []
+        self.original: dict[str, float] = {}
+        if original is None:
+            return
+        if is_decoder(original.config):
+            self._prompts = [(_opening(texts[0]), False) for texts in (new_text, old_text) if texts]
+            self._prompts += [(_QUESTION, True)] if change.old.tokenizer.chat_template else []
+        examiner = Examiner(original, change.old, special)
+        scores = self._scores(examiner, pieces)
+        self.original = {f"original_{name}": scores[name] for name in scores if name != "loss"}
+        self._before = self._examples(examiner)
+
+    def scores(self, model: PreTrainedModel) -> dict[str, float]:
+        examiner = Examiner(model, self._change.new, self._special)
+        scores = self._scores(examiner, [[token] for token in self._tokens])
+        return scores | self.original | ({"copy_tests": len(self._tokens)} if self._tokens else {})
+
+    def examples(self, model: PreTrainedModel) -> dict[str, list[dict[str, object]]]:
+        """What it wrote before and writes now, and which restarted tokens it can repeat."""
+        after = self._examples(Examiner(model, self._change.new, self._special))
+        new, again = self._change.new, self._change.again
+        names = {
+            "generations": [{"prompt": text, "chat": is_chat} for text, is_chat in self._prompts],
+            "restarted": [
+                {"id": at, "token": new.tokenizer.decode([at]), "special": at in new.special}
+                for at in again
+            ],
+        }
+        return {
+            kind: [
+                about | {"before": was, "after": now}
+                for about, was, now in zip(
+                    names[kind], self._before[kind], after[kind], strict=True
+                )
+            ]
+            for kind in names
+        }
+
+    def _to_copy(self, counts: Tensor) -> tuple[list[int], list[list[int]]]:
+        """New tokens from common to rare, and what the original read in their place."""
+        change = self._change
+        known = set() if change.is_partial else change.new.shared(change.old).keys()
+        tokens = change.fresh if change.is_partial else change.new.spellings.keys() - known
+        tokens = sorted(tokens & change.new.spellings.keys(), key=lambda at: (-counts[at], at))
+        tokens = spread(tokens, _COPY_TESTS)
+        pieces = change.pieces(tokens)
+        return tokens, [[at] if at in change.again else pieces[at] for at in tokens]
+
+    def _scores(self, examiner: Examiner, words: Sequence[Sequence[int]]) -> dict[str, float]:
+        scores: dict[str, float] = {"text_tokens": examiner.count(self._new_text)}
+        if self.scores_new_text:
+            new = examiner.score(self._new_text)
+            scores |= {"loss": new.loss, "bits_per_byte": new.bits_per_byte}
+        if self._old_text and (old := examiner.score(self._old_text)).size:
+            scores["old_bits_per_byte"] = old.bits_per_byte
+        if words:
+            scores["copied"] = sum(examiner.copies(words))
+        return scores
+
+    def _examples(self, examiner: Examiner) -> dict[str, list[str] | list[bool]]:
+        again = list(self._change.again)
+        return {
+            "generations": [examiner.continuation(*prompt) for prompt in self._prompts],
+            "restarted": examiner.repeats(again) if again else [],
+        }
+
+
+def _opening(text: str) -> str:
+    return " ".join(text.split(" ")[:8])[:80]
+
+
+class Before(NamedTuple):
+    """What evaluations need of the model as it came."""
+
+    original: Mapping[str, float] = MappingProxyType({})
+    comparison: Comparison | None = None
+    splice: Splice | None = None
+
+
+class AdaptEvaluator:
+    """Leaves the model as it was.
+
+    Where only some rows are new, small differences count, so `comparison` scores both models on the
+    very same passages. A new vocabulary is scored on windows of its own tokens.
+    """
+
+    def __init__(
+        self,
+        model: PreTrainedModel,
         say: Callable[[str], None],
         *,
+        data: Sequences,
         vocabulary: Vocabulary,
-        original: Scores | None = None,
-        splice: Splice | None = None,
+        before: Before,
     ) -> None:
         self._model, self._vocabulary, self._batches = model, vocabulary, list(data.held_out())
-        self._original, self._splice, self._say = original or {}, splice, say
+        self._before, self._say = before, say
 
-    def measure(self, scale: object) -> Scores:
-        scores = {**losses(self._model, self._batches, self._vocabulary), **self._original}
-        if self._splice:
-            return scores | self._splice.score(self._model, self._vocabulary.tokenizer, self._say)
+    def measure(self, step: int) -> Scores:
+        original, comparison, splice = self._before
+        scores: Scores = {}
+        if not (comparison and comparison.scores_new_text):
+            scores |= {**losses(self._model, self._batches, self._vocabulary), **original}
+        if comparison:
+            scores |= comparison.scores(self._model)
+        if splice:
+            scores |= splice.score(self._model, self._vocabulary.tokenizer, self._say)
         return scores
 
 
-def losses(model: Any, batches: Iterable[Batch], vocabulary: Vocabulary) -> dict[str, float]:
+def losses(
+    model: PreTrainedModel, batches: Iterable[Batch], vocabulary: Vocabulary
+) -> dict[str, float]:
     nats, scored = 0.0, []
     with undisturbed(model), torch.no_grad():
         for batch in batches:
@@ -88,7 +218,7 @@ def losses(model: Any, batches: Iterable[Batch], vocabulary: Vocabulary) -> dict
     return {"loss": nats / len(scored), "bits_per_byte": nats / math.log(2) / size}
 
 
-def original_scores(model: Any, data: Sequences, change: Change) -> Scores:
+def original_scores(model: PreTrainedModel, data: Sequences, change: Change) -> dict[str, float]:
     """A decoder as it came, on the same held-out text in its own tokens: the score to beat."""
     old, new = change.old, change.new
     if old.ids == new.ids:  # Tokenising anew would move the edges, and hide a small cost.
@@ -116,6 +246,6 @@ def original_scores(model: Any, data: Sequences, change: Change) -> Scores:
     return _as_original(losses(model, batches, old))
 
 
-def _as_original(scores: dict[str, float]) -> Scores:
+def _as_original(scores: dict[str, float]) -> dict[str, float]:
     found = scores.get("bits_per_byte")
     return {"original_bits_per_byte": found} if found else {}

@@ -1,20 +1,20 @@
 """What `adapt` reads besides models and text: tokens to add or to start again, and treebanks."""
 
-import copy
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 from ..common.errors import InputError
 from ..common.text import Malformed, named
 from ..corpora.lines import read_lines
 from ..corpora.treebanks import formats
-from ..forgetting.symbols import add_symbols
-from ..models.loading import Files
+from ..models.loading import Files, signature
 from ..probing.preparing import prepare
 from ..probing.settings import ProbeSettings
 from ..probing.tasks.base import Labelling
+from ..results.reader import read_note
 from ..results.token_files import read_tokens
+from ..training.model_config import special_ids
 from .settings import AdaptSettings
 
 _LONGEST_TOKEN = 256
@@ -38,29 +38,41 @@ def tokens_to_add(path: Path) -> list[str]:
     return list(tokens)
 
 
-def extended(files: Files, tokens: list[str]) -> Any:
-    """The model's tokenizer with `tokens`. It may have them already, if the table does not."""
-    tokenizer = copy.deepcopy(files.tokenizer)
-    first = len(tokenizer)
-    ids = add_symbols(tokenizer, tokens)
-    if max(ids) < min(first, files.config.get_text_config().vocab_size):
-        raise InputError(f"{files.source} already has every token of --add-tokens")
-    return tokenizer
-
-
-def undertrained(folder: Path, files: Files) -> list[int]:
+def undertrained(folder: Path, files: Files, *, is_older: bool) -> list[int]:
+    """The ids whose rows start again: not those that the audit's prompts cleared, nor padding."""
     table, rows = read_tokens(folder), files.config.get_text_config().vocab_size
     if len(table) != rows:
         raise InputError(
             f"{folder} is about a model of {len(table):,} tokens, and {files.source} has {rows:,}"
         )
-    ids = table["id"][table["undertrained"] & (table["kind"] == "ordinary")].tolist()
-    if not ids:
-        raise InputError(f"{folder} lists no ordinary token as undertrained")
-    return ids
+    table = table[table["undertrained"]]
+    if is_older:
+        return table["id"][table["kind"] == "ordinary"].tolist()
+    _check_audited(folder, files)
+    is_cleared = table["verified"].eq(0).fillna(False)
+    is_padding = table["id"] == special_ids(files.tokenizer)["pad_token_id"]
+    ids = table["id"][table["kind"].isin(["ordinary", "special"]) & ~is_cleared & ~is_padding]
+    if ids.empty:
+        raise InputError(f"{folder} lists no undertrained token that the model fails to repeat")
+    return ids.tolist()
 
 
-def with_treebanks_apart(settings: AdaptSettings) -> tuple[AdaptSettings, Labelling | None, Any]:
+def _check_audited(folder: Path, files: Files) -> None:
+    """An audit by version 0.1 has a digest of a local model's weights, and a hub model's name."""
+    shape = {"signatures?": {str: str | None}, "table?": {"source": str, "weights_digest?": str}}
+    note = read_note(folder.expanduser(), "tokens", shape) or {}
+    if audited := note.get("table"):
+        digest = audited.get("weights_digest") or note.get("signatures", {}).get(audited["source"])
+        if (digest or audited["source"]) not in (signature(files.weights.parent), files.source):
+            raise InputError(
+                f"{folder} is an audit of {audited['source']}, and {files.source} has other "
+                f"weights; run: dualprocess tokens {files.source}"
+            )
+
+
+def with_treebanks_apart(
+    settings: AdaptSettings, *, is_older: bool
+) -> tuple[AdaptSettings, Labelling | None, object]:
     """The settings with text alone in `dev`; the probe's task; and a digest of its sentences."""
     banks = [path for path in settings.dev if _is_treebank(path, read=bool(settings.train))]
     if not settings.train:
@@ -77,7 +89,8 @@ def with_treebanks_apart(settings: AdaptSettings) -> tuple[AdaptSettings, Labell
             dev=tuple(banks),
             sentences=settings.sentences,
             dev_sentences=settings.sentences,
-        )
+        ),
+        keep_overlap=is_older,
     )
     text = tuple(path for path in settings.dev if path not in banks)
     return replace(settings, dev=text), cast(Labelling, found.tasks[0]), found.digest

@@ -1,6 +1,6 @@
 """The rules of `--rows`. Each makes a new token's row a weighted mean of old rows."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -32,7 +32,7 @@ _TOKENS_AT_A_TIME = 1_024
 def mixer(
     rule: Rule,
     old: Vocabulary,
-    new: Vocabulary,
+    spellings: Mapping[int, bytes],
     *,
     kept: dict[int, int],
     shape: tuple[int, int],
@@ -41,17 +41,18 @@ def mixer(
 ) -> Callable[[Use], Mix]:
     """From a table's use to its weights.
 
-    `kept` maps new ids to the old rows that they copy. `sample` gives new text, as new ids.
+    `spellings` are the new tokens', and `kept` maps new ids to the old rows that they copy.
+    `sample` gives new text, as new ids.
     """
     copies = _means({at: [source] for at, source in kept.items()}, shape)
     if rule in ("random", "shared"):
         return lambda _: copies
-    fresh = [at for at in new.spellings if at not in kept]
-    split = old.pieces([new.spellings[at] for at in fresh], {*avoid, *range(shape[1], old.size)})
+    fresh = [at for at in spellings if at not in kept]
+    split = old.pieces([spellings[at] for at in fresh], {*avoid, *range(shape[1], old.size)})
     pieces = dict(zip(fresh, split, strict=True))
     if rule == "pieces":
         return lambda _: copies + _means(pieces, shape)
-    anchors = [at for at in kept if at in new.spellings]
+    anchors = [at for at in kept if at in spellings]
     alike = neighbours(sample(), shape[0], fresh, anchors) @ copies
 
     def weights(use: Use) -> Mix:
@@ -72,18 +73,19 @@ def neighbours(ids: np.ndarray, size: int, fresh: Sequence[int], anchors: Sequen
     """
     counts = np.bincount(ids, minlength=size)
     rows, columns = (
-        np.array([at for at in own if counts[at] >= _LEAST_COUNT], int) for own in (fresh, anchors)
+        np.array([at for at in group if counts[at] >= _LEAST_COUNT], int)
+        for group in (fresh, anchors)
     )
     if not len(rows) or not len(columns):
         return Mix((size, size), dtype=np.float32)
     vectors = torch.nn.functional.normalize(word_vectors(ids, size), dim=1)
     known, found = vectors[columns].T, []
     for start in range(0, len(rows), _TOKENS_AT_A_TIME):
-        own = rows[start : start + _TOKENS_AT_A_TIME]
-        cosines, nearest = (vectors[own] @ known).topk(min(_MOST_NEIGHBOURS, len(columns)))
+        part = rows[start : start + _TOKENS_AT_A_TIME]
+        cosines, nearest = (vectors[part] @ known).topk(min(_MOST_NEIGHBOURS, len(columns)))
         weights = sparsemax(cosines).numpy()
         token, rank = weights.nonzero()
-        found.append((weights[token, rank], own[token], columns[nearest.numpy()[token, rank]]))
+        found.append((weights[token, rank], part[token], columns[nearest.numpy()[token, rank]]))
     values, *places = map(np.concatenate, zip(*found, strict=True))
     return Mix((values, places), shape=(size, size))
 
@@ -116,10 +118,10 @@ def sparsemax(descending: Tensor) -> Tensor:
 
 def _means(sources: dict[int, list[int]], shape: tuple[int, int], lean: float = 1.0) -> Mix:
     """Each source weighs `lean` times as much as the one before it."""
-    rows = np.array([at for at, own in sources.items() for _ in own], int)
-    columns = np.array([source for own in sources.values() for source in own], int)
+    rows = np.array([at for at, ids in sources.items() for _ in ids], int)
+    columns = np.array([source for ids in sources.values() for source in ids], int)
     # Counted from the heaviest, so that no power overflows.
-    places = [at - len(own) * (lean > 1) for own in sources.values() for at in range(len(own))]
+    places = [at - len(ids) * (lean > 1) for ids in sources.values() for at in range(len(ids))]
     weights = lean ** np.array(places, float)
     weights = (weights / np.bincount(rows, weights)[rows]).astype(np.float32)
     return Mix((weights, (rows, columns)), shape=shape)

@@ -1,15 +1,15 @@
 """Putting another vocabulary into a Hugging Face model, in place."""
 
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from transformers import GenerationConfig, PreTrainedModel
+from transformers import PretrainedConfig, PreTrainedModel, PreTrainedTokenizerFast
 
 from ..common import draws
 from ..common.errors import InputError
@@ -26,6 +26,15 @@ from .spellings import Vocabulary
 
 _ROWS_AT_A_TIME = 4_096
 _STATED = re.compile(r"num_embeddings|out_features|padding_idx|vocab_size\w*|\w+_token_id")
+# Settings for generation that hold ids, which mean nothing in another vocabulary.
+_OTHER_IDS = (
+    "bad_words_ids",
+    "begin_suppress_tokens",
+    "forced_bos_token_id",
+    "forced_eos_token_id",
+    "sequence_bias",
+    "suppress_tokens",
+)
 
 
 class Change(NamedTuple):
@@ -37,6 +46,8 @@ class Change(NamedTuple):
     """Of the old table, which may be longer or shorter than its vocabulary."""
     again: Collection[int] = ()
     """Ids of a vocabulary that stays, whose rows start again."""
+    is_older: bool = False
+    """Version 0.1 drew the rows of new special tokens at random."""
 
     @property
     def is_partial(self) -> bool:
@@ -48,7 +59,20 @@ class Change(NamedTuple):
         """In a partial change, the ids that get new rows."""
         return sorted({*self.again, *range(min(self.old.size, self.rows), self.new.size)})
 
-    def config(self, config: Any) -> Any:
+    @property
+    def spellings(self) -> dict[int, bytes]:
+        """Of the new tokens. Among trained rows, a new special token is made of its letters too."""
+        special = self.new.special.intersection(self.fresh) if self.is_partial else set()
+        name = self.new.tokenizer.convert_ids_to_tokens
+        return self.new.spellings | {at: name(at).encode() for at in special if not self.is_older}
+
+    def pieces(self, tokens: Sequence[int]) -> dict[int, list[int]]:
+        """For each of these new tokens, the old ones that spell it and keep their rows."""
+        avoid = {*self.again, *range(self.rows, self.old.size)}
+        found = self.old.pieces([self.new.spellings.get(at, b"") for at in tokens], avoid)
+        return dict(zip(tokens, found, strict=True))
+
+    def config(self, config: PretrainedConfig) -> PretrainedConfig:
         if self.is_partial:
             return resized_config(config, max(self.rows, self.new.size))
         return fitted_config(config, self.new.tokenizer, self.new.size)
@@ -56,8 +80,8 @@ class Change(NamedTuple):
 
 def replace_vocabulary(
     model: nn.Module,
-    old_tokenizer: Any,
-    new_tokenizer: Any,
+    old_tokenizer: PreTrainedTokenizerFast,
+    new_tokenizer: PreTrainedTokenizerFast,
     *,
     rows: Rule | None = None,
     text: Iterable[str] | None = None,
@@ -69,8 +93,8 @@ def replace_vocabulary(
         model.requires_grad_(False)
         optimizer = torch.optim.AdamW([table.requires_grad_() for table in tables])
 
-    Everything with a row per token is replaced, ties are kept, and the config gets the new special
-    ids. If `new_tokenizer` only adds tokens, the old rows stay as they are under every rule.
+    Everything with a row per token is replaced, ties are kept, and both configs get the new
+    special ids. If `new_tokenizer` only adds tokens, the old rows stay under every rule.
 
     Args:
         model: A Hugging Face model, before it is sharded, wrapped or given to an optimizer.
@@ -101,7 +125,7 @@ def replace_vocabulary(
 
 
 def apply(
-    change: Change, model: Any, rule: Rule, sample: Callable[[], np.ndarray], seed: int
+    change: Change, model: PreTrainedModel, rule: Rule, sample: Callable[[], np.ndarray], seed: int
 ) -> list[nn.Parameter]:
     """`sample` gives some of the new text, as ids of the new vocabulary."""
     sample = cache(sample)
@@ -113,12 +137,18 @@ def apply(
 
 
 def _replace(
-    change: Change, model: Any, rule: Rule, sample: Callable[[], np.ndarray], seed: int
+    change: Change, model: PreTrainedModel, rule: Rule, sample: Callable[[], np.ndarray], seed: int
 ) -> list[nn.Parameter]:
     config, kept = change.config(model.config), _kept(change, rule)
     shape = config.get_text_config().vocab_size, change.rows
     weights = mixer(
-        rule, change.old, change.new, kept=kept, shape=shape, sample=sample, avoid=change.again
+        rule,
+        change.old,
+        change.spellings,
+        kept=kept,
+        shape=shape,
+        sample=sample,
+        avoid=change.again,
     )
     # Among trained rows, a random one must look like them: their logits may all be near -100.
     is_alone = rule == "random" and not change.is_partial
@@ -128,36 +158,76 @@ def _replace(
     tables = {}
     for part, (table, axis) in enumerate(token_tables(model).items()):
         use: Use = "tied" if is_tied else "input" if table in read else "output"
-        own = weights(use) if table in read or not is_alone else Mix(shape, dtype=np.float32)
+        mix = weights(use) if table in read or not is_alone else Mix(shape, dtype=np.float32)
         key = draws.stream_key(seed, f"adapt/{part}")
         # A trained body's states are so large that the luckiest output row would take the softmax.
         noise = None if table.ndim == 1 or use == "output" else key
-        values = _mixed(table.detach().movedim(axis, 0), own, std, noise).movedim(0, axis)
+        values = _mixed(table.detach().movedim(axis, 0), mix, std, noise).movedim(0, axis)
         values = values.to(table).contiguous()
         is_learned = isinstance(table, nn.Parameter)
         tables[table] = nn.Parameter(values, table.requires_grad) if is_learned else values
+    ends = getattr(model.config.get_text_config(), "eos_token_id", None)
     _install(model, tables, config)
+    _move_special_ids(change, model, ends)
     if not change.is_partial:
         getattr(model.config, "dualprocess", {}).pop("keep", None)  # Ids of the old vocabulary.
-        if model.can_generate():
-            model.generation_config = GenerationConfig.from_model_config(model.config)
     return [table for table in tables.values() if isinstance(table, nn.Parameter)]
 
 
-def drawn_std(model: Any) -> float:
+def stop_ids(ids: int | list[int] | None) -> list[int]:
+    """A config's `eos_token_id`, which may be one id, several or none."""
+    return [ids] if isinstance(ids, int) else list(ids or ())
+
+
+def _move_special_ids(change: Change, model: PreTrainedModel, ends: int | list[int] | None) -> None:
+    """Generation stops at every old end token and at a new one, and samples as it did.
+
+    `ends` is what the model's config had.
+    """
+    old, new = change.old.tokenizer, change.new.tokenizer
+    moved = {source: at for at, source in change.new.shared(change.old).items()}
+    if new.eos_token_id is not None:  # The old one may have had other roles too.
+        moved[old.eos_token_id] = new.eos_token_id
+    moved |= {
+        at: change.new.ids[name] for name, at in change.old.ids.items() if name in change.new.ids
+    }
+    roles = {name: getattr(new, name) for name in ("bos_token_id", "pad_token_id", "eos_token_id")}
+    if change.is_partial:  # The configs may have their reasons to differ from the tokenizer.
+        roles = {name: at for name, at in roles.items() if at != getattr(old, name)}
+    first = stop_ids(roles.pop("eos_token_id", None))
+
+    def with_first(ids: int | list[int] | None) -> int | list[int] | None:
+        found = list(dict.fromkeys(first + [moved[at] for at in stop_ids(ids) if at in moved]))
+        return found if len(found) > 1 else next(iter(found), None)
+
+    if first:
+        stated = with_first(ends) if isinstance(ends, list) else first[0]
+        model.config.get_text_config().eos_token_id = stated
+    if not model.can_generate():
+        return
+    generation = model.generation_config
+    if first or not change.is_partial:
+        generation.eos_token_id = with_first(generation.eos_token_id or ends)
+    for name, at in roles.items():
+        setattr(generation, name, at)
+    for name in () if change.is_partial else _OTHER_IDS:
+        setattr(generation, name, None)
+
+
+def drawn_std(model: PreTrainedModel) -> float:
     """The scale at which training last drew rows."""
     recorded = getattr(model.config, "dualprocess", {}).get("std")
     return recorded or initial_std(model, name_of(model, model.get_input_embeddings().weight))
 
 
-def token_tables(model: Any) -> dict[Tensor, int]:
+def token_tables(model: PreTrainedModel) -> dict[Tensor, int]:
     """Each tensor whose shape follows the size of the vocabulary, with the axis that does."""
     rows = len(model.get_input_embeddings().weight)
     larger, found = _tensors(_rebuilt(model, resized_config(model.config, rows + 1))), {}
     for name, tensor in _tensors(model).items():
         sizes = larger.get(name, tensor).shape
         if axes := [axis for axis, size in enumerate(sizes) if size != tensor.shape[axis]]:
-            if axes[1:] or sizes[axes[0]] != rows + 1 or not tensor.is_floating_point():
+            if len(axes) > 1 or sizes[axes[0]] != rows + 1 or not tensor.is_floating_point():
                 raise InputError(f"{name} depends on the vocabulary, but has no row per token")
             found[tensor] = axes[0]
     return found
@@ -166,7 +236,11 @@ def token_tables(model: Any) -> dict[Tensor, int]:
 def _kept(change: Change, rule: Rule) -> dict[int, int]:
     """The new ids that copy an old row. The body relies on the special tokens' in any case."""
     if change.is_partial:
-        return {at: at for at in set(range(change.rows)).difference(change.fresh)}
+        kept = {at: at for at in set(range(change.rows)).difference(change.fresh)}
+        roles = {} if change.is_older else change.new.shared(change.old)
+        # A new end token starts as the old one, which the model already says where a text ends.
+        special = change.new.special.intersection(change.fresh)
+        return kept | {at: roles[at] for at in special if roles.get(at) in kept}
     shared = {at: old for at, old in change.new.shared(change.old).items() if old < change.rows}
     return {at: shared[at] for at in shared if rule != "random" or at in change.new.special}
 
@@ -187,7 +261,9 @@ def _mixed(table: Tensor, weights: Mix, std: float | None, key: Tensor | None) -
     return new.view(-1, *table.shape[1:])
 
 
-def _install(model: Any, tables: dict[Tensor, Tensor], config: Any) -> None:
+def _install(
+    model: PreTrainedModel, tables: dict[Tensor, Tensor], config: PretrainedConfig
+) -> None:
     """Sizes and padding ids become those that the model would be built with from `config`."""
     paddings = [(table, table.padding_idx) for table in position_tables(model)]
     modules = dict(_rebuilt(model, config).named_modules())
@@ -200,20 +276,20 @@ def _install(model: Any, tables: dict[Tensor, Tensor], config: Any) -> None:
                 setattr(module, key, value)
     for table, before in paddings:  # Each position keeps its row, though they count from the pad.
         table.weight.data = table.weight.data.roll((table.padding_idx or 0) - (before or 0), 0)
-    for own, other in (
+    for holder, other in (
         (model.config, config),
         (model.config.get_text_config(), config.get_text_config()),
     ):
         for key, value in vars(other).items():
             if _STATED.fullmatch(key):
-                setattr(own, key, value)
+                setattr(holder, key, value)
 
 
-def _rebuilt(model: Any, config: Any) -> Any:
+def _rebuilt(model: PreTrainedModel, config: PretrainedConfig) -> PreTrainedModel:
     with torch.device("meta"):
         return type(model)(config)
 
 
 def _tensors(module: nn.Module, *, recurse: bool = True) -> dict[str, Tensor]:
-    options: dict[str, Any] = {"recurse": recurse, "remove_duplicate": False}
-    return dict(chain(module.named_parameters(**options), module.named_buffers(**options)))
+    parameters = module.named_parameters(recurse=recurse, remove_duplicate=False)
+    return dict(chain(parameters, module.named_buffers(recurse=recurse, remove_duplicate=False)))

@@ -1,31 +1,27 @@
 """What `adapt` can be asked."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 from ..common import shared_flags
 from ..common.errors import InputError
 from ..common.settings import changed, setting
-from ..training.settings import (
-    LanguageSettings,
-    batch_flag,
-    eval_size_flag,
-    evals_flag,
-    lr_flag,
-    symbols_flag,
-    vocab_flag,
-)
+from ..training.settings import LanguageSettings
 
 Rule: TypeAlias = Literal["random", "shared", "pieces", "focus", "blend"]
 DEFAULT_RULE: Rule = "blend"
+TABLE_LR, VOCAB = 1e-3, 8_000
+_FOR_NEW_ROWS = {"batch": 8, "evals": 3, "eval_size": 64}
+_FOR_WHOLE_TABLES = {"batch": 16, "evals": 10, "eval_size": 128}
 
 
 @dataclass(frozen=True, kw_only=True)
 class AdaptSettings(LanguageSettings):
-    """Move a masked or causal language model to a new language or vocabulary.
+    """Give a masked or causal language model tokens for a new language or field.
 
-    Trains new token tables while the body is frozen, and with --full-steps then everything.
+    Extends its tokenizer, and trains the new rows while all else is frozen. --vocab, --symbols or
+    --tokenizer replace the vocabulary instead, and --full-steps then trains everything.
     Several models or several --rows are compared in one report.
     """
 
@@ -40,30 +36,58 @@ class AdaptSettings(LanguageSettings):
         "each token is predicted. By default blend, or pieces with --undertrained.",
     )
 
-    tokenizer: str | None = setting(
-        None, help="The new tokenizer: a hub name or folder. By default one is trained on --text."
+    extend: int | None = setting(
+        None,
+        least=1,
+        most=1_000_000,
+        help="How many tokens to learn from --text. By default as many as the steps can train.",
     )
-    vocab: int = vocab_flag()
-    symbols: bool = symbols_flag()
+    tokenizer: str | None = setting(None, help="Move to this tokenizer: a hub name or folder.")
+    vocab: int | None = setting(
+        None,
+        least=2,
+        most=10_000_000,
+        help="Replace the vocabulary by one of this many tokens, trained on --text.",
+    )
+    symbols: bool = setting(
+        False, help="Replace it by the commonest space-separated symbols: 8,000, or --vocab."
+    )
     add_tokens: Path | None = setting(
-        None, help="Extend the model's tokenizer by this file's lines, and train only their rows."
+        None, help="Extend the model's tokenizer by this file's lines, in place of learned tokens."
     )
     undertrained: Path | None = setting(
         None,
         help="A results folder of `tokens`. Only its undertrained rows restart and are trained.",
     )
 
-    steps: int = setting(300, least=1, most=10**9, help="Steps that train the tables alone.")
-    lr: float = lr_flag(1e-3)
+    steps: int = setting(300, least=1, most=10**9, help="Steps that train the new rows alone.")
+    lr: float | None = setting(  # type: ignore[assignment]
+        None,
+        above=0,
+        help="Their highest learning rate. By default 0.001, or for a causal model that keeps its "
+        "old rows one that suits their scale and --steps.",
+    )
     full_steps: int = setting(0, least=0, most=10**9, help="Further steps that train everything.")
     full_lr: float = setting(1e-4, above=0, help="The highest learning rate of --full-steps.")
     weight_decay: float = setting(0.01, least=0, help="AdamW's weight decay, in --full-steps.")
-    batch: int = batch_flag(16)
+    batch: int | None = setting(  # type: ignore[assignment]
+        None, least=1, most=2**20, help="Sequences in a step: 8, or 16 for another vocabulary."
+    )
     length: int = setting(
         64, least=4, most=2**20, help="Tokens in a sequence. The default shrinks to fit a model."
     )
-    evals: int = evals_flag(10)
-    eval_size: int = eval_size_flag(128)
+    evals: int | None = setting(  # type: ignore[assignment]
+        None,
+        least=1,
+        most=50,
+        help="Evaluations after step 0's: 3, or 10 for another vocabulary. The best is saved.",
+    )
+    eval_size: int | None = setting(  # type: ignore[assignment]
+        None,
+        least=1,
+        most=100_000,
+        help="Held-out sequences in an evaluation: 64, or 128 for another vocabulary.",
+    )
     floor: bool = setting(True, help="When several runs are compared, add an untrained body.")
 
     train: tuple[Path, ...] = setting(
@@ -84,7 +108,8 @@ class AdaptSettings(LanguageSettings):
             raise InputError("name a model to adapt, before any flag that takes several values")
         if not self.rows:
             object.__setattr__(self, "rows", ("pieces" if self.undertrained else DEFAULT_RULE,))
-        if (given := changed(self, ["tokenizer", "add_tokens", "undertrained"]))[1:]:
+        given = changed(self, ["extend", "tokenizer", "add_tokens", "undertrained"])
+        if len(given) > 1:
             raise InputError(f"give {given[0]} or {given[1]}, not both")
         if given and (flags := changed(self, ["vocab", "symbols"])):
             raise InputError(f"{flags[0]} is for a new tokenizer; leave it out with {given[0]}")
@@ -94,3 +119,16 @@ class AdaptSettings(LanguageSettings):
             raise InputError("--sentences needs --train")
         for name in ("models", "rows"):
             object.__setattr__(self, name, tuple(dict.fromkeys(getattr(self, name))))
+
+    def completed(self, *, is_older: bool) -> Self:
+        """With the sizes that were left open. Version 0.1 replaced the vocabulary by default."""
+        is_given = self.tokenizer or self.add_tokens or self.undertrained or self.extend
+        replaces = bool(self.vocab or self.symbols or (is_older and not is_given))
+        usual: dict[str, Any] = dict(
+            _FOR_WHOLE_TABLES if replaces or self.tokenizer or is_older else _FOR_NEW_ROWS
+        )
+        if replaces:
+            usual["vocab"] = VOCAB
+        if is_older:
+            usual["lr"] = TABLE_LR
+        return replace(self, **{name: usual[name] for name in usual if getattr(self, name) is None})

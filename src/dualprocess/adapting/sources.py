@@ -1,40 +1,53 @@
-"""A model to adapt: its new tokenizer, and its runs."""
+"""A model to adapt, and its runs: how each starts, trains, is judged and is saved."""
 
 import copy
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from torch import Tensor, nn
-from torch.optim import Optimizer
+from torch import nn
+from transformers import PreTrainedModel
 
 from ..common.errors import InputError
 from ..common.processes import is_main_process
 from ..common.progress import warn
-from ..models.loading import Files, load_model
+from ..models.loading import Files, fetch_processor_files, load_model
+from ..models.network import Network
+from ..models.products import FastLinears
 from ..probing.tasks.base import Labelling
 from ..results.folder_format import MODEL
+from ..results.reader import read_note
+from ..results.writer import Store
 from ..training import starting
 from ..training.data.batches import Sequences
 from ..training.launch import Launch
+from ..training.memory import check_memory
 from ..training.model_config import auto_class, outline
-from ..training.plan import RunPlan, Stage, run_row
+from ..training.plan import Model, RunPlan, Stage, run_row
 from ..training.samples import closed_samples
-from .damping import damp
-from .evaluation import AdaptEvaluator, Splice, original_scores
+from . import chat, saving
+from .evaluation import AdaptEvaluator, Before, Comparison, Splice, original_scores
+from .examining import old_text, passages
 from .mixes import MOST_TOKENS
+from .new_rows import NewRowStage
 from .replacing import Change, apply, drawn_std, token_tables
-from .settings import AdaptSettings, Rule
+from .settings import TABLE_LR, AdaptSettings, Rule
+from .tokenizing import untrained_special
+from .whole_tables import TableStage
 
 FLOOR = "untrained"
 _PLACES_SAMPLED = 200
 _STATES_SAMPLED = 1_024
+_MOST_HELD_OUT_DOCUMENTS = 100_000
+_OLD_LENGTH = 48
+_COPYING_IS_WORTH = 0.2
+"""Bits per byte, when the best step is chosen: copying every new token against copying none."""
 
 
 def run_names(settings: AdaptSettings) -> dict[tuple[str, Rule], str]:
@@ -45,18 +58,40 @@ def run_names(settings: AdaptSettings) -> dict[tuple[str, Rule], str]:
     taken = Counter([FLOOR])
     for model in settings.models:
         path = Path(model).resolve()
-        own = re.sub(r"[^\w.-]+", "-", path.parent.name if path.name == MODEL else path.name)
-        own = own.strip(".-")[:60] or MODEL
-        while taken[own.lower()]:
-            own += f"-{len(names) // len(settings.rows) + 1}"
-        taken[own.lower()] += 1
+        short = re.sub(r"[^\w.-]+", "-", path.parent.name if path.name == MODEL else path.name)
+        short = short.strip(".-")[:60] or MODEL
+        while taken[short.lower()]:
+            short += f"-{len(names) // len(settings.rows) + 1}"
+        taken[short.lower()] += 1
         for rule in settings.rows:
-            names[model, rule] = f"{own}-{rule}" if settings.rows[1:] else own
+            names[model, rule] = f"{short}-{rule}" if len(settings.rows) > 1 else short
     return names
 
 
 def model_folder(settings: AdaptSettings, name: str) -> str:
     return MODEL if name == next(iter(run_names(settings).values())) else f"{MODEL}-{name}"
+
+
+@dataclass(kw_only=True)
+class AdaptRun(RunPlan):
+    """Ends with its best step, and saves the model as the original was saved."""
+
+    guards_old_language: bool
+    saver: Callable[[PreTrainedModel, Path], None]
+
+    def cost(self, metrics: Mapping[str, float]) -> float:
+        cost = metrics.get("bits_per_byte", np.nan)
+        if self.guards_old_language:
+            cost += metrics.get("old_bits_per_byte", 0.0)
+        return cost - _COPYING_IS_WORTH * metrics.get("copied", 0) / metrics.get("copy_tests", 1)
+
+    def save(self, model: Model, folder: Path) -> None:
+        assert isinstance(model, PreTrainedModel)
+        if isinstance(first := self.stages[0], NewRowStage):
+            if len(self.stages) == 1:  # Else the best step's tables have been put back whole.
+                first.write_rows()
+            del model.new_rows
+        self.saver(model, folder)
 
 
 class SourceModel:
@@ -75,12 +110,18 @@ class SourceModel:
         self._name, self._files, self._change, self._data = name, files, change, data
         self._settings, self._tagging, self._launch = settings, tagging, launch
         self._outline = model = outline(change.config(files.config))
+        self._processor = [] if launch.is_older else self._processor_files()
+        self._precision = saving.stored_precision(files)
         starting.check_fit(model, data, settings.length)
+        has_head = isinstance(model.get_output_embeddings(), nn.Linear)
+        self._drills = change.is_partial and data.causal and has_head and not launch.is_older
+        self._trained = self._trainable() if change.is_partial else None
         tables = sum(table.numel() for table in token_tables(model))
-        starting.check_memory(model, launch.device, None if settings.full_steps else tables)
+        if self._drills:  # Only the new rows have gradients, but old ones are copied in bf16.
+            tables = model.num_parameters() // 6
+        check_memory(model, launch.device, None if settings.full_steps else tables, step=settings)
         launch.describe(data, model)
-        self._trained = self._fresh_in_text() if change.is_partial else None
-        self._before: dict[bool, dict[str, Any]] = {}
+        self._before: dict[bool, Before] = {}
 
     def runs(self) -> list[RunPlan]:
         names = run_names(self._settings)
@@ -91,62 +132,121 @@ class SourceModel:
         return self._planned(FLOOR, "random", is_floor=True)
 
     def _planned(self, name: str, rule: Rule, *, is_floor: bool = False) -> RunPlan:
-        settings, data = self._settings, self._data
+        settings, data, change = self._settings, self._data, self._change
         row = run_row("floor" if is_floor else "adapted", settings, self._outline, data)
         del row["models"]
         row |= {"model": self._name, "rows": rule, "folder": model_folder(settings, name)}
-        first = range(1 if self._trained == [] else settings.steps)  # No step would change a row.
-        rows = range(max(_STATES_SAMPLED // settings.length, 1))
-        stages: list[Stage] = [
-            TableStage(
-                steps=first,
-                lr=settings.lr,
-                weight_decay=0.0,
-                data=data,
-                ids=self._trained,
-                sampled_rows=rows,
-            )
-        ]
+        stages = [first := self._first_stage()]
         if settings.full_steps:
-            steps = range(first.stop, first.stop + settings.full_steps)
+            steps = range(first.steps.stop, first.steps.stop + settings.full_steps)
             decay = settings.weight_decay
             stages.append(Stage(steps=steps, lr=settings.full_lr, weight_decay=decay, data=data))
         known = getattr(self._files.config, "dualprocess", {})
-        keep = known.get("keep", []) if self._change.is_partial else []
-        return RunPlan(
+        keep = known.get("keep", []) if change.is_partial else []
+        plan = RunPlan(
             name=name,
             row=row,
             data=data,
             stages=stages,
-            start=partial(self._start, rule, is_floor),
+            start=partial(self._start, rule, first, is_floor),
             evaluator=lambda model, say: AdaptEvaluator(
-                model, data, settings, say, vocabulary=self._change.new, **self._before[is_floor]
+                model, say, data=data, vocabulary=change.new, before=self._before[is_floor]
             ),
-            samples=partial(closed_samples, data=data),
+            samples=partial(self._samples, is_floor),
             facts=lambda step: {"std": drawn_std(self._outline), "keep": keep},
             model_folder=row["folder"],
         )
+        if self._launch.is_older:
+            return plan
+        guards = change.is_partial and not settings.full_steps
+        return AdaptRun(**vars(plan), guards_old_language=guards, saver=self._save)
 
-    def _start(self, rule: Rule, is_floor: bool) -> Any:
-        config, seed = self._files.config, self._settings.seed
+    def _first_stage(self) -> Stage:
+        settings, trained = self._settings, self._trained
+        steps = range(1 if trained == [] else settings.steps)  # No step would change a row.
+        stage = vars(
+            Stage(steps=steps, lr=settings.lr or TABLE_LR, weight_decay=0.0, data=self._data)
+        )
+        if self._drills and trained:
+            pieces = self._change.pieces(trained)
+            return NewRowStage(**stage, settings=settings, pieces=pieces, precision=self._precision)
+        rows = range(max(_STATES_SAMPLED // settings.length, 1))
+        return TableStage(**stage, ids=trained, sampled_rows=rows)
+
+    def _start(self, rule: Rule, stage: Stage, is_floor: bool) -> PreTrainedModel:
+        config, seed, device = self._files.config, self._settings.seed, self._launch.device
         if is_floor:
-            model = starting.untrained(copy.deepcopy(config), seed)
+            model = starting.untrained(copy.deepcopy(config), seed).to(device)
         else:
-            model = load_model(self._files, auto_class(config))
-        model.to(self._launch.device)
+            model = load_model(self._files, auto_class(config), device)
+        old = [] if is_floor or self._launch.is_older else self._old_text(model)
         if is_floor not in self._before:
-            self._before[is_floor] = self._measured(model, is_floor) if is_main_process() else {}
-        apply(self._change, model, rule, self._sample, seed)
+            is_main = is_main_process()
+            self._before[is_floor] = (
+                self._measured(model, old[::2], is_floor) if is_main else Before()
+            )
+        with nullcontext() if self._launch.is_older else FastLinears():
+            apply(self._change, model, rule, self._sample, seed)
+        if isinstance(stage, NewRowStage):
+            rows = len(model.get_input_embeddings().weight)
+            unscored = [
+                ids for ids in self._change.old.encode(old[1::2]) if ids and max(ids) < rows
+            ]
+            longest = Network(model, self._data.tokenizer, decoder=True).max_tokens
+            stage.prepare(model, unscored, longest)
         return model
 
-    def _measured(self, model: Any, is_floor: bool) -> dict[str, Any]:
-        """What evaluations need of the model as it came."""
+    def _old_text(self, model: PreTrainedModel) -> list[str]:
+        """Half is to score on, and half to train on. It is kept, as hardware decides the draws."""
+        settings, name = self._settings, f"old-text-{self._settings.models.index(self._name) + 1}"
+        note = read_note(self._launch.out, name, {"model": str, "passages": [str]})
+        if note and note["model"] == self._name:
+            return note["passages"]
+        self._launch.say("Measuring the model as it came.")
+        count, length = max(settings.eval_size or 0, 8), min(settings.length, _OLD_LENGTH)
+        found = old_text(model, self._change.old, count, length)
+        if is_main_process():
+            Store(self._launch.out).write_note(name, {"model": self._name, "passages": found})
+        return found
+
+    @cached_property
+    def _new_text(self) -> list[str]:
+        documents = islice(self._launch.texts.documents("dev"), _MOST_HELD_OUT_DOCUMENTS)
+        texts = map(chat.writer(self._data.tokenizer), documents)
+        return passages(texts, self._settings.eval_size or 0, self._settings.length)
+
+    def _measured(self, model: PreTrainedModel, old: list[str], is_floor: bool) -> Before:
+        data, change, before = self._data, self._change, Before()
         if self._tagging:
             self._launch.say("Fitting the part-of-speech probe.")
-            return {"splice": Splice(self._tagging, model, self._files.tokenizer, self._launch.out)}
-        if self._data.causal and not is_floor:
-            return {"original": original_scores(model, self._data, self._change)}
-        return {}
+            splice = Splice(self._tagging, model, self._files.tokenizer, self._launch.out)
+            before = before._replace(splice=splice)
+        by_passages = not self._launch.is_older and (change.is_partial or data.unknown is not None)
+        if not self._launch.is_older:
+            comparison = Comparison(
+                None if is_floor else model,
+                change,
+                new_text=self._new_text,
+                old_text=old,
+                counts=data.counts,
+                special=untrained_special(data.tokenizer, self._files, change.again),
+                scores_new_text=by_passages,
+            )
+            before = before._replace(comparison=comparison)
+        if data.causal and not is_floor and not by_passages:
+            before = before._replace(original=original_scores(model, data, change))
+        return before
+
+    def _samples(self, is_floor: bool, model: PreTrainedModel) -> dict[str, object]:
+        comparison = self._before[is_floor].comparison
+        examples = comparison.examples(model) if comparison and not is_floor else {}
+        return {**closed_samples(model, self._data), **examples}
+
+    def _save(self, model: PreTrainedModel, folder: Path) -> None:
+        texts, tokenizer = self._new_text, self._data.tokenizer
+        saving.save(
+            model, tokenizer, folder, precision=self._precision, also=self._processor, texts=texts
+        )
 
     def _sample(self) -> np.ndarray:
         """All the training text, or stretches from all through it."""
@@ -155,51 +255,37 @@ class SourceModel:
         starts = [place * len(stream) // count for place in range(count)]
         return stream.windows(starts, min(len(stream), MOST_TOKENS) // count).flatten().numpy()
 
-    def _fresh_in_text(self) -> list[int]:
+    def _trainable(self) -> list[int]:
         """A token that is only ever a wrong answer would drift away, and be undertrained anew."""
-        fresh, counts = self._change.fresh, self._data.train.counts(self._change.new.size)
-        found = [token for token in fresh if counts[token]]
-        if len(found) < len(fresh):
+        change, counts = self._change, self._data.train.counts(self._change.new.size)
+        drilled = change.new.spellings if self._drills else {}
+        found = [token for token in change.fresh if counts[token] or token in drilled]
+        if left := len(change.fresh) - len(found):
             warn(
-                f"{len(fresh) - len(found):,} of the {len(fresh):,} tokens that get new rows are "
-                "not in --text. Their rows stay as --rows starts them"
+                f"{left:,} of the {len(change.fresh):,} tokens that get new rows are "
+                + ("special tokens that are " if self._drills else "")
+                + "not in --text. Their rows stay as --rows starts them"
                 + ("." if found else ", so --steps is cut to 1.")
             )
         return found
 
-
-@dataclass(kw_only=True)
-class TableStage(Stage):
-    """Trains the token tables alone, and of those only the rows of `ids`, if there are any."""
-
-    ids: list[int] | None
-    sampled_rows: range
-    """The rows of the first batch on which the damping is measured."""
-
-    def parameters(self, model: nn.Module) -> list[nn.Parameter]:
-        return [table for table in token_tables(model) if isinstance(table, nn.Parameter)]
-
-    def optimizer(self, model: nn.Module) -> Optimizer:
-        optimizer = super().optimizer(model)
-        damp(model, optimizer, self.data.batch(0, self.sampled_rows))
-        return optimizer
-
-    @contextmanager
-    def hooks(self, model: nn.Module) -> Iterator[None]:
-        """AdamW does not move a row whose gradient is always zero, as long as nothing decays."""
-        with ExitStack() as hooks:
-            for table, axis in token_tables(model).items():
-                if self.ids is not None and isinstance(table, nn.Parameter):
-                    hooks.enter_context(table.register_hook(_only(self.ids, table, axis)))
-            yield
-
-
-def _only(ids: Sequence[int], table: Tensor, axis: int) -> Any:
-    """Multiplies a gradient by 1 in the rows of `ids`, and by 0 elsewhere."""
-    shape = [size if own == axis else 1 for own, size in enumerate(table.shape)]
-    mask = table.new_zeros(table.shape[axis])
-    mask[list(ids)] = 1
-    return mask.view(shape).mul
+    def _processor_files(self) -> list[Path]:
+        """A multimodal model is refused unless its other towers and their tokens can stay."""
+        config, source = self._files.config, self._files.source
+        if config.get_text_config() is config:
+            return []
+        is_whole = type(self._outline).__name__ in (config.architectures or ())
+        if not is_whole:
+            raise InputError(
+                f"{source} is multimodal, and transformers loads its language model without its "
+                "other towers, which would be lost"
+            )
+        if not self._change.is_partial:
+            raise InputError(
+                f"{source} is multimodal, and its processor needs the old token ids; extend its "
+                "vocabulary instead of replacing it"
+            )
+        return fetch_processor_files(source)
 
 
 def check_kinds(sources: dict[str, Files], settings: AdaptSettings) -> None:

@@ -1,18 +1,17 @@
 """Tokens as the bytes that they stand for, so that any two vocabularies can be compared."""
 
 import json
-import re
 from collections.abc import Collection, Sequence
-from typing import Any
 
 from tokenizers import Tokenizer
+from transformers import PreTrainedTokenizerFast
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 
 from ..common.errors import InputError
+from ..forgetting.symbols import BYTE_TOKEN
 from ..training.model_config import ROLES
 
 _BYTE_OF = {letter: byte for byte, letter in bytes_to_unicode().items()}
-_FALLBACK = re.compile("<0x([0-9A-Fa-f]{2})>")
 # Text is read after one of these, as inside a sentence. Few tokens merge with all three.
 _BEFORE = ("0", "q", "\n")
 
@@ -20,7 +19,7 @@ _BEFORE = ("0", "q", "\n")
 class Vocabulary:
     """A token that begins a word is spelled with a space, whether `Ġ`, `▁` or no `##` marks it."""
 
-    def __init__(self, tokenizer: Any) -> None:
+    def __init__(self, tokenizer: PreTrainedTokenizerFast) -> None:
         if not getattr(tokenizer, "is_fast", False):
             raise InputError(f"{type(tokenizer).__name__} is not a fast Hugging Face tokenizer")
         self.tokenizer, self.ids = tokenizer, tokenizer.get_vocab()
@@ -32,7 +31,7 @@ class Vocabulary:
         self.special = {*tokenizer.all_special_ids, *(at for at in added if added[at].special)}
         self._parts = json.loads(state)
         marks = json.dumps([self._parts["pre_tokenizer"], self._parts["decoder"]])
-        self._is_bytewise = '"ByteLevel"' in marks
+        self.is_bytewise = '"ByteLevel"' in marks
         self.spellings = {
             at: self._spelled(piece, is_added=at in added)
             for piece, at in sorted(self.ids.items(), key=lambda item: item[1])
@@ -55,9 +54,9 @@ class Vocabulary:
             elif spelling in old._spelled_so:
                 found[at] = old._spelled_so[spelling]
         for role in ROLES:
-            own, other = (getattr(one.tokenizer, f"{role}_token_id") for one in (self, old))
-            if own is not None and other is not None:
-                found.setdefault(own, other)
+            new_id, old_id = (getattr(one.tokenizer, f"{role}_token_id") for one in (self, old))
+            if new_id is not None and old_id is not None:
+                found.setdefault(new_id, old_id)
         return found
 
     def pieces(self, spellings: Sequence[bytes], avoid: Collection[int] = ()) -> list[list[int]]:
@@ -69,9 +68,9 @@ class Vocabulary:
         for before in _BEFORE:
             lead, *encoded = self.encode([before, *(before + texts[at] for at in waiting)])
             for at, ids in zip(waiting, encoded, strict=True):
-                own = ids[len(lead) :]
-                if own and ids[: len(lead)] == lead and unwanted.isdisjoint(own):
-                    found[at] = own
+                rest = ids[len(lead) :]
+                if rest and ids[: len(lead)] == lead and unwanted.isdisjoint(rest):
+                    found[at] = rest
             waiting = [at for at in waiting if at not in found]
         return [found.get(at) or self._longest(one, unwanted) for at, one in enumerate(spellings)]
 
@@ -98,9 +97,9 @@ class Vocabulary:
         is_word = bool(inner) or model["type"] == "WordLevel"
         if last and piece.endswith(last):
             piece, is_word = piece.removesuffix(last), True
-        if self._is_bytewise and not is_added and _BYTE_OF.keys() >= set(piece):
+        if self.is_bytewise and not is_added and _BYTE_OF.keys() >= set(piece):
             raw = bytes(map(_BYTE_OF.__getitem__, piece))
-        elif byte := _FALLBACK.fullmatch(piece):
+        elif byte := BYTE_TOKEN.fullmatch(piece):
             return bytes.fromhex(byte[1])
         else:
             raw = piece.replace("▁", " ").encode()

@@ -70,6 +70,7 @@ def add_tokens(
     found = Tables(model, _token_tables(model) if tables is None else tables, std=std)
     targets, optimizers = found.targets(output=True, bias=True), Optimizers(optimizer)
     _check_growable(model, targets, optimizers)
+    found.refuse_misses("does not grow", output=True, any_layout=True)
 
     rows = len(targets[0].parameter)
     if tokenizer is None:
@@ -126,8 +127,6 @@ def _grow(
     """Make room up to the end of `new`, and draw those rows."""
     rows = len(targets[0].parameter)
     size = max(rows, new.stop)
-    for message in found.missed("does not grow", output=True, any_layout=True):
-        warnings.warn(message, stacklevel=3)
     tensors, drawn = tensors_of(found.model), {target.parameter for target in targets}
     unusual = [tensors[name] for name in found.indexed() if tensors[name] not in drawn]
     states = states_of(optimizers, [*drawn, *unusual])

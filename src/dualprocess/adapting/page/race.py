@@ -21,6 +21,7 @@ class Runner:
     run: RunView
     curves: pd.DataFrame
     """By tokens of the new language. A metric with layers has that of the last one."""
+    step_size: float
     text: object
     """Equal for runs that were scored on the same text, in the same way."""
 
@@ -37,10 +38,23 @@ class Runner:
         return self.run.settings["status"] == FINISHED and len(self.curve(BITS)) > 1
 
     def curve(self, metric: str) -> pd.Series:
-        return self.curves[metric].dropna() if metric in self.curves else pd.Series(dtype=float)
+        return (
+            self.curves[metric].dropna()
+            if metric in self.curves
+            else pd.Series([], pd.Index([], float), float)
+        )
+
+    @property
+    def saved_step(self) -> int:
+        """The best one. Version 0.1 saved the last."""
+        settings = self.run.settings
+        best = settings.get("best_step") if self.has_finished else None
+        return int(settings["last_step"] if best is None else best)
 
     def final(self, metric: str = BITS) -> float:
-        return float(curve.iloc[-1]) if len(curve := self.curve(metric)) else math.nan
+        """Of the saved model, or the latest of a run that has none yet."""
+        curve = self.curve(metric).loc[: self.saved_step * self.step_size]
+        return float(curve.iloc[-1]) if len(curve) else math.nan
 
     def at(self, tokens: float) -> float:
         """Bits per byte, on a straight line between evaluations."""
@@ -63,18 +77,18 @@ def runners(results: Sequence[Results]) -> list[Runner]:
             size = math.prod(convert(key, settings.get(key), float) for key in ("batch", "length"))
         except InputError as error:
             raise InputError(f"{folder.path / RUNS}, run {settings['run']!r}: {error}") from None
-        own = folder.metrics[folder.metrics["run"] == settings["run"]].sort_values("layer")
-        curves = own.pivot_table(index="step", columns="metric", values="value", aggfunc="last")
+        metrics = folder.metrics[folder.metrics["run"] == settings["run"]].sort_values("layer")
+        curves = metrics.pivot_table(index="step", columns="metric", values="value", aggfunc="last")
         masked = None if settings.get("causal") else settings.get("mask_rate")
         text = folder.manifest["settings"].get("text_digest"), masked
-        found.append(Runner(run, curves.set_axis(curves.index * size), text))
+        found.append(Runner(run, curves.set_axis(curves.index * size), size, text))
     return found
 
 
 def goal(field: Sequence[Runner]) -> Runner | None:
     """The trained body that ends highest, so that all of them reach its last loss."""
     ended = [one for one in field if one.has_finished and not one.is_floor]
-    return max(ended, key=Runner.final) if ended[1:] else None
+    return max(ended, key=Runner.final) if len(ended) > 1 else None
 
 
 def leaders(field: Sequence[Runner]) -> list[tuple[float, Runner]]:

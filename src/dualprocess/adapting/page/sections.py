@@ -1,4 +1,4 @@
-"""The report of `adapt`: loss against tokens of the new language."""
+"""The report of `adapt`: before against after, and loss against tokens of the new language."""
 
 import math
 import textwrap
@@ -14,60 +14,112 @@ from ...pages.views import settings_section
 from ...results import Results
 from ...results.folder_format import DIVERGED, FINISHED
 from ...training.page.samples import samples_section
+from . import changes
 from .race import BITS, Runner, goal, leaders, runners
 
 COMPARED = True
 _ORIGINAL = f"original_{BITS}"
 _MOST_LINES = 14
-_METRICS = {
-    BITS: "Cross-entropy on held-out text, over the bytes of the scored tokens, so that tokenizers "
-    "can be compared. Lower is better. A masked model is scored on its masked tokens alone.",
-    _ORIGINAL: "The same for a causal model as it came, with its own tokenizer.",
-    "loss": "The same in nats per token, which depends on the tokenizer.",
-    "cpos": "The accuracy in the new language of a part-of-speech probe that was fitted in the old "
-    "one, before adapting. Shown for the last layer; metrics.csv has all.",
-    "cpos_baseline": "That of always answering the old language's commonest tag.",
-    "untrained": "Not a metric but the floor: the same training on a body with random weights.",
+_GLOSSARY = {  # By the metric that a run must have for the page to show it.
+    "text_tokens": ("Tokens in the held-out text", "Fewer make a text quicker to read and write."),
+    BITS: (
+        "Bits per byte",
+        "Cross-entropy on held-out text, over its bytes, so that tokenizers can be compared. Lower "
+        "is better. A masked model is scored on its masked tokens alone.",
+    ),
+    f"old_{BITS}": (
+        "Old language",
+        "Passages that a causal model wrote before it was adapted, or English for a masked one.",
+    ),
+    "copied": (
+        "New tokens copied",
+        "How many the model repeats as its first choice, after two examples of copying. Before, "
+        "the same words are in their old pieces.",
+    ),
+    "cpos": (
+        "Part-of-speech accuracy",
+        "In the new language, of a probe that was fitted in the old one before adapting. Shown for "
+        "the last layer; metrics.csv has all, as cpos.",
+    ),
 }
+_FLOOR = "untrained", "The same training on a body with random weights."
+_MOST_DETAILED = 4
 
 
 def sections(results: Sequence[Results]) -> list[Section]:
-    field = runners(results)
-    blocks: list[str | Table | Plot] = [*findings(*results)]
+    field, found = runners(results), []
+    for one in _compared(field)[:_MOST_DETAILED]:
+        suffix = f": {one.label}" if len(field) > 1 else ""
+        blocks: list[str | Table | Plot] = [*changes.sentences(one), changes.measures_table(one)]
+        found += [
+            Section(f"Before and after{suffix}", blocks),
+            *changes.example_sections(one, suffix),
+        ]
+    blocks = [*_progress(field)]
     if shown := [one for one in field if len(one.curve(BITS)) > 1][:_MOST_LINES]:
         caption = "Held-out scores against the tokens trained on. Step 0 is in the table."
         more = f" These are {len(shown)} of {len(field)} runs." if len(shown) < len(field) else ""
         blocks.append(Plot("adapt-curves", _curves(shown), caption + more))
+    terms = [_GLOSSARY[name] for name in _GLOSSARY if any(len(one.curve(name)) for one in field)]
+    if any(one.is_floor for one in field):
+        terms.append(_FLOOR)
     return [
-        Section("Learning the new text", [*blocks, summary(*results)]),
+        *found,
+        Section("Learning the new text", [*blocks, _race_table(field)]),
         *samples_section([one.run for one in field]),
-        Section("Metrics", [Table(["Metric", "Meaning"], list(_METRICS.items()))]),
+        Section("Terms", [Table(["Term", "Meaning"], terms)]),
         settings_section([one.run for one in field]),
     ]
 
 
 def summary(*results: Results) -> Table:
     field = runners(results)
+    return (
+        changes.measures_table(field[0])
+        if len(field) == len(_compared(field)) == 1
+        else _race_table(field)
+    )
+
+
+def findings(*results: Results) -> Iterator[str]:
+    field = runners(results)
+    if len(field) == len(_compared(field)) == 1:
+        yield from changes.generations(field[0])
+    else:
+        yield from _progress(field)
+    for one in _compared(field):
+        yield from changes.sentences(one)
+
+
+def _compared(field: Sequence[Runner]) -> list[Runner]:
+    """Those that were set beside their originals in full, as version 0.1 did not."""
+    return [one for one in field if one.has_finished and len(one.curve("original_text_tokens"))]
+
+
+def _race_table(field: Sequence[Runner]) -> Table:
     columns = {
         "bits/byte at start": [_cell(next(iter(one.curve(BITS)), math.nan)) for one in field],
-        "at end": [_cell(one.final()) for one in field],
+        "saved": [_cell(one.final()) for one in field],
     }
     if (last := goal(field)) and _are_alike(field):
         needed = (one.tokens_to(last.final()) for one in field)
         title = f"tokens to {last.final():.3f}"
         columns[title] = ["never" if math.isnan(n) else f"{n:,.0f}" for n in needed]
-    for title, metric in (("as it came", _ORIGINAL), ("cpos", "cpos")):
+    for title, metric in (
+        ("original", _ORIGINAL),
+        ("old language", f"old_{BITS}"),
+        ("part of speech", "cpos"),
+    ):
         if any(cells := [_cell(one.final(metric)) for one in field]):
             columns[title] = cells
-    columns["saved in"] = [
+    columns["folder"] = [
         str(one.run.settings.get("folder")) if one.has_finished else "" for one in field
     ]
     rows = zip((one.label for one in field), *columns.values(), strict=True)
     return Table(["run", *columns], list(rows))
 
 
-def findings(*results: Results) -> Iterator[str]:
-    field = runners(results)
+def _progress(field: Sequence[Runner]) -> Iterator[str]:
     for one in field:
         if (status := one.run.settings["status"]) != FINISHED:
             verb = "diverged" if status == DIVERGED else "is"
@@ -85,10 +137,16 @@ def findings(*results: Results) -> Iterator[str]:
         start = best.curve(BITS).iloc[0]
         yield f"{best.label} went from {start:.3f} to {best.final():.3f} bits per byte."
     if not math.isnan(original := best.final(_ORIGINAL)):
-        side = "better" if best.final() < original else "no better"
+        side = (
+            "better"
+            if best.final() < original
+            else "worse"
+            if best.final() > original
+            else "no better"
+        )
         yield (
-            f"At {best.final():.3f}, {best.label} is {side} on this text than the model as it "
-            f"came, which has {original:.3f}."
+            f"At {best.final():.3f}, {best.label} is {side} on this text than the original, which "
+            f"has {original:.3f}."
         )
     if floors := [one.final() for one in ended if one.is_floor]:
         behind = [one.label for one in trained if one.final() >= min(floors)]
@@ -103,13 +161,17 @@ def _verdict(field: Sequence[Runner], last: Runner) -> str:
     if len({round(one.at(end), 3) for one in field}) == 1 and len(turns) == 1:
         return f"No run adapts faster: all are at {winner.at(end):.3f} bits per byte."
     faster = turns.most_common(1)[0][0]
-    own = [at for at, one in ahead if one.label == faster]
-    span = "from the first evaluation" if own[0] == ahead[0][0] else f"from {own[0]:,.0f} tokens"
+    ahead_at = [at for at, one in ahead if one.label == faster]
+    span = (
+        "from the first evaluation"
+        if ahead_at[0] == ahead[0][0]
+        else f"from {ahead_at[0]:,.0f} tokens"
+    )
     span += "" if ahead[-1][1].label != faster else " to the end"
     if faster != winner.label:
         early = next(one for one in field if one.label == faster)
         return (
-            f"{faster} adapts faster {span} until {own[-1]:,.0f} tokens, but at {end:,.0f} "
+            f"{faster} adapts faster {span} until {ahead_at[-1]:,.0f} tokens, but at {end:,.0f} "
             f"{winner.label} is ahead, with {winner.at(end):.3f} bits per byte against "
             f"{early.at(end):.3f}."
         )
@@ -133,7 +195,7 @@ def _cell(value: float) -> str:
 
 
 def _curves(field: Sequence[Runner]) -> Figure:
-    drawn = {BITS: ("Bits per byte", _ORIGINAL, "as it came")}
+    drawn = {BITS: ("Bits per byte", _ORIGINAL, "original")}
     if any(len(one.curve("cpos")) for one in field):
         drawn["cpos"] = ("Part-of-speech accuracy", "cpos_baseline", "commonest tag")
     figure, axes = panels(len(drawn), height=3.4, width=4.2)
