@@ -123,6 +123,15 @@ def test_tokens_that_the_text_lacks_take_no_steps(home, tmp_path, capsys):
     assert "--steps is cut to 1" in capsys.readouterr().err
 
 
+@pytest.mark.slow
+def test_a_text_that_needs_no_token_leaves_the_model_as_it_is(home, tmp_path, capsys):
+    (tmp_path / "text.txt").write_text("".join(f"The bog{' is' * n} jig\n" for n in range(40)))
+    found = toy.last(adapt(settings(home, text=tmp_path / "text.txt"), out=tmp_path / "out"))
+    assert "no new row to train" in capsys.readouterr().err
+    assert not changed_rows(home, "gpt2", tmp_path / "out")
+    assert found["bits_per_byte"] == found["original_bits_per_byte"]
+
+
 def test_damped_steps_are_adams_on_a_table_behind_a_projection():
     model, ids = model_of("gpt_neox")[0].double(), torch.arange(5, 65).view(3, -1)
     model.base_model.final_layer_norm.bias.data += 5
@@ -185,7 +194,6 @@ def test_from_two_rules_to_a_report_with_the_probe(home, tmp_path, capsys):
         ({"tokenizer": "gpt2", "add_tokens": "tokens.txt"}, "not both"),
         ({"extend": 5, "add_tokens": "tokens.txt"}, "not both"),
         ({"extend": 5, "vocab": 300}, "--vocab is for a new tokenizer"),
-        ({"text": "covered.txt"}, "no common word that .*gpt2"),
         ({"tokenizer": "gpt2", "vocab": 300}, "--vocab is for a new tokenizer"),
         ({"add_tokens": "missing.txt"}, "cannot read the list of tokens"),
         ({"add_tokens": "known.txt"}, "already has every token"),
@@ -193,7 +201,7 @@ def test_from_two_rules_to_a_report_with_the_probe(home, tmp_path, capsys):
         ({"undertrained": "gpt2"}, "not a results folder"),
         ({"dev": "toy.conllu"}, "toy.conllu is a treebank"),
         ({"train": "toy.conllu"}, "needs a treebank in the new language"),
-        ({"train": "toy.conllu", "dev": "toy.mrg"}, "--train is for masked models"),
+        ({"train": "toy.conllu", "dev": "other/toy.mrg"}, "--train is for masked models"),
         ({"full_lr": 0.1}, "needs --full-steps"),
         ({"length": 41}, "the model takes 40 at most"),
     ],
@@ -201,8 +209,8 @@ def test_from_two_rules_to_a_report_with_the_probe(home, tmp_path, capsys):
 def test_bad_input_is_named_and_leaves_nothing(home, tmp_path, monkeypatch, changes, cause):
     monkeypatch.chdir(home)
     tiny.write_corpora(home)
+    tiny.write_corpora(home / "other", seed=1)
     (home / "known.txt").write_text("a\n")
-    (home / "covered.txt").write_text("".join(f"The bog{' is' * n} jig\n" for n in range(40)))
     (home / "counts.tsv").write_text("zebra\t3\n")
     with pytest.raises(InputError, match=cause):
         adapt(settings(home, **changes), out=tmp_path / "out")

@@ -67,14 +67,18 @@ def read_back(tokenizer, text):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_word_is_one_token_with_its_space(family, tmp_path):
     old, new, ids = with_words(family, WORDS, tmp_path)
+    assert sum(token < len(old) for token in ids) <= 2  # Some know `é` and `ca`.
     for word, token in zip(WORDS, ids, strict=True):
+        if token < len(old):
+            continue
         assert ids_of(new, f"the {word} dog") == [
             *ids_of(old, "the"),
             token,
             ids_of(old, "a dog")[-1],
         ]
         assert len(ids_of(new, word)) == 1
-        assert len(ids_of(new, f"a ({word}")) == len(ids_of(old, "a (")) + 1
+        if word not in old.get_vocab():
+            assert len(ids_of(new, f"a ({word}")) == len(ids_of(old, "a (")) + 1
     assert ids_of(new, "the category") == ids_of(old, "the category")
 
 

@@ -48,11 +48,13 @@ class Change(NamedTuple):
     """Ids of a vocabulary that stays, whose rows start again."""
     is_older: bool = False
     """Version 0.1 drew the rows of new special tokens at random."""
+    extends: bool = False
+    """Whether the old rows are to stay, even if no token is new."""
 
     @property
     def is_partial(self) -> bool:
         """Whether all other tokens keep their ids and their rows."""
-        return bool(self.fresh) and self.new.ids.items() >= self.old.ids.items()
+        return (self.extends or bool(self.fresh)) and self.new.ids.items() >= self.old.ids.items()
 
     @property
     def fresh(self) -> list[int]:

@@ -69,7 +69,11 @@ def adapt(settings: AdaptSettings, *, out: str | PathLike[str], device: str = "a
         for name, files in sources.items():
             tokens = tokenised(launch, settings, files, given[name], again[name])
             old, new = Vocabulary(files.tokenizer), Vocabulary(tokens.tokenizer)
-            change = Change(old, new, files.config.get_text_config().vocab_size, again[name], older)
+            rows, extends = (
+                files.config.get_text_config().vocab_size,
+                not (given[name] or settings.vocab),
+            )
+            change = Change(old, new, rows, again[name], is_older=older, extends=extends)
             data = Sequences(tokens, settings, causal=files.is_decoder)
             source = SourceModel(name, files, change, data, settings, launch, tagging)
             planned += source.runs()

@@ -22,6 +22,7 @@ from .saving import as_loaded
 from .settings import AdaptSettings
 from .spellings import Vocabulary
 
+_LEAST_COUNT = 5
 _CHARACTERS_READ = 20_000_000
 _SENTENCE = "It is 12, or more."
 
@@ -93,7 +94,7 @@ def _limits(settings: AdaptSettings) -> tuple[int, int, float]:
     if settings.extend:
         return settings.extend, 2, 1.0
     root = (settings.steps * (settings.batch or 0) * settings.length) ** 0.5
-    return round(1.3 * root), 10, min(max(root / 2_700, 0.1), 1.0)
+    return round(1.3 * root), _LEAST_COUNT, min(max(root / 2_700, 0.1), 1.0)
 
 
 def _learned(launch: Launch, settings: AdaptSettings, files: Files) -> PreTrainedTokenizerFast:
@@ -118,11 +119,11 @@ def _extended(launch: Launch, settings: AdaptSettings, files: Files) -> PreTrain
     count, least, share = _limits(settings)
     new = extend_tokenizer(old, sample, count, min_count=least, shorter_by=share)
     if not (added := len(new) - len(old)):
-        raise InputError(
-            f"the text has no common word that {files.source} lacks a token for. Name words with "
-            f"--add-tokens, or train all its rows with --tokenizer {files.source}"
+        warn(
+            f"the text has no common word that {files.source} lacks a token for, so there is no "
+            f"new row to train. To train all its rows, add --tokenizer {files.source}"
         )
-    if added < (settings.extend or 0):
+    elif added < (settings.extend or 0):
         warn(
             f"the text repeats too little for {settings.extend:,} new tokens; {added:,} are added."
         )

@@ -194,7 +194,8 @@ class _Addition:
             return token if is_known else self._add_without_spaces(token)
         if _is_word(token) and not _UNSPACED.match(token):
             name = self._add_word(token)
-            return token if is_known and self.pieces.words(token) == [token] else name
+            is_old = self.pieces.backend.token_to_id(name) is not None
+            return token if is_known and is_old and self.pieces.is_bytewise else name
         if is_known:
             return token
         parts = self._inside(token)
