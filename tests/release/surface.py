@@ -14,6 +14,7 @@ from io import StringIO
 import dualprocess
 from dualprocess.cli import main
 from dualprocess.cli.commands import COMMANDS
+from dualprocess.common.settings import Settings
 
 
 def lines():
@@ -44,7 +45,7 @@ def _described(name, thing):
     # A callback's methods are for its framework to call.
     if inspect.isclass(thing) and not name.endswith("Callback"):
         fields = dataclasses.fields(thing) if dataclasses.is_dataclass(thing) else ()
-        for attribute, member in vars(thing).items():
+        for attribute, member in _members(thing).items():
             hidden = attribute.startswith("_") and attribute != "__call__"
             if hidden or attribute in [field.name for field in fields]:
                 continue
@@ -52,6 +53,13 @@ def _described(name, thing):
                 yield from _described(f"{name}.{attribute}", member)
             else:
                 yield f"{name}.{attribute}"
+
+
+def _members(kind):
+    """With those that it inherits from a class of ours. Settings share only their plumbing."""
+    bases = [base for base in kind.__mro__ if base.__module__.startswith("dualprocess")]
+    bases = [kind] if issubclass(kind, Settings) else bases
+    return {name: member for base in reversed(bases) for name, member in vars(base).items()}
 
 
 def _flags():

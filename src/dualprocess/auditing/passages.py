@@ -64,7 +64,8 @@ class Passages:
         for ids in map(self._closed, self.of(token)):
             at = ids.tolist().index(token)
             sides = ids[max(at - reach, 0) : at], ids[at + 1 : at + 1 + reach]
-            return self._tokenizer.decode(sides[0]), self._tokenizer.decode(sides[1])
+            before, after = (str(self._tokenizer.decode(side)) for side in sides)
+            return before, after
         return "", ""
 
     def _ids(self, documents: list[Document], numbered: bool) -> list[list[int]]:

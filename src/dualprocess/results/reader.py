@@ -169,7 +169,7 @@ def _runs(lines: Sequence[str], file: Path, numbers: Sequence[str] = ()) -> pd.D
     if "status" in runs:
         unknown = runs["status"][~runs["status"].isin(["", *STATUSES])]
         _refuse(file, unknown, f"the status is {{!r}}, not one of {', '.join(STATUSES)}")
-    for name, cells in runs.filter(numbers).items():
+    for name, cells in runs.filter(list(numbers)).items():
         filled = cells[cells.str.strip() != ""]
         _refuse(file, filled[filled.map(is_number).eq(False)], f"{name} is {{!r}}, not a number")
     return runs.reset_index(drop=True)

@@ -187,7 +187,8 @@ class ResultsWriter(Store):
         for row in tables.runs.to_dict("records"):
             run = row["run"]
             if run not in tables.damage and (run in metrics or row.get("status") != FINISHED):
-                self.set_run(run, row, metrics.get(run, ()))
+                cells = {str(column): cell for column, cell in row.items()}
+                self.set_run(run, cells, metrics.get(run, ()))
         return True
 
     def metrics(self, run: str) -> list[Metric]:

@@ -40,7 +40,7 @@ def single_token_words(tokenizer: TokenizersBackend, seed: int) -> list[str]:
     random.Random(f"{seed}/vocabulary").shuffle(ids)
     words = []
     for token in ids:
-        word = tokenizer.decode([token], clean_up_tokenization_spaces=False).strip()
+        word = str(tokenizer.decode([token], clean_up_tokenization_spaces=False)).strip()
         if word.split() == [word] and word[0].isalnum():
             (tokens,) = encode(tokenizer, [Text((word, word))])
             if tokens.ids[slice(*tokens.spans[1])].tolist() == [token]:

@@ -29,7 +29,7 @@ from .verdicts import MISSES, OURS, Claim, Head, Outcome, decided, every, some
 
 _TAIL = "tail_in_context"
 _VANILLA = [Arm(alpha) for alpha in SKEWS]
-_SMALLEST, _, _LARGEST = VOCAB_FACTORS
+_SMALLEST, _LARGEST = min(VOCAB_FACTORS), max(VOCAB_FACTORS)
 CLAIMS: list[Claim] = []
 
 

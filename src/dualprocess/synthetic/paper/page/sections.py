@@ -192,8 +192,9 @@ def _claims(folder: _Folder) -> Section:
         shown = settings[settings["measured"] != ""]
         if shown.empty:
             rows.append([*claim, "", "", ""])
-        for row in shown.itertuples():
-            rows.append([*claim, row.setting, f"{row.verdict}: {row.measured}", row.criterion])
+        for row in shown.to_dict("records"):
+            measured = f"{row['verdict']}: {row['measured']}"
+            rows.append([*claim, row["setting"], measured, row["criterion"]])
             claim = ["", "", ""]
     header = ["Section", "Claim", "Verdict", "Setting", "Measured", "Criterion"]
     return Section(f"Claims {folder.where}", [_counted(table), _CRITERIA, Table(header, rows)])

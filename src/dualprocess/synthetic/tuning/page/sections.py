@@ -61,9 +61,9 @@ def sections(results: Sequence[Results]) -> list[Section]:
         figure = plots.curves(groups, [name for name in HEADLINE if not name.endswith("dual")])
         caption = "The mean of the fresh seeds, with their range. Grey marks resets."
         fresh = Table(["On fresh seeds", *headings(HEADLINE)], _fresh(tuned))
-        winner = [fresh, Plot(f"winner{suffix}", figure, caption), VERDICT_RULES]
+        plot = Plot(f"winner{suffix}", figure, caption)
         found += [
-            Section(f"The winner{owner}", [*_findings(tuned), *winner]),
+            Section(f"The winner{owner}", [*_findings(tuned), fresh, plot, VERDICT_RULES]),
             synthetic.at_work([group.first for group in groups], owner),
             Section(f"The search{owner}", [*_play_off(tuned), *_search(tuned)]),
         ]
