@@ -96,6 +96,19 @@ def test_rows_without_times_that_are_sorted_by_id_are_refused(tmp_path, kind):
     assert len(set(baskets.ticks)) == 20 and (~baskets.tied).sum() == 20
 
 
+@pytest.mark.parametrize("saving", ["cells", "lines"])
+def test_sessions_that_are_sorted_by_id_are_refused(tmp_path, saving):
+    baskets = LOG.groupby("session")["item"].agg(lambda items: sorted(set(items)))
+    if saving == "cells":
+        file, flags = saved(tmp_path, baskets.reset_index()), {"order": None}
+    else:
+        lines = "".join(" ".join(map(str, basket)) + "\n" for basket in baskets)
+        file, flags = saved(tmp_path, lines, "a.txt"), {"order": None, "group": None, "field": "text"}
+    with pytest.raises(InputError, match=r"every session.*sorted by their ids.*--ties rows"):
+        events(file, **flags)
+    assert len(events(file, **flags, ties="rows")) == baskets.map(len).sum()
+
+
 @pytest.mark.parametrize("sessions", [60, 3])
 def test_a_routine_is_neither_sorted_nor_copied(sessions):
     log = pd.DataFrame({"session": np.arange(300) // 5 % sessions, "item": np.arange(300) % 5})

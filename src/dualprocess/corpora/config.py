@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from ..common.errors import InputError
-from ..common.settings import Settings, changed, setting
+from ..common.settings import Settings, setting
 
 DEFAULT_FIELD = "text"
 
@@ -52,8 +52,9 @@ class ReadSettings(Settings):
             raise InputError("name the column of the events' ids with --field")
         if self.time_format and not self.order:
             raise InputError("--time-format needs --order")
-        if not self.has_events and (idle := changed(self, ["ties", "cells"])):
-            raise InputError(f"{idle[0]} needs --group or --order")
+        if not self.has_events and (self.cells or self.ties == "random"):
+            flag = "--cells" if self.cells else "--ties random"
+            raise InputError(f"{flag} needs --group or --order")
 
     @property
     def has_events(self) -> bool:

@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 
-from ..common.errors import InputError
 from .sorting import LINE_BITS, Rows, mixed
 
 _NEARLY_ALL = 0.9
@@ -71,7 +70,7 @@ def _stretches(rows: Rows, timed: bool) -> tuple[np.ndarray, np.ndarray, np.ndar
     return starts, np.diff(starts, append=len(together)), together[starts]
 
 
-def refuse_sorted(groups: np.ndarray, items: np.ndarray, names: list[str], file: object) -> None:
+def is_sorted_by_id(groups: np.ndarray, items: np.ndarray, names: list[str]) -> bool:
     """`names` are sorted as text. A routine that runs in their order has few different steps."""
     steps = np.flatnonzero(equal_to_last(groups) & ~equal_to_last(items))
     as_numbers = np.argsort([len(name) for name in names], kind="stable").argsort()
@@ -79,8 +78,5 @@ def refuse_sorted(groups: np.ndarray, items: np.ndarray, names: list[str], file:
         before, after = ranks[items[steps - 1]], ranks[items[steps]]
         is_sorted = (before < after).all() or (before > after).all()
         if is_sorted and len(np.unique(before * len(names) + after)) > 2 * len(names):
-            raise InputError(
-                f"in every group of {file} the rows are sorted by their ids, so their order is "
-                "not that of time and would pass for skill; name the times with --order, or give "
-                "--ties random for baskets that have no order, or --ties rows to keep this one"
-            )
+            return True
+    return False

@@ -15,7 +15,7 @@ from ..common.errors import InputError
 from ..common.progress import Progress, warn
 from .cells import BadCell, id_text
 from .config import ReadSettings
-from .copies import chained_keys, equal_to_last, ranges, refuse_sorted, without_copies
+from .copies import chained_keys, equal_to_last, is_sorted_by_id, ranges, without_copies
 from .documents import Document, Files, find_files
 from .sorting import LINE_BITS, Rows, mixed, sort_rows
 from .symbols import TAB
@@ -188,15 +188,20 @@ def events_of(
     order = np.asarray(pc.sort_indices(cells))
     order.argsort().astype(np.int32).take(rows.items, out=rows.items)
     names = cells.take(order).to_pylist()
-    if settings.group and not (timed or settings.ties or has_sessions or as_given or legacy):
-        refuse_sorted(rows.groups, rows.items, names, sources[0].file)
+    if not (as_given or legacy):
+        _refuse_sorted(rows, names, settings, sources[0], has_sessions=has_sessions)
     held_out = rows.places >= len(files["train"]) << LINE_BITS
     if held_out.all():
         raise InputError(f"{sources[0].file} holds no events, or none that --dev lacks")
     if "dev" in files and not held_out.any():
         raise InputError(f"{files['dev'][0].file} holds no events")
     return Events(
-        **rows._asdict() | {"times": rows.times if timed else None},
+        items=rows.items,
+        groups=rows.groups,
+        ticks=rows.ticks,
+        times=rows.times if timed else None,
+        keys=rows.keys,
+        places=rows.places,
         tied=tied,
         held_out=held_out,
         item_names=names,
@@ -204,6 +209,26 @@ def events_of(
         cells=kind,
         sources=sources,
     )
+
+
+def _refuse_sorted(
+    rows: Rows, names: list[str], settings: ReadSettings, source: Source, *, has_sessions: bool
+) -> None:
+    """Where the file's own order stands for time, it must not be that of the ids."""
+    cause = "sorted by their ids, so their order is not that of time and would pass for skill"
+    rows_are_times = settings.group and not (settings.order or settings.ties)
+    if has_sessions:
+        if settings.ties != "rows" and is_sorted_by_id(rows.places, rows.items, names):
+            raise InputError(
+                f"in every session of {source.file} the events are {cause}; save a row for each "
+                "event with its time, or give --ties rows to keep this order"
+            )
+    elif rows_are_times and is_sorted_by_id(rows.groups, rows.items, names):
+        raise InputError(
+            f"in every group of {source.file} the rows are {cause}; name the times with "
+            "--order, or give --ties random for baskets that have no order, or --ties rows to "
+            "keep this one"
+        )
 
 
 def _kind_of(

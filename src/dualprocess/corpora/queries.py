@@ -51,9 +51,10 @@ def queries(
         yield from _batches(_saved(_as_trained(settings, trained), known))
         return
     with named(paths[0] if paths else Path("standard input"), "the text"):
-        raw: Any = paths[0].open("rb", 0) if paths else getattr(sys.stdin.buffer, "raw", None)
+        stdin = sys.stdin.buffer
+        raw: Any = paths[0].open("rb", 0) if paths else getattr(stdin, "raw", stdin)
         with (
-            _Pipe(raw or sys.stdin.buffer, _PIPE_BYTES) as pipe,
+            _Pipe(raw, _PIPE_BYTES) as pipe,
             tempfile.TemporaryDirectory() as folder,
         ):
             (copy := Path(folder, "input")).write_bytes(pipe.peek().partition(b"\n")[0] + b"\n")
@@ -116,7 +117,7 @@ def group_queries(events: "Events") -> Iterator[Query]:
     for group in events.by_row().tolist():
         start, stop = events.starts[group : group + 2]
         times = None if events.times is None else events.times[start:stop]
-        yield Query(tuple(events.sequence(group)), names and names[group], times)
+        yield Query(tuple(events.sequence(group)), names[group] if names else None, times)
 
 
 def listed_ids(path: Path, field: str, known: Collection[str]) -> frozenset[str]:

@@ -87,7 +87,7 @@ def sort_rows(
         rows, done = Rows(*(new_array(count, np.dtype(kind)) for kind in kinds)), 0
         for batch in pa.RecordBatchReader.from_stream(in_order):
             group, cell, *others = (column.to_numpy() for column in batch.columns)
-            coded = groups.index.searchsorted(group), cells.index.get_indexer(cell)
+            coded = groups.hashes.searchsorted(group), cells.hashes.get_indexer(cell)
             for column, values in zip(rows, (*coded, *others), strict=True):
                 column[done : done + len(batch)] = values
             done += len(batch)
@@ -116,7 +116,7 @@ def _database() -> Iterator[duckdb.DuckDBPyConnection]:
         limits = {"memory_limit": _SORTING_MEMORY, "threads": min(pa.cpu_count(), 4)}
         config = {"temp_directory": folder, "autoinstall_known_extensions": False, **limits}
         try:
-            with duckdb.connect(config=config) as database:  # type: ignore[arg-type]
+            with duckdb.connect(config=config) as database:
                 database.execute("SET enable_progress_bar = false")
                 yield database
         except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
@@ -125,8 +125,8 @@ def _database() -> Iterator[duckdb.DuckDBPyConnection]:
 
 
 class _Named(NamedTuple):
-    index: pd.Index
-    """The hashes, in order."""
+    hashes: pd.Index
+    """In order."""
     texts: pa.Array
 
 

@@ -10,7 +10,7 @@ import torch
 from tokenizers.models import WordLevel
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
-from transformers import AutoModelForCausalLM, PreTrainedModel, PreTrainedTokenizerFast
+from transformers import AutoModelForCausalLM, PreTrainedModel, PreTrainedTokenizerBase
 
 from ..common.answers import Answer, Guess
 from ..common.devices import advising_on_memory, resolve_device
@@ -35,7 +35,7 @@ class DecoderPredictor:
     """Special tokens are never predicted, so the chances of all others and `new` add up to 1."""
 
     def __init__(
-        self, model: PreTrainedModel | OpenModel, tokenizer: PreTrainedTokenizerFast, length: int
+        self, model: PreTrainedModel | OpenModel, tokenizer: PreTrainedTokenizerBase, length: int
     ) -> None:
         self._model, self._tokenizer, self._length = model, tokenizer, length
         self._known = ordinary(tokenizer.get_vocab(), tokenizer.all_special_ids)
@@ -153,9 +153,9 @@ class DecoderPredictor:
         return new[token - NEW] if token >= NEW else token_text(self._tokenizer, token)
 
 
-def token_text(tokenizer: PreTrainedTokenizerFast, token: int) -> str:
+def token_text(tokenizer: PreTrainedTokenizerBase, token: int) -> str:
     """A symbol, or what a subword adds to a text, with any space before it."""
-    name = tokenizer.convert_ids_to_tokens(token)
+    name = str(tokenizer.convert_ids_to_tokens(token))
     if isinstance(tokenizer.backend_tokenizer.model, WordLevel):
         return name
     return tokenizer.convert_tokens_to_string(["a", name])[1:]  # Some drop a text's first space.

@@ -180,7 +180,8 @@ def _seeds(chart: Chart, evidence: Evidence) -> str:
 
 def _score(evidence: Evidence, arm: Arm, metric: str) -> str:
     values = evidence.seeds(arm, metric).iloc[-1]
-    return f"{values.mean():.2f}" + (f" ± {values.sem():.2f}" if len(values) > 1 else "")
+    error = f" ± {values.std() / len(values) ** 0.5:.2f}" if len(values) > 1 else ""
+    return f"{values.mean():.2f}{error}"
 
 
 def _claims(folder: _Folder) -> Section:
