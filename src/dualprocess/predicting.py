@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self, TypeGuard
 
 from .common.answers import STREAM_MODEL, Answer
 from .common.errors import InputError
@@ -101,20 +101,21 @@ class Predictor:
         A data frame has the columns that were trained on, and gets its ids back in their own types.
         The `group` of a line is its number, from 1.
         """
-        is_frame = _is_frame(lines)
-        if is_frame and len(lines):
-            events, settings = frame_events(lines, self._columns, self.symbols)
-            queries = list(group_queries(events))
-        else:
-            queries = [] if is_frame else _queries(lines)
-        table = answer_table(queries, self._answer(queries, top, exclude_seen, _ids(candidates)))
-        if is_frame and queries:
-            for column, source in (("group", settings.group), ("token", settings.field)):
-                if source in lines and lines[source].dtype.kind in "iu":
-                    with suppress(ValueError, OverflowError):
-                        numbers = table[column].astype(lines[source].dtype)
-                        if (numbers.astype(str) == table[column]).all():  # 007 is not 7.
-                            table[column] = numbers
+        options = top, exclude_seen, _ids(candidates)
+        if not _is_frame(lines):
+            queries = _queries(lines)
+            return answer_table(queries, self._answer(queries, *options))
+        if lines.empty:
+            return answer_table([], [])
+        events, settings = frame_events(lines, self._columns, self.symbols)
+        queries = list(group_queries(events))
+        table = answer_table(queries, self._answer(queries, *options))
+        for column, source in (("group", settings.group), ("token", settings.field)):
+            if source and source in lines and lines[source].dtype.kind in "iu":
+                with suppress(ValueError, OverflowError):
+                    numbers = table[column].astype(lines[source].dtype)
+                    if (numbers.astype(str) == table[column]).all():  # 007 is not 7.
+                        table[column] = numbers
         return table
 
     def observe(self, lines: "Iterable[Line] | pd.DataFrame", *, last: int | None = None) -> None:
@@ -175,12 +176,12 @@ def answer_table(
     return pd.DataFrame(rows, columns=["group", "rank", "token", "probability", "new"])
 
 
-def _is_frame(lines: object) -> bool:
+def _is_frame(lines: object) -> "TypeGuard[pd.DataFrame]":
     pandas = sys.modules.get("pandas")
     return pandas is not None and isinstance(lines, pandas.DataFrame)
 
 
-def _queries(lines: Iterable[Line]) -> list[Query]:
+def _queries(lines: object) -> list[Query]:
     if isinstance(lines, str) or not isinstance(lines, Iterable):
         raise InputError("lines must be a list of lines, not one text")
     return list(map(Query, lines))

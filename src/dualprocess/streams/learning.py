@@ -46,7 +46,7 @@ def cuts(events: Sequences) -> list[int]:
 class Passes(NamedTuple):
     """Over the new targets, each time with a fresh draw of older ones so that they are not lost."""
 
-    count: int
+    epochs: int
     new: int
     old: int
 
@@ -59,7 +59,7 @@ class Passes(NamedTuple):
 
     @property
     def cost(self) -> int:
-        return self.count * (self.new + self.old)
+        return self.epochs * (self.new + self.old)
 
 
 def fitting_cost(sizes: list[int], *, scorers: int) -> int:
@@ -127,12 +127,12 @@ class Learner:
             model.weights = Weights({key: torch.from_numpy(value) for key, value in arrays.items()})
         model.weights.grow(len(model.counts), self.random(0, stop))
         passes = Passes.of(len(new), len(old), is_update=is_update)
-        self.advance(passes.cost * done / passes.count)
-        for epoch in range(done, passes.count if len(new) else 0):
+        self.advance(passes.cost * done / passes.epochs)
+        for epoch in range(done, passes.epochs if len(new) else 0):
             random = self.random(1, stop, epoch)
             for targets in model.weights.train(new + old.sample(passes.old, random), random):
                 self.advance(targets)
-            if not start or epoch == passes.count - 1:
+            if not start or epoch == passes.epochs - 1:
                 arrays = {key: value.numpy() for key, value in model.weights.tensors.items()}
                 self.store.write_checkpoint(name, arrays, epoch + 1)
         model.weights_changed()

@@ -190,12 +190,12 @@ class TwoPaths:
             SparseRows(**part(name), used=len(arrays[f"{name}/columns"]))
             for name in ("pairs", "triples")
         )
-        of_items = (arrays[name] for name in ("items", "faded", "blend"))
+        items, faded, blend = (arrays[name] for name in ("items", "faded", "blend"))
         return cls(
             Names(arrays["names"].tobytes().decode().split("\n")),
             EventLog(**part("log")),
             Weights(tensors("weights")),
-            Counts(state["span"], pairs, triples, *of_items, now=state["now"]),
+            Counts(state["span"], pairs, triples, items, faded, blend, state["now"]),
             Scorer.holding(tensors("scorer")),
             *(state[name] for name in ("time_unit", "new_share", "columns")),
         )

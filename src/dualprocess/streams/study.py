@@ -79,8 +79,15 @@ def fit(
     files = {name: wanted.pop(name) for name in ("text", "dev", "update")}
     wanted |= {"events": log.digest(), "dev_events": dev and dev.log.digest()}
     wanted["earlier_events"] = len(earlier)
-    facts = {"kind": "streams", "device": "cpu", "also": [MODEL], "facts": {"files": files}}
-    with ResultsWriter(out, settings=wanted, absent=absent_values(settings), **facts) as writer:
+    with ResultsWriter(
+        out,
+        kind="streams",
+        settings=wanted,
+        absent=absent_values(settings),
+        device="cpu",
+        also=[MODEL],
+        facts={"files": files},
+    ) as writer:
         if not _is_finished(writer):
             work.run(writer, already_held=int(new.is_held.sum()))
         shutil.rmtree(out / CHECKPOINTS, ignore_errors=True)
