@@ -3,6 +3,7 @@
     python benchmarks/fit/accuracy.py --data data
 
 Cells are hit@20 / MRR@20 in percent, over every test event. Nothing is learnt from the test files.
+`--tiny` runs on a few generated lines.
 """
 
 from splits import fitted, options, split

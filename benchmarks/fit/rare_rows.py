@@ -3,7 +3,7 @@
     python benchmarks/fit/rare_rows.py tmall --data data
 
 Rare rows are those of the items that make up the last fifth of the events. They are drawn again
-every ten steps, either in the first epoch or all the time.
+every ten steps, either in the first epoch or all the time. `--tiny` runs on a few generated lines.
 """
 
 import numpy as np
@@ -12,7 +12,7 @@ from splits import options, split
 
 from dualprocess.streams import learning, metrics, weights
 from dualprocess.streams.log import EventLog
-from dualprocess.streams.model import Names
+from dualprocess.streams.model import ItemNumbers
 
 
 def scores(events, cut, forgetting_epochs):
@@ -47,7 +47,7 @@ if __name__ == "__main__":
         )
         for name in given.sets:
             lines, _ = split(name, given).sequences()
-            items = np.array(Names().number(item for line in lines for item in line)[0])
+            items = np.array(ItemNumbers().number(item for line in lines for item in line)[0])
             groups = np.repeat(np.arange(len(lines)), list(map(len, lines)))
             events = EventLog(items, groups, np.full(len(items), np.nan), groups).sequences()
             for when, epochs in {

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 from numpy import ndarray
 
-from .log import Sequences
+from .log import GroupedEvents
 from .ragged import best_first, distinct, pack, spread, stable_order, unpack
 
 WINDOW = 32
@@ -149,7 +149,7 @@ class Counts:
             self.blend = credit / credit.sum()
         self._changed()
 
-    def add(self, events: Sequences, start: int, stop: int) -> None:
+    def add(self, events: GroupedEvents, start: int, stop: int) -> None:
         """Count the events from `start` to `stop` of their log. Earlier ones are context."""
         new = events.between(start, stop)
         if not len(new):
@@ -169,7 +169,7 @@ class Counts:
         for name in ("popularity", "trending"):
             vars(self).pop(name, None)
 
-    def _add_items(self, events: Sequences, new: ndarray, clock: ndarray) -> None:
+    def _add_items(self, events: GroupedEvents, new: ndarray, clock: ndarray) -> None:
         items, known = events.items[new], len(self)
         count = max(known, int(items.max()) + 1)
         self.items, self.faded = _grown(self.items, count), _grown(self.faded, count)
@@ -192,7 +192,7 @@ class Counts:
         for column, lifetime in zip(self.faded.T, lifetimes, strict=True):
             np.add.at(column, items, np.exp((clock + 1 - self.now) / lifetime))
 
-    def _add_pairs(self, events: Sequences, clock: ndarray, new: ndarray) -> None:
+    def _add_pairs(self, events: GroupedEvents, clock: ndarray, new: ndarray) -> None:
         """A pair is counted once in the row of each of its items, when it has a new event."""
         every = np.arange(len(clock))
         lows = np.maximum(events.begins, every - WINDOW)

@@ -17,7 +17,7 @@ from ..common.errors import InputError
 from ..results.reader import read_checkpoint
 from ..results.writer import Store
 from .features import candidates
-from .log import Histories, Sequences
+from .log import GroupedEvents, Histories
 from .model import TwoPaths
 from .scorer import NEW, Examples, Scorer
 from .weights import Weights
@@ -29,7 +29,7 @@ _EXAMPLES_WANTED, _MOST_EXAMPLES, _MOST_TENTHS = 60_000, 50_000, 5
 _EXAMPLE_COST, _SCORER_COST, SCORING_COST = 10, 3, 35
 
 
-def cuts(events: Sequences) -> list[int]:
+def cuts(events: GroupedEvents) -> list[int]:
     """Where the oldest events end, and each later tenth. A small log gives more of its tenths."""
     clocks = np.sort(events.clock[np.arange(len(events.clock)) > events.begins])
     if len(clocks) < _FEWEST_TARGETS:
@@ -98,7 +98,7 @@ class Learner:
     as an unbroken one does. Counts and examples are quick, and are made again."""
 
     model: TwoPaths
-    events: Sequences
+    events: GroupedEvents
     store: Store
     seed: int
     advance: Callable[[float], None]

@@ -73,7 +73,7 @@ class Histories:
 
 
 @dataclass(frozen=True)
-class Sequences:
+class GroupedEvents:
     """A log's events, with those of each group side by side."""
 
     items: ndarray
@@ -128,14 +128,14 @@ class EventLog:
     def last_line(self) -> int:
         return int(self.groups.max(initial=0))
 
-    def sequences(self) -> Sequences:
+    def sequences(self) -> GroupedEvents:
         clock = np.argsort(self.groups, kind="stable")
         times = self.times[clock]
         opens = _opens(self.groups[clock])
         if (times[1:] < times[:-1])[~opens[1:]].any():  # Some events arrived late.
             clock = np.lexsort((self.times, self.groups))
         begins = np.flatnonzero(opens)[np.cumsum(opens) - 1]
-        return Sequences(self.items[clock], self.times[clock], clock, begins)
+        return GroupedEvents(self.items[clock], self.times[clock], clock, begins)
 
     def typical_gap(self) -> float:
         """The median time from one event of a group to its next, or 1 without times."""
@@ -158,7 +158,7 @@ class EventLog:
             return np.repeat(_copied(old_lines, new_lines), sizes)
         return _copied(*(_hash(log.groups, log.items) for log in (self, new)))
 
-    def continued_by(self, new: "EventLog") -> tuple[Sequences, int, int]:
+    def continued_by(self, new: "EventLog") -> tuple[GroupedEvents, int, int]:
         """The `new` events after the earlier ones of their groups, with their start and stop."""
         earlier = self[np.isin(self.groups, new.groups[_opens(new.groups)])]
         return (earlier + new).sequences(), len(earlier), len(earlier) + len(new)

@@ -36,7 +36,7 @@ class Ranking(NamedTuple):
     """The chance of an item that neither the model nor the history holds."""
 
 
-class Names:
+class ItemNumbers:
     """Numbers for items' names, given in order of first appearance."""
 
     def __init__(self, names: Iterable[str] = ()) -> None:
@@ -61,7 +61,7 @@ class Names:
 class TwoPaths:
     """It knows the first `len(counts)` of `names`. While it is being fitted there are more."""
 
-    names: Names
+    names: ItemNumbers
     log: EventLog
     weights: Weights
     counts: Counts
@@ -192,7 +192,7 @@ class TwoPaths:
         )
         items, faded, blend = (arrays[name] for name in ("items", "faded", "blend"))
         return cls(
-            Names(arrays["names"].tobytes().decode().split("\n")),
+            ItemNumbers(arrays["names"].tobytes().decode().split("\n")),
             EventLog(**part("log")),
             Weights(tensors("weights")),
             Counts(state["span"], pairs, triples, items, faded, blend, state["now"]),

@@ -7,7 +7,7 @@ import pandas as pd
 
 from ..corpora.events import Events
 from .log import EventLog
-from .model import Names
+from .model import ItemNumbers
 
 
 class NewEvents(NamedTuple):
@@ -19,7 +19,7 @@ class NewEvents(NamedTuple):
 
 
 def numbered(
-    events: Events, chosen: np.ndarray, names: Names, earlier: EventLog, *, by_line: bool
+    events: Events, chosen: np.ndarray, names: ItemNumbers, earlier: EventLog, *, by_line: bool
 ) -> NewEvents:
     """The `chosen` events in order of time, to follow the `earlier` ones."""
     order = np.flatnonzero(chosen)

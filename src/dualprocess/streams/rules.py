@@ -5,14 +5,14 @@ from numpy import ndarray
 from scipy import sparse
 
 from .features import HISTORY
-from .log import Histories, Sequences
+from .log import GroupedEvents, Histories
 from .metrics import MISS, target_ranks
 from .ragged import best_first, distinct, pack, spread, unpack
 
 _PIECE, _LATEST_PIECES, _NEIGHBOURS, _READ = 20, 200, 100, 10
 
 
-def never_repeats(events: Sequences) -> bool:
+def never_repeats(events: GroupedEvents) -> bool:
     """On such a stream, as of ratings, anyone would leave a group's own items out of a rule."""
     return bool((events.earlier_uses > 0).mean() < 0.01)
 
@@ -41,7 +41,9 @@ def own_recent(histories: Histories) -> ndarray:
     return ranks
 
 
-def nearest_neighbours(histories: Histories, events: Sequences, *, exclude_seen: bool) -> ndarray:
+def nearest_neighbours(
+    histories: Histories, events: GroupedEvents, *, exclude_seen: bool
+) -> ndarray:
     """Session kNN, weighted as in V-SKNN and STAN: by place, rarity and the neighbour's age.
 
     A long history in `events` is cut into pieces, each of which is a neighbour of its own.

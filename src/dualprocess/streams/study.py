@@ -27,7 +27,7 @@ from .counts import Counts
 from .evaluation import Scores, evaluate
 from .learning import SCORING_COST, Learner, Passes, cuts, fitting_cost
 from .log import EventLog, Histories
-from .model import Names, TwoPaths
+from .model import ItemNumbers, TwoPaths
 from .reading import NewEvents, numbered
 from .scorer import Examples, Scorer
 from .settings import FitSettings
@@ -60,7 +60,7 @@ def fit(
         settings = replace(settings, cells=events.cells)
     columns = {name: getattr(settings, name) for name in _COLUMNS + _READING}
 
-    names, earlier = (old.names, old.log) if old else (Names(), EventLog.empty())
+    names, earlier = (old.names, old.log) if old else (ItemNumbers(), EventLog.empty())
     by_line = not settings.has_events
     new = numbered(events, ~events.held_out, names, earlier, by_line=by_line)
     names.extend(new.names)
