@@ -35,9 +35,11 @@ def one_id(tokenizer, word):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_shared_tokens_are_read_and_scored_as_before(family, tmp_path):
+    if family in ("gemma4_text", "deberta-v2") and transformers.__version__.startswith("5.0."):
+        pytest.skip("this transformers lacks the one, and cannot load the other")
     model, old = model_of(family)
     words = [" is", " bog", " jig"]
-    before, after = ([one_id(own, word) for word in words] for own in (old, NEW))
+    before, after = ([one_id(tokenizer, word) for word in words] for tokenizer in (old, NEW))
     expected = model(torch.tensor([before])).logits[..., before]
     count = len(list(model.parameters()))
     replace_vocabulary(model, old, NEW, rows="shared")
@@ -47,8 +49,8 @@ def test_shared_tokens_are_read_and_scored_as_before(family, tmp_path):
     assert loaded.config.pad_token_id == NEW.pad_token_id
     if loaded.can_generate():
         assert loaded.generation_config.eos_token_id == NEW.eos_token_id
-    for own in (model, loaded):
-        logits = own(torch.tensor([after])).logits
+    for one in (model, loaded):
+        logits = one(torch.tensor([after])).logits
         assert logits.shape[-1] == len(NEW)
         torch.testing.assert_close(logits[..., after], expected)
 
@@ -60,7 +62,9 @@ def test_marks_for_a_space_do_not_matter(kind, other):
     shared = Vocabulary(new).shared(Vocabulary(old))
     for word in (" bog", " is", " kery"):
         assert shared[one_id(new, word)] == one_id(old, word)
-    inner = [own.get_vocab().get("##g", own.get_vocab()["g"]) for own in (new, old)]
+    inner = [
+        tokenizer.get_vocab().get("##g", tokenizer.get_vocab()["g"]) for tokenizer in (new, old)
+    ]
     assert shared[inner[0]] == inner[1]
     assert shared[new.get_vocab()["."]] == old.get_vocab()["."]
 

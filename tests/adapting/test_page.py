@@ -13,7 +13,9 @@ def folder(path, text="a", **curves):
         for name, values in curves.items():
             row = _ROW | dict.fromkeys(("every", "start", "until"))
             row["method"] = "floor" if name == "untrained" else "adapted"
-            metrics = [Metric(step, None, "bits_per_byte", own) for step, own in enumerate(values)]
+            metrics = [
+                Metric(step, None, "bits_per_byte", bits) for step, bits in enumerate(values)
+            ]
             writer.set_run(name, row, metrics)
         writer.flush()
     return load(path)

@@ -100,12 +100,13 @@ def word_vectors(ids: np.ndarray, size: int) -> Tensor:
         places = ids[:-offset], ids[offset:]
         pairs = Mix((np.ones(len(places[0]), np.float32), places), shape=(size, size))
         blocks += [pairs, pairs.T]
-    table = sparse.hstack(blocks, format="coo")
-    contexts = table.sum(0) ** 0.75  # Rare contexts would otherwise say too much.
-    expected = table.sum(1)[table.row] * contexts[table.col] / contexts.sum()
-    table.data = np.log(table.data / expected).clip(min=0)
-    table.eliminate_zeros()
-    left, values, _ = randomized_svd(table.tocsr(), min(_WIDTH, size), n_iter=3, random_state=0)
+    counts = sparse.hstack(blocks, format="coo")
+    counts.sum_duplicates()  # SciPy 1.13 leaves them.
+    contexts = counts.sum(0) ** 0.75  # Rare contexts would otherwise say too much.
+    expected = counts.sum(1)[counts.row] * contexts[counts.col] / contexts.sum()
+    counts.data = np.log(counts.data / expected).clip(min=0)
+    counts.eliminate_zeros()
+    left, values, _ = randomized_svd(counts.tocsr(), min(_WIDTH, size), n_iter=3, random_state=0)
     return torch.from_numpy(left * values**0.5)
 
 

@@ -221,7 +221,9 @@ class SourceModel:
             self._launch.say("Fitting the part-of-speech probe.")
             splice = Splice(self._tagging, model, self._files.tokenizer, self._launch.out)
             before = before._replace(splice=splice)
-        by_passages = not self._launch.is_older and (change.is_partial or data.unknown is not None)
+        # Windows would leave unknown symbols unscored, and give the original events' history.
+        needs_passages = change.is_partial or data.unknown is not None or data.spans is not None
+        by_passages = needs_passages and not self._launch.is_older
         if not self._launch.is_older:
             comparison = Comparison(
                 None if is_floor else model,

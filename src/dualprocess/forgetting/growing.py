@@ -4,7 +4,6 @@ import re
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -18,7 +17,7 @@ from .optimizer.copies import bring_up_to_date
 from .optimizer.state import extended, states_of
 from .optimizer.wrappers import Optimizers
 from .support import check_loaded, check_model
-from .symbols import add_symbols, checked_symbols
+from .symbols import FastTokenizer, add_symbols, checked_symbols
 from .tables import lookup
 from .tables.companions import companions, tensors_of
 from .tables.rows import redraw
@@ -36,7 +35,7 @@ def add_tokens(
     std: Std | None = None,
     optimizer: Optimizer | Iterable[Optimizer] | None = None,
     seed: int = 0,
-    tokenizer: Any = None,
+    tokenizer: "FastTokenizer | None" = None,
     tables: TableRefs = None,
 ) -> list[int]:
     """Grow `model` in place by `count` tokens, and return their ids.
@@ -84,11 +83,11 @@ def add_tokens(
     return ids
 
 
-def _size(tokenizer: Any) -> int:
+def _size(tokenizer: FastTokenizer) -> int:
     return max(tokenizer.get_vocab().values(), default=-1) + 1
 
 
-def _recorded_std(model: nn.Module) -> Any:
+def _recorded_std(model: nn.Module) -> float:
     for module in model.modules():
         record = getattr(getattr(module, "config", None), "dualprocess", None)
         if isinstance(record, Mapping) and record.get("std") is not None:

@@ -11,12 +11,15 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypeAlias
 
 from ..common.errors import InputError
 
 if TYPE_CHECKING:
     from tokenizers import AddedToken, Tokenizer
+    from transformers import PreTrainedTokenizerFast
+
+FastTokenizer: TypeAlias = "PreTrainedTokenizerFast | Tokenizer"
 
 # Thai, Lao, Tibetan, Burmese, Khmer, Japanese and Chinese put no space between words.
 _UNSPACED = re.compile(
@@ -135,7 +138,7 @@ def _length(pair: tuple[str, str]) -> int:
     return len(pair[0]) + len(pair[1])
 
 
-def checked_symbols(tokenizer: Any, tokens: Any) -> "list[str | AddedToken]":
+def checked_symbols(tokenizer: object, tokens: object) -> "list[str | AddedToken]":
     """`tokens` as a list, of strings or of `AddedToken`s with their own rules for matching."""
     from tokenizers import AddedToken
 
@@ -150,10 +153,10 @@ def checked_symbols(tokenizer: Any, tokens: Any) -> "list[str | AddedToken]":
     return tokens
 
 
-def add_symbols(tokenizer: Any, tokens: "Sequence[str | AddedToken]") -> list[int]:
+def add_symbols(tokenizer: FastTokenizer, tokens: "Sequence[str | AddedToken]") -> list[int]:
     """Add them in place, and return the id that each has inside a sentence.
 
-    `tokenizer` is of `transformers` or of `tokenizers`. It is unchanged if a token is refused.
+    The tokenizer is unchanged if a token is refused.
     """
     from tokenizers import Tokenizer
 

@@ -117,9 +117,6 @@ class Tables:
                 raise InputError(message)
             warnings.warn(message, stacklevel=3)
 
-    def missed(self, fate: str, *, output: bool, any_layout: bool = False) -> Iterator[str]:
-        return (message for message, _ in self._misses(fate, output, any_layout))
-
     def _misses(self, fate: str, output: bool, any_layout: bool) -> Iterator[tuple[str, bool]]:
         tensors, targets = tensors_of(self.model), self.targets(output=True, bias=True)
         doubtful: dict[str, str] = {}
