@@ -7,6 +7,7 @@ from torch.nn.functional import cross_entropy
 from dualprocess import extend_tokenizer, replace_vocabulary
 from dualprocess.adapting import frozen, new_rows
 from dualprocess.adapting.replacing import Change
+from dualprocess.adapting.settings import completed
 from dualprocess.adapting.spellings import Vocabulary
 from dualprocess.common.labels import IGNORED
 from dualprocess.studies import AdaptSettings
@@ -20,7 +21,7 @@ def prepared(folder, family, **changes):
     rows, new = len(old), extend_tokenizer(old, toy.lines(), 6)
     replace_vocabulary(model, old, new)
     settings = AdaptSettings(models="m", text=toy.write(folder) / "text.txt", length=20, batch=4)
-    settings = settings.completed(is_older=False)
+    settings = completed(settings, is_older=False)
     data = Sequences(toy.tokens_of(settings, folder / "out", new), settings, causal=True)
     change = Change(Vocabulary(old), Vocabulary(new), rows)
     stage = new_rows.NewRowStage(

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import nll_loss, pad
-from transformers import PreTrainedModel, PreTrainedTokenizerFast
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from ..common.labels import IGNORED
 from ..forgetting.monitor import undisturbed
@@ -28,7 +28,7 @@ _CAUSAL_WINDOWS, _MASKED_WINDOWS, _MASKED_EVERY = 16, 64, 6
 def calibrate(
     model: PreTrainedModel,
     tables: Sequence[Tensor],
-    tokenizer: PreTrainedTokenizerFast,
+    tokenizer: PreTrainedTokenizerBase,
     ids: np.ndarray,
     only: Sequence[int] | None,
 ) -> None:
@@ -83,7 +83,7 @@ def _predicted(model: PreTrainedModel, batches: Sequence[Batch]) -> tuple[float,
 
 
 def _windows(
-    model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, ids: Tensor
+    model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, ids: Tensor
 ) -> list[Batch]:
     """From all through `ids`, as the model is trained on them."""
     causal = is_decoder(model.config)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 
 from jinja2 import TemplateError
 from tokenizers import AddedToken, Tokenizer
-from transformers import PreTrainedTokenizerFast
+from transformers import PreTrainedTokenizerBase
 
 from ..common.errors import InputError
 from ..corpora.documents import Document
@@ -14,7 +14,7 @@ from ..corpora.symbols import speller
 from ..training.data.vocabulary import Encoder, frame_of
 
 
-def markers(tokenizer: PreTrainedTokenizerFast) -> dict[int, AddedToken]:
+def markers(tokenizer: PreTrainedTokenizerBase) -> dict[int, AddedToken]:
     """By id, the added tokens that its chat template writes, by name or by role."""
     template = tokenizer.chat_template or ""
     template = "".join(template.values()) if isinstance(template, dict) else template
@@ -27,8 +27,8 @@ def markers(tokenizer: PreTrainedTokenizerFast) -> dict[int, AddedToken]:
 
 
 def with_chat(
-    new: PreTrainedTokenizerFast, old: PreTrainedTokenizerFast, stops: Collection[int]
-) -> PreTrainedTokenizerFast:
+    new: PreTrainedTokenizerBase, old: PreTrainedTokenizerBase, stops: Collection[int]
+) -> PreTrainedTokenizerBase:
     """A copy of `new` with the template and markers of `old`, and with its tokens `stops`.
 
     A tokenizer that extends `old` may bring a template of its own. That of another model would be
@@ -46,7 +46,7 @@ def with_chat(
     return new
 
 
-def writer(tokenizer: PreTrainedTokenizerFast) -> Callable[[Document], str]:
+def writer(tokenizer: PreTrainedTokenizerBase) -> Callable[[Document], str]:
     """From a document to its text: a chat's in the template, if the tokenizer has one."""
     spell = speller(tokenizer)
 
@@ -61,7 +61,7 @@ def writer(tokenizer: PreTrainedTokenizerFast) -> Callable[[Document], str]:
     return write
 
 
-def reader(tokenizer: PreTrainedTokenizerFast, special: Collection[int]) -> Tokenizer:
+def reader(tokenizer: PreTrainedTokenizerBase, special: Collection[int]) -> Tokenizer:
     """Finds the markers and the tokens `special`. Any other, as `[MASK]`, is just text."""
     state, found = json.loads(tokenizer.backend_tokenizer.to_str()), {*markers(tokenizer), *special}
     for token in state["added_tokens"]:
@@ -71,7 +71,7 @@ def reader(tokenizer: PreTrainedTokenizerFast, special: Collection[int]) -> Toke
     return backend
 
 
-def encoder(tokenizer: PreTrainedTokenizerFast, special: Collection[int]) -> Encoder:
+def encoder(tokenizer: PreTrainedTokenizerBase, special: Collection[int]) -> Encoder:
     """The store ends each document with the separator, so one that it ends with is dropped."""
     write, backend = writer(tokenizer), reader(tokenizer, special)
     separator = frame_of(tokenizer, causal=True).separator

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, pad
-from transformers import PreTrainedModel, PreTrainedTokenizerFast
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from ..common.labels import IGNORED
 from ..forgetting.monitor import undisturbed
@@ -40,7 +40,7 @@ class Splice:
         self,
         task: Labelling,
         model: PreTrainedModel,
-        tokenizer: PreTrainedTokenizerFast,
+        tokenizer: PreTrainedTokenizerBase,
         scratch: Path,
     ) -> None:
         self._task, self._scratch = task, scratch
@@ -48,7 +48,7 @@ class Splice:
             self._classifier = Classifier.fit(vectors, task.train, task.name)
 
     def score(
-        self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, say: Callable[[str], None]
+        self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, say: Callable[[str], None]
     ) -> Scores:
         with self._vectors(model, tokenizer, self._task.dev) as vectors:
             predicted, right = self._classifier.answers(vectors, self._task.dev)
@@ -61,7 +61,7 @@ class Splice:
     def _vectors(
         self,
         model: PreTrainedModel,
-        tokenizer: PreTrainedTokenizerFast,
+        tokenizer: PreTrainedTokenizerBase,
         examples: Sequence[Example],
     ) -> Iterator[Vectors]:
         with tempfile.TemporaryFile(dir=self._scratch) as file, undisturbed(model):
@@ -114,7 +114,7 @@ class Comparison:
         """What it wrote before and writes now, and which restarted tokens it can repeat."""
         after = self._examples(Examiner(model, self._change.new, self._special))
         new, again = self._change.new, self._change.again
-        names = {
+        names: dict[str, list[dict[str, object]]] = {
             "generations": [{"prompt": text, "chat": is_chat} for text, is_chat in self._prompts],
             "restarted": [
                 {"id": at, "token": new.tokenizer.decode([at]), "special": at in new.special}

@@ -24,6 +24,7 @@ from ..models.repeating import can_repeat
 from ..training.data.vocabulary import frame_of
 from ..training.samples import spread
 from . import chat
+from .replacing import input_table
 from .spellings import Vocabulary
 
 Row = tuple[list[int], list[int]]
@@ -54,7 +55,7 @@ def old_text(model: PreTrainedModel, vocabulary: Vocabulary, count: int, length:
     if not is_decoder(model.config):
         english = files(__package__).joinpath("english.txt").read_text("utf-8")
         return passages(english.splitlines(), count, length)
-    rows = len(model.get_input_embeddings().weight)
+    rows = len(input_table(model))
     ordinary = [at for at in vocabulary.spellings if at < rows]
     words = [at for at in ordinary if re.fullmatch(rb" [A-Z][a-z]+", vocabulary.spellings[at])]
     first = spread((words or ordinary)[:1_000], count)
@@ -64,7 +65,7 @@ def old_text(model: PreTrainedModel, vocabulary: Vocabulary, count: int, length:
     with undisturbed(model), FastLinears(), hushed():
         torch.manual_seed(draws.stream_seed(0, "adapt/old text"))
         plain = {"temperature": 1.0, "top_k": 0, "top_p": 1.0, "repetition_penalty": 1.0}
-        ids = model.generate(
+        ids = model.generate(  # type: ignore[operator]
             prompts,
             attention_mask=torch.ones_like(prompts),
             do_sample=True,
@@ -170,21 +171,21 @@ class Examiner:
         tokenizer = self._tokenizer
         if is_chat:
             asked = [{"role": "user", "content": prompt}]
-            prompt = tokenizer.apply_chat_template(
-                asked, tokenize=False, add_generation_prompt=True
+            prompt = str(
+                tokenizer.apply_chat_template(asked, tokenize=False, add_generation_prompt=True)
             )
         opening = [] if is_chat else frame_of(tokenizer, causal=True).opening
         ids = opening + self._reader.encode(prompt, add_special_tokens=False).ids
         ids = ids[-max(self._room - _GENERATED, self._room // 2, 1) :]
         given = torch.tensor([ids], device=self._model.device)
         with undisturbed(self._model), FastLinears(), hushed():
-            found = self._model.generate(
+            found = self._model.generate(  # type: ignore[operator]
                 given,
                 attention_mask=torch.ones_like(given),
                 do_sample=False,
                 max_new_tokens=min(_GENERATED, self._network.max_tokens - len(ids)),
             )
-        return tokenizer.decode(found[0])[len(tokenizer.decode(ids)) :]
+        return str(tokenizer.decode(found[0]))[len(tokenizer.decode(ids)) :]
 
     def _row(self, ids: list[int], asked: list[bool]) -> Row:
         pairs = list(zip(ids, asked, strict=True))

@@ -11,7 +11,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
-from transformers import PreTrainedTokenizerFast
+from transformers import PreTrainedTokenizerBase
 
 from ..common.errors import InputError
 from ..common.settings import convert
@@ -25,13 +25,13 @@ _SENTENCEPIECE_WORD = re.compile(r"▁?(?:[^\W\d_]|[^\x00-\u02ff\u2000-\u303f\w]
 
 
 def extend_tokenizer(
-    tokenizer: PreTrainedTokenizerFast,
+    tokenizer: PreTrainedTokenizerBase,
     text: Iterable[str],
     count: int,
     *,
     min_count: int = 2,
     shorter_by: float = 1.0,
-) -> PreTrainedTokenizerFast:
+) -> PreTrainedTokenizerBase:
     """Return a copy of `tokenizer` with up to `count` more tokens, learned from `text`.
 
     Old tokens keep their ids, and the chat template, byte fallback and all else stay as they are.

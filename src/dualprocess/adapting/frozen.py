@@ -31,7 +31,7 @@ class FrozenLinears(TorchFunctionMode):
         super().__init__()
         self._weights: dict[Tensor, Tensor] = {}
 
-        def choose(layer: nn.Module, _: object, output: Tensor) -> None:
+        def choose(layer: nn.Linear, _: object, output: Tensor) -> None:
             if type(output) is Tensor:  # The output layer gives a promise of logits.
                 suits = bfloat16 and output.abs().max() < _LARGEST_OUTPUT
                 self._weights[layer.weight] = (
@@ -40,8 +40,9 @@ class FrozenLinears(TorchFunctionMode):
 
         with ExitStack() as hooks:
             for layer in model.modules():
-                is_linear = isinstance(layer, nn.Linear) and layer.weight.is_cpu
-                if is_linear and layer.weight.numel() >= _LEAST_WEIGHTS:
+                if not isinstance(layer, nn.Linear) or not layer.weight.is_cpu:
+                    continue
+                if layer.weight.numel() >= _LEAST_WEIGHTS:
                     hooks.enter_context(layer.register_forward_hook(choose))
             run()
 

@@ -15,6 +15,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import accumulate
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -92,7 +93,8 @@ class NewRowStage(Stage):
     def prepare(self, model: PreTrainedModel, old_text: Sequence[list[int]], longest: int) -> None:
         """`old_text` is in old tokens, and `longest` is the most tokens that the model reads."""
         self._model, self._longest, device = model, longest, model.device
-        self._input, self._head = model.get_input_embeddings(), model.get_output_embeddings()
+        self._input = cast(nn.Embedding, model.get_input_embeddings())
+        self._head = cast(nn.Linear, model.get_output_embeddings())
         self._ids = torch.tensor(list(self.pieces), device=device)
         self._slots = torch.full((len(self._input.weight),), -1, device=device)
         self._slots[self._ids] = torch.arange(len(self._ids), device=device)
@@ -246,7 +248,7 @@ class NewRowStage(Stage):
 
     def _rows(self) -> tuple[Tensor, Tensor]:
         """The input rows and the output rows, which tied tables share."""
-        rows = [change() for change in self._model.new_rows]
+        rows = [change() for change in self._model.get_submodule("new_rows").children()]
         return rows[0], rows[-1]
 
     def _changes(self, states: Tensor) -> nn.ModuleList:

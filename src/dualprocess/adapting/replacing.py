@@ -1,15 +1,15 @@
 """Putting another vocabulary into a Hugging Face model, in place."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from itertools import chain, islice
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from transformers import PretrainedConfig, PreTrainedModel, PreTrainedTokenizerFast
+from transformers import PretrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 from ..common import draws
 from ..common.errors import InputError
@@ -44,7 +44,7 @@ class Change(NamedTuple):
     new: Vocabulary
     rows: int
     """Of the old table, which may be longer or shorter than its vocabulary."""
-    again: Collection[int] = ()
+    again: Sequence[int] = ()
     """Ids of a vocabulary that stays, whose rows start again."""
     is_older: bool = False
     """Version 0.1 drew the rows of new special tokens at random."""
@@ -66,7 +66,9 @@ class Change(NamedTuple):
         """Of the new tokens. Among trained rows, a new special token is made of its letters too."""
         special = self.new.special.intersection(self.fresh) if self.is_partial else set()
         name = self.new.tokenizer.convert_ids_to_tokens
-        return self.new.spellings | {at: name(at).encode() for at in special if not self.is_older}
+        return self.new.spellings | {
+            at: str(name(at)).encode() for at in special if not self.is_older
+        }
 
     def pieces(self, tokens: Sequence[int]) -> dict[int, list[int]]:
         """For each of these new tokens, the old ones that spell it and keep their rows."""
@@ -82,8 +84,8 @@ class Change(NamedTuple):
 
 def replace_vocabulary(
     model: nn.Module,
-    old_tokenizer: PreTrainedTokenizerFast,
-    new_tokenizer: PreTrainedTokenizerFast,
+    old_tokenizer: PreTrainedTokenizerBase,
+    new_tokenizer: PreTrainedTokenizerBase,
     *,
     rows: Rule | None = None,
     text: Iterable[str] | None = None,
@@ -216,15 +218,19 @@ def _move_special_ids(change: Change, model: PreTrainedModel, ends: int | list[i
         setattr(generation, name, None)
 
 
+def input_table(model: PreTrainedModel) -> Tensor:
+    return cast(Tensor, model.get_input_embeddings().weight)
+
+
 def drawn_std(model: PreTrainedModel) -> float:
     """The scale at which training last drew rows."""
     recorded = getattr(model.config, "dualprocess", {}).get("std")
-    return recorded or initial_std(model, name_of(model, model.get_input_embeddings().weight))
+    return recorded or initial_std(model, name_of(model, input_table(model)))
 
 
 def token_tables(model: PreTrainedModel) -> dict[Tensor, int]:
     """Each tensor whose shape follows the size of the vocabulary, with the axis that does."""
-    rows = len(model.get_input_embeddings().weight)
+    rows = len(input_table(model))
     larger, found = _tensors(_rebuilt(model, resized_config(model.config, rows + 1))), {}
     for name, tensor in _tensors(model).items():
         sizes = larger.get(name, tensor).shape

@@ -12,7 +12,7 @@ from transformers import (
     GenerationConfig,
     PretrainedConfig,
     PreTrainedModel,
-    PreTrainedTokenizerFast,
+    PreTrainedTokenizerBase,
 )
 
 from ..common.errors import InputError
@@ -33,8 +33,8 @@ def stored_precision(files: Files) -> torch.dtype:
 
 
 def as_loaded(
-    tokenizer: PreTrainedTokenizerFast, config: PretrainedConfig
-) -> PreTrainedTokenizerFast:
+    tokenizer: PreTrainedTokenizerBase, config: PretrainedConfig
+) -> PreTrainedTokenizerBase:
     """What `AutoTokenizer` makes of it beside `config`. For Qwen2, it puts in its own splitting."""
     with tempfile.TemporaryDirectory() as folder, hushed():
         tokenizer.save_pretrained(folder)
@@ -44,7 +44,7 @@ def as_loaded(
 
 def save(
     model: PreTrainedModel,
-    tokenizer: PreTrainedTokenizerFast,
+    tokenizer: PreTrainedTokenizerBase,
     folder: Path,
     *,
     precision: torch.dtype,
@@ -70,7 +70,7 @@ def save(
 
 
 def _compare(
-    model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, folder: Path, texts: Sequence[str]
+    model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, folder: Path, texts: Sequence[str]
 ) -> None:
     with explained("the adapted model"):
         loaded = dict(type(model).from_pretrained(folder, use_kernels=False).named_parameters())

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from ..common import shared_flags
 from ..common.errors import InputError
@@ -120,15 +120,18 @@ class AdaptSettings(LanguageSettings):
         for name in ("models", "rows"):
             object.__setattr__(self, name, tuple(dict.fromkeys(getattr(self, name))))
 
-    def completed(self, *, is_older: bool) -> Self:
-        """With the sizes that were left open. Version 0.1 replaced the vocabulary by default."""
-        is_given = self.tokenizer or self.add_tokens or self.undertrained or self.extend
-        replaces = bool(self.vocab or self.symbols or (is_older and not is_given))
-        usual: dict[str, Any] = dict(
-            _FOR_WHOLE_TABLES if replaces or self.tokenizer or is_older else _FOR_NEW_ROWS
-        )
-        if replaces:
-            usual["vocab"] = VOCAB
-        if is_older:
-            usual["lr"] = TABLE_LR
-        return replace(self, **{name: usual[name] for name in usual if getattr(self, name) is None})
+
+def completed(settings: AdaptSettings, *, is_older: bool) -> AdaptSettings:
+    """With the sizes that were left open. Version 0.1 replaced the vocabulary by default."""
+    is_given = settings.tokenizer or settings.add_tokens or settings.undertrained or settings.extend
+    replaces = bool(settings.vocab or settings.symbols or (is_older and not is_given))
+    usual: dict[str, Any] = dict(
+        _FOR_WHOLE_TABLES if replaces or settings.tokenizer or is_older else _FOR_NEW_ROWS
+    )
+    if replaces:
+        usual["vocab"] = VOCAB
+    if is_older:
+        usual["lr"] = TABLE_LR
+    return replace(
+        settings, **{name: usual[name] for name in usual if getattr(settings, name) is None}
+    )

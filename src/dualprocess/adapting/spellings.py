@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection, Sequence
 
 from tokenizers import Tokenizer
-from transformers import PreTrainedTokenizerFast
+from transformers import PreTrainedTokenizerBase
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 
 from ..common.errors import InputError
@@ -19,7 +19,7 @@ _BEFORE = ("0", "q", "\n")
 class Vocabulary:
     """A token that begins a word is spelled with a space, whether `Ġ`, `▁` or no `##` marks it."""
 
-    def __init__(self, tokenizer: PreTrainedTokenizerFast) -> None:
+    def __init__(self, tokenizer: PreTrainedTokenizerBase) -> None:
         if not getattr(tokenizer, "is_fast", False):
             raise InputError(f"{type(tokenizer).__name__} is not a fast Hugging Face tokenizer")
         self.tokenizer, self.ids = tokenizer, tokenizer.get_vocab()

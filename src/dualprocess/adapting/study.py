@@ -16,7 +16,7 @@ from ..training.model_config import outline
 from ..training.plan import RunPlan
 from . import inputs
 from .replacing import Change
-from .settings import VOCAB, AdaptSettings
+from .settings import VOCAB, AdaptSettings, completed
 from .sources import FLOOR, SourceModel, check_kinds, model_folder, run_names
 from .spellings import Vocabulary
 from .tokenizing import given_tokenizer, tokenised
@@ -28,7 +28,7 @@ def adapt(settings: AdaptSettings, *, out: str | PathLike[str], device: str = "a
     Under `torchrun`, every process makes this call.
     """
     older = is_older(Path(out))
-    settings = settings.completed(is_older=older)
+    settings = completed(settings, is_older=older)
     manifest = {"command": "adapt"} | recorded(settings)
     if older:
         manifest["vocab"] = settings.vocab or VOCAB  # It was recorded even where it had no use.

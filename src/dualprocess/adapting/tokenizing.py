@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, processors, trainers
-from transformers import GenerationConfig, PreTrainedTokenizerFast
+from transformers import GenerationConfig, PreTrainedTokenizerBase, PreTrainedTokenizerFast
 
 from ..common.errors import InputError
 from ..common.progress import warn
@@ -29,7 +29,7 @@ _SENTENCE = "It is 12, or more."
 
 def given_tokenizer(
     settings: AdaptSettings, files: Files, added: Sequence[str], *, is_older: bool
-) -> PreTrainedTokenizerFast | None:
+) -> PreTrainedTokenizerBase | None:
     """None if it is to be learned from the text."""
     if settings.tokenizer:
         tokenizer = load_tokenizer(settings.tokenizer)
@@ -52,7 +52,7 @@ def tokenised(
     launch: Launch,
     settings: AdaptSettings,
     files: Files,
-    given: PreTrainedTokenizerFast | None,
+    given: PreTrainedTokenizerBase | None,
     again: Sequence[int],
 ) -> TokenStore:
     """The text in the tokens of `given`, or of a tokenizer that is learned from it."""
@@ -63,7 +63,7 @@ def tokenised(
     if launch.is_older:
         return launch.tokens(key, make)
 
-    def encoder(tokenizer: PreTrainedTokenizerFast) -> vocabulary.Encoder:
+    def encoder(tokenizer: PreTrainedTokenizerBase) -> vocabulary.Encoder:
         return chat.encoder(tokenizer, untrained_special(tokenizer, files, again))
 
     old = [
@@ -75,7 +75,7 @@ def tokenised(
 
 
 def untrained_special(
-    tokenizer: PreTrainedTokenizerFast, files: Files, again: Sequence[int]
+    tokenizer: PreTrainedTokenizerBase, files: Files, again: Sequence[int]
 ) -> list[int]:
     """The special tokens that get new rows among trained ones. Only the text can teach them."""
     if not tokenizer.get_vocab().items() >= files.tokenizer.get_vocab().items():
@@ -97,7 +97,7 @@ def _limits(settings: AdaptSettings) -> tuple[int, int, float]:
     return round(1.3 * root), _LEAST_COUNT, min(max(root / 2_700, 0.1), 1.0)
 
 
-def _learned(launch: Launch, settings: AdaptSettings, files: Files) -> PreTrainedTokenizerFast:
+def _learned(launch: Launch, settings: AdaptSettings, files: Files) -> PreTrainedTokenizerBase:
     texts, causal = launch.texts, files.is_decoder
     if not settings.vocab:
         return _extended(launch, settings, files)
@@ -111,7 +111,7 @@ def _learned(launch: Launch, settings: AdaptSettings, files: Files) -> PreTraine
     return new if launch.is_older else _suited(new, files)
 
 
-def _extended(launch: Launch, settings: AdaptSettings, files: Files) -> PreTrainedTokenizerFast:
+def _extended(launch: Launch, settings: AdaptSettings, files: Files) -> PreTrainedTokenizerBase:
     launch.say("Extending the tokenizer.")
     old, texts = files.tokenizer, launch.texts
     stride, write = texts.survey.characters["train"] // _CHARACTERS_READ + 1, chat.writer(old)
@@ -131,12 +131,12 @@ def _extended(launch: Launch, settings: AdaptSettings, files: Files) -> PreTrain
     return new
 
 
-def _suited(new: PreTrainedTokenizerFast, files: Files) -> PreTrainedTokenizerFast:
+def _suited(new: PreTrainedTokenizerBase, files: Files) -> PreTrainedTokenizerBase:
     """With the model's chat template and stop tokens, and as `AutoTokenizer` will load it."""
     new = chat.with_chat(Vocabulary(new).tokenizer, files.tokenizer, _stops(files))
     loaded = as_loaded(new, files.config)
     read = (one.decode(one.encode(_SENTENCE, add_special_tokens=False)) for one in (new, loaded))
-    if len({text.strip() for text in read}) > 1:
+    if len({str(text).strip() for text in read}) > 1:
         raise InputError(
             f"AutoTokenizer loads every {files.config.model_type} model with "
             f"{type(loaded).__name__}, which misreads this vocabulary; use --vocab or --extend"
@@ -160,7 +160,7 @@ def _needs_its_kind(files: Files) -> bool:
     return type(as_loaded(usual, files.config)) is not type(usual)
 
 
-def _of_its_kind(files: Files, texts: Iterable[str], size: int) -> PreTrainedTokenizerFast:
+def _of_its_kind(files: Files, texts: Iterable[str], size: int) -> PreTrainedTokenizerBase:
     """Byte-level BPE with the model's special tokens, and its splitting if that is by bytes too."""
     old, new = files.tokenizer, Tokenizer(models.BPE())
     new.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
@@ -192,7 +192,7 @@ def _of_its_kind(files: Files, texts: Iterable[str], size: int) -> PreTrainedTok
     return PreTrainedTokenizerFast(tokenizer_object=new, model_input_names=inputs, **roles)
 
 
-def _add_as_before(tokenizer: PreTrainedTokenizerFast, words: Sequence[str]) -> list[int]:
+def _add_as_before(tokenizer: PreTrainedTokenizerBase, words: Sequence[str]) -> list[int]:
     """By the rule of version 0.1, whose folders resume: each word is cut out as it is written."""
     known = tokenizer.get_vocab()
     if isinstance(tokenizer.backend_tokenizer.model, models.WordLevel):
@@ -200,4 +200,5 @@ def _add_as_before(tokenizer: PreTrainedTokenizerFast, words: Sequence[str]) -> 
     for word in (word for word in words if word not in known):
         is_whole = (word[0] + word[-1]).replace("_", "a").isalnum()
         tokenizer.add_tokens([AddedToken(word, single_word=is_whole, normalized=False)])
-    return tokenizer.convert_tokens_to_ids(words)
+    known = tokenizer.get_vocab()
+    return [known[word] for word in words]

@@ -9,6 +9,7 @@ several nats, and no one rate would suit both it and the rest.
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -34,18 +35,22 @@ class TableStage(Stage):
     """The rows of the first batch on which the damping is measured."""
 
     def parameters(self, model: nn.Module) -> list[nn.Parameter]:
-        return [table for table in token_tables(model) if isinstance(table, nn.Parameter)]
+        return [
+            table
+            for table in token_tables(cast(PreTrainedModel, model))
+            if isinstance(table, nn.Parameter)
+        ]
 
     def optimizer(self, model: nn.Module) -> Optimizer:
         optimizer = super().optimizer(model)
-        damp(model, optimizer, self.data.batch(0, self.sampled_rows))
+        damp(cast(PreTrainedModel, model), optimizer, self.data.batch(0, self.sampled_rows))
         return optimizer
 
     @contextmanager
     def hooks(self, model: nn.Module) -> Iterator[None]:
         """AdamW does not move a row whose gradient is always zero, as long as nothing decays."""
         with ExitStack() as hooks:
-            for table, axis in token_tables(model).items():
+            for table, axis in token_tables(cast(PreTrainedModel, model)).items():
                 if self.ids is not None and isinstance(table, nn.Parameter):
                     hooks.enter_context(table.register_hook(_only(self.ids, table, axis)))
             yield

@@ -17,9 +17,9 @@ from ..common.errors import InputError
 
 if TYPE_CHECKING:
     from tokenizers import AddedToken, Tokenizer
-    from transformers import PreTrainedTokenizerFast
+    from transformers import PreTrainedTokenizerBase
 
-FastTokenizer: TypeAlias = "PreTrainedTokenizerFast | Tokenizer"
+FastTokenizer: TypeAlias = "PreTrainedTokenizerBase | Tokenizer"
 
 # Thai, Lao, Tibetan, Burmese, Khmer, Japanese and Chinese put no space between words.
 _UNSPACED = re.compile(
