@@ -12,6 +12,8 @@ import sys
 import sysconfig
 from pathlib import Path
 
+MODULES = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
+
 
 def calls(function):
     nodes = [node.func for node in ast.walk(function) if isinstance(node, ast.Call)]
@@ -32,7 +34,6 @@ def events(modules):
 if __name__ == "__main__":
     out = Path(sys.argv[1] if len(sys.argv) > 1 else "data/calls.csv")
     out.parent.mkdir(parents=True, exist_ok=True)
-    modules = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
     with out.open("w", newline="", encoding="utf-8") as file:
-        rows = [(time, *event) for time, event in enumerate(events(modules))]
+        rows = [(time, *event) for time, event in enumerate(events(MODULES))]
         csv.writer(file).writerows([("time", "function", "call"), *rows])

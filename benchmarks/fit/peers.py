@@ -1,7 +1,7 @@
 """`fit` beside the copy head of `pretrain` and, given its environment, RecTools' SASRec.
 
     python -m venv rectools && rectools/bin/pip install 'rectools[torch]'
-    python benchmarks/fit/peers.py tweetings --data data --rectools rectools/bin/python
+    python benchmarks/fit/peers.py calls tweetings --data data --rectools rectools/bin/python
     python benchmarks/fit/peers.py edits code --data data
 
 All answer the same random test events from the same lists of ids, without times. SASRec trains for
@@ -25,6 +25,7 @@ LLAMA = {"model_type": "llama", "num_hidden_layers": 2, "hidden_size": 128}
 LLAMA |= {"num_attention_heads": 4, "intermediate_size": 336, "tie_word_embeddings": True}
 COPY = {
     "tweetings": {"vocab": 4_000, "steps": 400, "batch": 64, "length": 32},
+    "calls": {"vocab": 2_000, "steps": 200, "batch": 64, "length": 32},
     "edits": {"vocab": 4_000, "steps": 500, "batch": 32, "length": 128},
     "code": {"vocab": 2_000, "steps": 500, "batch": 16, "length": 128},
     "tiny": {"vocab": 12, "steps": 1, "batch": 2, "length": 8},

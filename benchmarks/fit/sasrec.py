@@ -39,6 +39,9 @@ class Budget(Callback):
     def __init__(self, seconds, score):
         self.left, self.score, self.best, self.weights, self.epochs = seconds, score, -1, None, []
 
+    def __deepcopy__(self, memo):  # RecTools trains with a copy of the trainer.
+        return self
+
     def on_train_epoch_start(self, trainer, module):
         self.started = time.process_time()
 

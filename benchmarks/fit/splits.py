@@ -1,7 +1,7 @@
 """The streams that `fit` is measured on, each as a training file and a later test file.
 
 `--data` names a folder with sessions/NAME/{train,test}.txt (or .gz), sessions/tweetings/events.csv
-and file-edits/{train,test}.txt. `code` and `tiny` need none.
+and file-edits/{train,test}.txt. `calls`, `code` and `tiny` need none.
 """
 
 import argparse
@@ -19,6 +19,8 @@ import pandas as pd
 from dualprocess import studies
 from dualprocess.common.text import text_lines
 
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
 
 class Split(NamedTuple):
     train: Path
@@ -30,7 +32,8 @@ class Split(NamedTuple):
         if not self.columns:
             train, test = ([line.split() for line in text_lines(file)] for file in self[:2])
             return train, [(line, at) for line in test for at in range(1, len(line))]
-        old, new = (pd.read_csv(file).groupby("user")["item"].agg(list) for file in self[:2])
+        tables = (pd.read_csv(file, keep_default_na=False) for file in self[:2])
+        old, new = (table.groupby("user", sort=False)["item"].agg(list) for table in tables)
         whole = {user: old.get(user, []) + items for user, items in new.items()}
         starts = {user: max(len(whole[user]) - len(items), 1) for user, items in new.items()}
         asked = [
@@ -58,15 +61,20 @@ def options(doc, *sets, **flags):
 def split(name, given):
     home = given.out / name
     home.mkdir(parents=True, exist_ok=True)
-    if name == "tweetings":
-        (file,) = (given.data / "sessions/tweetings").glob("events.csv*")
-        events = pd.read_csv(file).sort_values("time", kind="stable")
+    if name in ("tweetings", "calls"):
+        if name == "calls":
+            example = runpy.run_path(EXAMPLES / "python_calls.py")
+            events = pd.DataFrame(example["events"](example["MODULES"]), columns=["user", "item"])
+            events["time"] = events.index
+        else:
+            (file,) = (given.data / "sessions/tweetings").glob("events.csv*")
+            events = pd.read_csv(file).sort_values("time", kind="stable")
         events[: len(events) * 4 // 5].to_csv(home / "train.csv", index=False)
         events[len(events) * 4 // 5 :].to_csv(home / "test.csv", index=False)
         columns = {"field": "item", "group": "user", "order": "time"}
         return Split(home / "train.csv", home / "test.csv", columns)
     if name == "code":  # Every third module of Python's standard library, as symbols.
-        runpy.run_path(Path(__file__).parents[2] / "examples/python_symbols.py")["write"](home)
+        runpy.run_path(EXAMPLES / "python_symbols.py")["write"](home)
         lines = (home / "train.txt").read_text("utf-8").splitlines(keepends=True)
         (home / "train.txt").write_text("".join(lines[::3]), "utf-8")
         return Split(home / "train.txt", home / "dev.txt", {})
