@@ -62,6 +62,7 @@ benchmark: .venv/installed
 	$(BIN)/python benchmarks/new_tokens/cost.py
 	$(BIN)/python benchmarks/tokenise.py
 	$(BIN)/python benchmarks/events.py
+	$(BIN)/python benchmarks/fit/speed.py
 	$(BIN)/python benchmarks/tokens.py
 	$(BIN)/python benchmarks/startup.py
 

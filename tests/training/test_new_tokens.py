@@ -9,7 +9,7 @@ import sys
 
 import pytest
 import torch
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from dualprocess import InputError, Predictor
 from dualprocess.cli import main
@@ -185,7 +185,8 @@ def test_the_command_keeps_lines_aligned(trained, tmp_path, monkeypatch, capsys)
 def test_subwords_are_the_plain_model_s_own(files, tmp_path):
     pretrain(toy.settings(files, "llama", symbols=False, vocab=300), out=tmp_path)
     predictor, asked = Predictor.load(tmp_path), ["The cat is", "", "The"]
-    body, tokenizer = AutoModelForCausalLM.from_pretrained(tmp_path / "model"), predictor._tokenizer
+    body = AutoModelForCausalLM.from_pretrained(tmp_path / "model")
+    tokenizer = AutoTokenizer.from_pretrained(tmp_path / "model")
     for line, found in zip(asked, predictor(asked, top=3), strict=True):
         logits = body(**tokenizer(line, return_tensors="pt")).logits[0, -1].detach()
         chances, best = logits[5:].softmax(0).topk(3)

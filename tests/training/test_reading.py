@@ -35,7 +35,8 @@ def test_events_in_any_order_are_the_same_tokens(files, tmp_path):
         one.tokenizer.convert_ids_to_tokens(part.windows([0], len(part))[0])
         for part in one.parts.values()
     )
-    assert train == [*IDS, *IDS, "[SEP]"] * 27 and dev == [*train[:31], "[UNK]", "[SEP]"]
+    assert train == [*IDS, *IDS, "[SEP]"] * 27
+    assert dev == ["[SEP]", *train[:31], "[UNK]", "[SEP]"]
     assert one.digest == other.digest
 
 
