@@ -131,6 +131,8 @@ def main(model, text, dev, old, out, baselines, count, flags):
         print(f"{name}: {found}", flush=True)
 
     if "seconds" not in known:
+        if (out / "adapt").exists():
+            raise SystemExit(f"{out}/adapt would resume, and its time be too short; delete it")
         began = time.process_time()
         if status := command(["adapt", model, f"--text={text}", f"--out={out}/adapt", *flags]):
             raise SystemExit(status)

@@ -42,3 +42,19 @@ def test_runs_on_other_text_are_not_compared(tmp_path):
     both = [folder(tmp_path / text, text, a=[5, 4, 3, 2, 1]) for text in "ab"]
     assert "cannot be compared" in next(findings(*both))
     assert not any("tokens" in title for title in summary(*both).header)
+
+
+def test_the_saved_step_is_compared_and_worse_is_called_worse(tmp_path):
+    before = {"text_tokens": 100, "bits_per_byte": 2.0, "old_bits_per_byte": 1.0, "copied": 9}
+    saved = {"text_tokens": 80, "bits_per_byte": 1.9, "old_bits_per_byte": 1.5, "copied": 1}
+    always = {f"original_{name}": value for name, value in before.items()} | {"copy_tests": 10}
+    steps = {0: before, 2: saved, 4: before}
+    metrics = [Metric(at, None, *pair) for at in steps for pair in (steps[at] | always).items()]
+    with ResultsWriter(tmp_path, kind="adapt", settings={}, device="cpu") as writer:
+        row = _ROW | dict.fromkeys(("every", "start", "until")) | {"method": "adapted"}
+        writer.set_run("blend", row | {"best_step": 2}, metrics)
+        writer.flush()
+    changes = [row[3] for row in summary(load(tmp_path)).rows]
+    assert changes == ["20.0% fewer", "5.0% better", "50.0% worse", "worse"]
+    step, worse = findings(load(tmp_path))
+    assert "step 2 of 4" in step and "(1.000 to 1.500)" in worse and "(9 to 1)" in worse

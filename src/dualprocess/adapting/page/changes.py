@@ -51,16 +51,17 @@ def measures_table(runner: Runner) -> Table:
     return Table(["", "Before", "After", "Change"], [one[:4] for one in measures(runner)])
 
 
-def sentences(runner: Runner) -> Iterator[str]:
+def sentences(runner: Runner, *, is_alone: bool) -> Iterator[str]:
     """Which step was saved, what is worse, and which undertrained tokens are repaired."""
     last = runner.run.settings["last_step"]
+    name = "The adapted model" if is_alone else runner.label
     if runner.saved_step == 0:
-        yield f"No evaluation of {runner.label} beat its starting rows, so step 0 is saved."
+        yield f"{name} is that of step 0: no later evaluation beat its starting rows."
     elif runner.saved_step < last:
-        yield f"Step {runner.saved_step:,} of {last:,} was {runner.label}'s best, and is saved."
+        yield f"{name} is that of step {runner.saved_step:,} of {last:,}, which was the best."
     if worse := [one for one in measures(runner) if one.is_worse]:
         listed = "; ".join(f"{one.title.lower()} ({one.before} to {one.after})" for one in worse)
-        yield f"{runner.label} is worse than the original in: {listed}."
+        yield f"{name} is worse than the original in: {listed}."
     if restarted := _note(runner).get("restarted"):
         yield from _repairs(restarted)
 

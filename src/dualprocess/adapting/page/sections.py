@@ -50,7 +50,10 @@ def sections(results: Sequence[Results]) -> list[Section]:
     field, found = runners(results), []
     for one in _compared(field)[:_MOST_DETAILED]:
         suffix = f": {one.label}" if len(field) > 1 else ""
-        blocks: list[str | Table | Plot] = [*changes.sentences(one), changes.measures_table(one)]
+        blocks: list[str | Table | Plot] = [
+            *changes.sentences(one, is_alone=len(field) == 1),
+            changes.measures_table(one),
+        ]
         found += [
             Section(f"Before and after{suffix}", blocks),
             *changes.example_sections(one, suffix),
@@ -88,7 +91,7 @@ def findings(*results: Results) -> Iterator[str]:
     else:
         yield from _progress(field)
     for one in _compared(field):
-        yield from changes.sentences(one)
+        yield from changes.sentences(one, is_alone=len(field) == 1)
 
 
 def _compared(field: Sequence[Runner]) -> list[Runner]:
