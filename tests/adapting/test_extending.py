@@ -10,7 +10,7 @@ import transformers as hf
 from tokenizers import Tokenizer
 
 from dualprocess import InputError, extend_tokenizer
-from tests.forgetting.test_symbols import FAMILIES, ids_of, read_back, trained
+from tests.forgetting.tokenizer_families import FAMILIES, ids_of, read_back, trained
 
 
 def lines(seed):

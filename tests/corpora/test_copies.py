@@ -103,7 +103,10 @@ def test_sessions_that_are_sorted_by_id_are_refused(tmp_path, saving):
         file, flags = saved(tmp_path, baskets.reset_index()), {"order": None}
     else:
         lines = "".join(" ".join(map(str, basket)) + "\n" for basket in baskets)
-        file, flags = saved(tmp_path, lines, "a.txt"), {"order": None, "group": None, "field": "text"}
+        file, flags = (
+            saved(tmp_path, lines, "a.txt"),
+            {"order": None, "group": None, "field": "text"},
+        )
     with pytest.raises(InputError, match=r"every session.*sorted by their ids.*--ties rows"):
         events(file, **flags)
     assert len(events(file, **flags, ties="rows")) == baskets.map(len).sum()

@@ -59,7 +59,7 @@ def test_commands_take_their_flags(page, monkeypatch):
     for line in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():
         words = shlex.split(line, comments=True)
         words = words[words.index("-m") + 1 :] if "-m" in words else words  # After a launcher.
-        if words[:1] == ["dualprocess"]:
+        if words[:1] == ["dualprocess"] and "--help" not in words:
             COMMANDS[words[1]].parse(words[1], words[2:])
 
 

@@ -14,7 +14,6 @@ from io import StringIO
 import dualprocess
 from dualprocess.cli import main
 from dualprocess.cli.commands import COMMANDS
-from dualprocess.common.settings import Settings
 
 
 def lines():
@@ -58,7 +57,7 @@ def _described(name, thing):
 def _members(kind):
     """With those that it inherits from a class of ours. Settings share only their plumbing."""
     bases = [base for base in kind.__mro__ if base.__module__.startswith("dualprocess")]
-    bases = [kind] if issubclass(kind, Settings) else bases
+    bases = [kind] if kind.__name__.endswith("Settings") else bases
     return {name: member for base in reversed(bases) for name, member in vars(base).items()}
 
 

@@ -270,7 +270,7 @@ def _plain(file: Path) -> Rows:
     return ((line.number, (line.text,)) for line in read_lines(file) if line.text)
 
 
-class _Layout(NamedTuple):
+class _CsvLayout(NamedTuple):
     """Of a CSV file."""
 
     above: int
@@ -281,11 +281,11 @@ class _Layout(NamedTuple):
     places: list[int | str]
 
 
-def _layout(file: Path, names: Sequence[str]) -> _Layout:
+def _layout(file: Path, names: Sequence[str]) -> _CsvLayout:
     """Lines above the header are titles only with fewer cells, or data could pass for it."""
     start = _first(text_lines(file))
     by_number = all(map(str.isdecimal, names))
-    best, widest = _Layout(0, ",", 0, [], []), 0
+    best, widest = _CsvLayout(0, ",", 0, [], []), 0
     for at, line in enumerate(start):
         mark = _mark(line, names)
         if mark == " " and any(_mark(row, names) != " " for row in start[at:] if row.strip()):
@@ -298,10 +298,10 @@ def _layout(file: Path, names: Sequence[str]) -> _Layout:
         is_comment = by_number and line.startswith(("#", "%"))
         if (filled := sum(bool(cell.strip()) for cell in cells)) <= widest or is_comment:
             continue
-        layout = _Layout(at + 1, mark, len(cells), cells, [])
+        layout = _CsvLayout(at + 1, mark, len(cells), cells, [])
         if by_number and max(map(int, names)) <= len(cells) and min(map(int, names)) > 0:
             if not _is_header(cells, [_split(row, mark) for row in start[at + 1 :]]):
-                layout = _Layout(at, mark, len(cells), [], [])
+                layout = _CsvLayout(at, mark, len(cells), [], [])
             best = layout
             break
         is_named = any(_matches(cells, name) for name in names)
@@ -325,7 +325,7 @@ def _is_header(first: list[str], rows: list[list[str]]) -> bool:
     return bool(rows) and is_word and not any(re.match(r"\s*[0-9]", cell) for cell in first)
 
 
-def _regular_lines(file: Path, layout: _Layout) -> Generator[Batch, None, int | None]:
+def _regular_lines(file: Path, layout: _CsvLayout) -> Generator[Batch, None, int | None]:
     """Let pyarrow parse blocks whose lines are whole rows. Returns the line where that ends.
 
     After a quote that is never closed pyarrow takes the next rows for text, and it knows no line
@@ -369,7 +369,7 @@ def _regular_lines(file: Path, layout: _Layout) -> Generator[Batch, None, int | 
     return None
 
 
-def _delimited(file: Path, layout: _Layout, after: int = 0) -> Rows:
+def _delimited(file: Path, layout: _CsvLayout, after: int = 0) -> Rows:
     above, mark, width, header, places = layout
     if not width:
         return
@@ -396,7 +396,7 @@ def _delimited(file: Path, layout: _Layout, after: int = 0) -> Rows:
             yield number, [cells[at] if isinstance(at, int) else at for at in places]
 
 
-def _has_even_lines(file: Path, layout: _Layout) -> bool:
+def _has_even_lines(file: Path, layout: _CsvLayout) -> bool:
     lines = filter(str.strip, islice(text_lines(file), layout.above - bool(layout.header), None))
     tabs = next(lines).count("\t")
     return all(line.count("\t") == tabs for line in lines)
