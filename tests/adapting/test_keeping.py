@@ -21,7 +21,7 @@ from dualprocess.results import token_files
 from dualprocess.results.writer import ResultsWriter
 from dualprocess.studies import AdaptSettings
 from tests.bare import adapt
-from tests.forgetting.test_symbols import OLD, ids_of, trained
+from tests.forgetting.tokenizer_families import OLD, ids_of, trained
 from tests.training import toy
 from tests.training.stops import contents, interrupt, stopping
 

@@ -14,6 +14,7 @@ from ..duals import DUAL, with_head_dual
 from .design import SCALES, Arm
 
 NOT_RUN = "not run"
+_MISSING = f"[{NOT_RUN}]"
 _SEED = re.compile(r"-seed\d+$")
 
 
@@ -59,7 +60,7 @@ class Evidence:
         return float(self.curve(arm, metric).max())
 
     def show(self, arms: Iterable[Arm], metric: str) -> str:
-        """The final values, as in `0.98 / not run / 0.50`."""
+        """The final values, as in `0.98 / [not run] / 0.50`."""
         return shown(self.final(arm, metric) if self.finished(arm) else None for arm in arms)
 
     def best(self, arms: Sequence[Arm]) -> Arm:
@@ -77,5 +78,5 @@ class Evidence:
 def shown(values: Iterable[float | None]) -> str:
     """None stands for a run that is missing."""
     # Adding 0 turns -0.0 into 0.0.
-    cells = [NOT_RUN if value is None else f"{round(value, 2) + 0:.2f}" for value in values]
-    return NOT_RUN if set(cells) == {NOT_RUN} else " / ".join(cells)
+    cells = [_MISSING if value is None else f"{round(value, 2) + 0:.2f}" for value in values]
+    return _MISSING if set(cells) == {_MISSING} else " / ".join(cells)

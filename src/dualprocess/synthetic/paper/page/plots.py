@@ -81,7 +81,9 @@ def _curves(axis: Axes, lines: Sequence[Series], evidence: Evidence) -> None:
         _band(axis, evidence.seeds(line.arm, line.metric), label=label, **line_style(index))
         reset = evidence.runs(line.arm)[0].method.reset
         if reset and reset.until:
-            axis.axvline(reset.until, color="0.6", linewidth=0.8, label="resets stop", zorder=0)
+            axis.axvline(
+                reset.until, color="0.6", linewidth=0.8, label="temporary resets stop", zorder=0
+            )
     steps = evidence.scale.base.shape.steps
     axis.set_xscale("function", functions=(lambda x: np.sqrt(np.abs(x)), np.square))
     ticks = [float(f"{steps * share:.1g}") for share in (0, 0.08, 0.32)] + [steps]
@@ -114,7 +116,7 @@ def _deciles(axis: Axes, lines: Sequence[Series], evidence: Evidence) -> None:
 def _band(axis: Axes, values: pd.DataFrame, **look: Any) -> None:
     """`values` has a column per seed."""
     mean = values.mean(axis=1)
-    axis.plot(mean.index, mean, linewidth=1.4, **look)
+    axis.plot(mean.index, mean, linewidth=2.2 if look["linestyle"] == ":" else 1.4, **look)
     if len(values.columns) > 1:
         error = values.sem(axis=1)
         axis.fill_between(
