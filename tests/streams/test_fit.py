@@ -232,3 +232,11 @@ def test_predict_imports_only_what_it_needs(by_event):
         [sys.executable, "-c", code, by_event.path], input="p1\n", capture_output=True, text=True
     )
     assert '"next"' in done.stdout and done.stdout.endswith("set()\n"), done
+
+
+def test_events_that_the_model_holds_are_not_scored_as_dev(by_line, tmp_path):
+    text = shop.write_lines(tmp_path / "new.txt", shop.sessions(60, seed=1))
+    learnt = by_line.path.parent / "train.txt"
+    settings = FitSettings(update=by_line.path, text=text, dev=learnt, quiet=True)
+    with pytest.raises(InputError, match="every event of --dev"):
+        fit(settings, out=tmp_path / "out")

@@ -188,13 +188,15 @@ def _is_finished(writer: ResultsWriter) -> bool:
 
 
 def _dev_histories(dev: NewEvents, log: EventLog) -> Histories:
-    events, start, stop = log.continued_by(dev.log)
+    """Events that the model has learnt from are not scored."""
+    fresh = dev.log[~dev.is_held]
+    if not len(fresh):
+        raise InputError("every event of --dev is one that the model learns from; give later ones")
+    events, start, stop = log.continued_by(fresh)
     histories = events.histories(start, stop)
     if not len(histories):
         raise InputError("no event of --dev follows another of its line or group")
-    if dev.is_held.mean() > 0.01:
-        warn(f"{dev.is_held.mean():.0%} of --dev repeats --text, so the scores are too good.")
-    elif (early := (dev.log.times < log.times.max()).mean()) > 0.01:
+    if (early := (fresh.times < log.times.max()).mean()) > 0.01:
         warn(f"{early:.0%} of --dev is older than the end of --text, so scores may be too good.")
     return histories
 
