@@ -6,11 +6,11 @@ from typing import NamedTuple
 import pandas as pd
 
 from ....pages.page import Code, Plot, Section, Table
+from ....pages.views import mean_text
 from ....results import Results
 from ....results.folder_format import FINISHED
 from ...page import sections as synthetic
 from ..criteria import judged
-from ..design import Arm
 from ..evidence import NOT_RUN, Evidence
 from ..figures import BY_NUMBER, CORE, Chart, PaperFigure
 from ..settings import PROBE_COMMANDS
@@ -160,7 +160,7 @@ def _figure(figure: PaperFigure, folder: _Folder) -> Iterator[str | Plot | Table
             [
                 label,
                 str(len(evidence.runs(arm))),
-                *(_score(evidence, arm, name) for name in _SCORES),
+                *(mean_text(evidence.runs(arm), name) for name in _SCORES),
             ]
             for label, arm in chart.scores.items()
             if evidence.finished(arm)
@@ -176,12 +176,6 @@ def _seeds(chart: Chart, evidence: Evidence) -> str:
         return "One seed"
     span = max(counts) if len(counts) == 1 else f"{min(counts)} to {max(counts)}"
     return f"Means of {span} seeds, with one standard error"
-
-
-def _score(evidence: Evidence, arm: Arm, metric: str) -> str:
-    values = evidence.seeds(arm, metric).iloc[-1]
-    error = f" ± {values.std() / len(values) ** 0.5:.2f}" if len(values) > 1 else ""
-    return f"{values.mean():.2f}{error}"
 
 
 def _claims(folder: _Folder) -> Section:
