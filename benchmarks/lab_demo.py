@@ -11,7 +11,7 @@ from pathlib import Path
 def measure(out, options):
     started = time.perf_counter()
     from dualprocess import studies
-    from dualprocess.results.reader import read_timings
+    from dualprocess.results.notes import read_timings
 
     study, settings = studies.demo, studies.DemoSettings(seed=options.seed, quiet=True)
     if options.tiny:

@@ -15,6 +15,7 @@ from .corpora.queries import Query, frame_events, group_queries, listed_ids
 from .corpora.queries import queries as read_queries
 from .corpora.symbols import Line, line_ids
 from .results.folder_format import MODEL
+from .results.notes import read_manifest
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -195,8 +196,6 @@ def _ids(candidates: Iterable[str | int] | None) -> frozenset[str] | None:
 
 def _manifest(folder: Path) -> dict[str, Any]:
     """That of the results folder, also from its `model/` or one of its checkpoints."""
-    from .results.reader import read_manifest
-
     for path in (folder.absolute(), *folder.absolute().parents[:2]):
         with suppress(InputError):
             return read_manifest(path)

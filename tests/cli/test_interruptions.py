@@ -12,7 +12,7 @@ import pytest
 from dualprocess.cli import main
 from dualprocess.common.signals import held_signals, raise_on_sigterm
 from dualprocess.results import load
-from dualprocess.results.reader import read_checkpoint
+from dualprocess.results.notes import read_checkpoint
 from tests.synthetic.tiny import train_by_flags
 
 FLAGS = "train --vocab 60 --layers 1 --width 32 --batch 16 --lr 1e-3 --every None 7 --eval-size 20"

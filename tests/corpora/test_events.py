@@ -12,7 +12,7 @@ import pyarrow.parquet
 import pytest
 
 from dualprocess import InputError
-from dualprocess.corpora import sorting, tables
+from dualprocess.corpora import delimited, sorting, tables
 from dualprocess.corpora.config import TextSettings
 from dualprocess.corpora.corpus import Corpus
 from tests.corpora.logs import COLUMNS, HEADER, clicks, events, obvious, saved, sequences
@@ -25,7 +25,7 @@ BY_NUMBER = {"field": "2", "group": "1", "order": "3"}
 def test_rows_in_any_order_and_files_give_sessions_and_their_latest_tenth(
     tmp_path, monkeypatch, seed
 ):
-    monkeypatch.setattr(tables, "_BYTES_AT_A_TIME", 200)
+    monkeypatch.setattr(delimited, "_BYTES_AT_A_TIME", 200)
     monkeypatch.setattr(sorting, "_AT_A_TIME", 7)
     monkeypatch.setattr(sorting, "_MOST_IN_MEMORY", 50)
     draw, ids = random.Random(seed), ["7", "007", "7.5", "red shoe", "a,b", 'é "x"']
@@ -46,7 +46,7 @@ def test_rows_in_any_order_and_files_give_sessions_and_their_latest_tenth(
 def test_columns_hold_what_rows_do(tmp_path, monkeypatch, seed):
     """pyarrow's parser against Python's, on lines that are often out of order."""
     draw = random.Random(seed)
-    monkeypatch.setattr(tables, "_BYTES_AT_A_TIME", draw.choice([1, 20, 1_000]))
+    monkeypatch.setattr(delimited, "_BYTES_AT_A_TIME", draw.choice([1, 20, 1_000]))
     mark = draw.choice([",", ";", "\t", "::", " "])
     odd = ["", " ", " x", '"', '"a""b"', '"a\nb"', ' "q"', '5"', '"a"b', "é", "\ufeffz", "\r", "\0"]
     odd += [mark, f'"{mark}"', "a", "\n"]
@@ -115,10 +115,10 @@ def test_a_partitioned_folder_gives_its_column(tmp_path, column):
     assert sequences(tmp_path / "log") == {"train": obvious(LOG)}
 
 
-@pytest.mark.parametrize("kind", [pa.binary(16), pa.binary(), None])
+@pytest.mark.parametrize("kind", [pa.binary(16), pa.binary(), pa.uuid()])
 def test_uuids_are_ids(tmp_path, kind):
     ids = [UUID(int=number * 7**40) for number in (1, 2)]
-    column = pa.array([one.bytes for one in ids], kind) if kind else pa.array(ids)
+    column = pa.array([one.bytes for one in ids], kind)
     table = pa.table({"session": column.take([0, 0]), "item": column, "time": [1, 2]})
     pyarrow.parquet.write_table(table, tmp_path / "a.parquet")
     assert sequences(tmp_path / "a.parquet") == {"train": [tuple(map(str, ids))]}

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from dualprocess import InputError
-from dualprocess.corpora import tables
+from dualprocess.corpora import delimited
 from tests.corpora.logs import HEADER, events, saved, sequences
 
 
@@ -79,7 +79,7 @@ def test_times_are_ordered_by_their_value(tmp_path, capsys, earlier, later):
 
 
 def test_a_late_date_tells_how_the_early_ones_are_read(tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "_BYTES_AT_A_TIME", 1)
+    monkeypatch.setattr(delimited, "_BYTES_AT_A_TIME", 1)
     assert ordered(tmp_path, "01/02/2024", "02/01/2024", "03/13/2024") == "012"
     assert ordered(tmp_path, "01/02/2024", "02/01/2024", "13/03/2024") == "102"
 

@@ -9,7 +9,7 @@ import pytest
 from dualprocess import InputError
 from dualprocess.results import load
 from dualprocess.results.folder_format import Metric
-from dualprocess.results.reader import read_checkpoint
+from dualprocess.results.notes import read_checkpoint
 from dualprocess.results.writer import ResultsWriter
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from dualprocess import InputError
-from dualprocess.results.reader import read_note
+from dualprocess.results.notes import read_note
 from dualprocess.results.writer import Store
 
 SHAPE = {"runs": {str: [float]}, "best?": str | None, "cost": (float, [int])}

@@ -240,3 +240,27 @@ def test_events_that_the_model_holds_are_not_scored_as_dev(by_line, tmp_path):
     settings = FitSettings(update=by_line.path, text=text, dev=learnt, quiet=True)
     with pytest.raises(InputError, match="every event of --dev"):
         fit(settings, out=tmp_path / "out")
+
+
+def timed_split(folder, dev_start):
+    """Users 0 to 149 in order of time, and 40 others who begin when user `dev_start` does."""
+    text, dev = shop.table(shop.sessions(150)), shop.table(shop.sessions(40, seed=1), dev_start)
+    dev["user"] += 1_000
+    text.to_csv(folder / "text.csv", index=False)
+    dev.to_csv(folder / "dev.csv", index=False)
+    files = {"text": folder / "text.csv", "dev": folder / "dev.csv"}
+    return text, dev, FitSettings(**files, **shop.COLUMNS, quiet=True)
+
+
+def test_dev_events_whose_future_was_learnt_are_not_scored(tmp_path):
+    text, dev, settings = timed_split(tmp_path, 140)
+    follows = dev[dev.duplicated("user")]
+    later = (follows["time"] >= text["time"].max()).sum()
+    assert len(follows) / 2 < later < len(follows)
+    assert scores(fit(settings, out=tmp_path / "out"))["model", "targets"] == later
+
+
+def test_a_dev_from_the_past_is_refused(tmp_path):
+    with pytest.raises(InputError, match="100% of --dev is older than the end of --text"):
+        fit(timed_split(tmp_path, 0)[2], out=tmp_path / "out")
+    assert not (tmp_path / "out").exists()

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from dualprocess.results.reader import read_timings
+from dualprocess.results.notes import read_timings
 from dualprocess.synthetic import export
 from dualprocess.synthetic.engines.kernel_cache import native_library
 from dualprocess.synthetic.run import Run

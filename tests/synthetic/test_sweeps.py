@@ -16,7 +16,7 @@ from dualprocess import InputError
 from dualprocess.cli import main
 from dualprocess.common.errors import RunsFailed
 from dualprocess.results import load
-from dualprocess.results.reader import read_checkpoint
+from dualprocess.results.notes import read_checkpoint
 from dualprocess.results.writer import Store
 from dualprocess.studies import estimate
 from dualprocess.synthetic.stack import Stack

@@ -12,7 +12,7 @@ from dualprocess.cli.flags import parse
 from dualprocess.common import methods
 from dualprocess.common.settings import setting
 from dualprocess.report.assembly import summary
-from dualprocess.results.reader import read_arrays, read_note, read_timings
+from dualprocess.results.notes import read_arrays, read_note, read_timings
 from dualprocess.studies import TrainSettings
 from dualprocess.synthetic import Task, export, memory, study
 from dualprocess.synthetic.layout import Layout

@@ -8,7 +8,7 @@ from torch import nn
 from dualprocess import Forgetting, InputError, frequent_tokens
 from dualprocess.cli import main
 from dualprocess.results.folder_format import Metric
-from dualprocess.results.reader import read_note
+from dualprocess.results.notes import read_note
 from dualprocess.studies import TrainSettings, TuneSettings
 from dualprocess.synthetic import loop
 from dualprocess.synthetic.checkpoint import Record

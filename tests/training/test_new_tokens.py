@@ -214,3 +214,8 @@ def test_the_report_compares_the_treatments_and_shows_held_out_lines(trained, tm
     page = build(trained["copy"].path, out=tmp_path).read_text()
     assert "&lt;y&gt;0” (new, repeated)" in page and "<y>" not in page and "Guessing by" in page
     assert "Repeats named" in page and "Syllogisms" not in page and "method vanilla" not in page
+
+
+def test_random_rows_can_train_for_one_step(text, tmp_path):
+    results = pretrain(settings(text, "rows", steps=1), out=tmp_path)
+    assert results.runs["status"].tolist() == ["finished"]

@@ -12,7 +12,7 @@ from ..models.loading import Files, signature
 from ..probing.preparing import prepare
 from ..probing.settings import ProbeSettings
 from ..probing.tasks.base import Labelling
-from ..results.reader import read_note
+from ..results.notes import read_note
 from ..results.token_files import read_tokens
 from ..training.model_config import special_ids
 from .settings import AdaptSettings

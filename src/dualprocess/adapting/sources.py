@@ -22,7 +22,7 @@ from ..models.network import Network
 from ..models.products import FastLinears
 from ..probing.tasks.base import Labelling
 from ..results.folder_format import MODEL
-from ..results.reader import read_note
+from ..results.notes import read_note
 from ..results.writer import Store
 from ..training import starting
 from ..training.data.batches import Sequences

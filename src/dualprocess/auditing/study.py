@@ -23,7 +23,6 @@ from ..models.loading import (
     Files,
     Unusable,
     check_weights_fit,
-    fetch,
     is_decoder,
     load,
     load_model,
@@ -35,7 +34,7 @@ from ..models.open_model import OpenModel
 from ..models.open_network import OpenNetwork, is_open
 from ..models.series import Checkpoint, find_checkpoints
 from ..results.folder_format import MANIFEST, Metric
-from ..results.reader import read_manifest
+from ..results.notes import read_manifest
 from ..results.token_files import KEEP, LOOKS_UNUSED, TABLE, mend_keep, read_tokens, write_tokens
 from ..results.writer import ResultsWriter
 from . import verdicts
@@ -151,14 +150,10 @@ class _Auditor:
         return not needs_list or (is_listed and (out / TABLE).exists())
 
     def _examine(self, checkpoint: Checkpoint, with_list: bool) -> None:
-        settings, name = self._settings, checkpoint.source
-        with working_on(checkpoint, self._writer.path) as scratch:
-            files = fetch(
-                checkpoint,
-                tokenizer=settings.tokenizer,
-                allow_pickle=settings.allow_pickle,
-                cache=scratch if checkpoint.in_series else None,
-            )
+        settings, name, out = self._settings, checkpoint.source, self._writer.path
+        with working_on(
+            checkpoint, out, tokenizer=settings.tokenizer, allow_pickle=settings.allow_pickle
+        ) as (files, _):
             network, predicts = _load(files, self._device)
             audit, basis = self._scored(network)
             if self._passages:

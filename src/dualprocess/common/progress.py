@@ -75,6 +75,7 @@ class Progress:
             self.note(self._status())
             if self._figures:
                 self._console.print(self._figures)
+                self._figures = None  # A log has them once.
 
     @contextmanager
     def paused(self, activity: str) -> Iterator[None]:

@@ -9,9 +9,10 @@ from ..common.errors import InputError
 from ..common.progress import Progress, warn
 from ..common.text import ARROW, MAX_LINE, PARQUET, binary_format, named
 from .cells import BadCell, cell_symbol, cell_text, chat_messages, id_text, listed
+from .columns import NoColumn
 from .config import DEFAULT_FIELD, ReadSettings
 from .folders import Listing, list_folder, some_of
-from .tables import BY_SUFFIX, DELIMITED, FRAME, PLAIN, NoColumn, Source, source_of
+from .tables import BY_SUFFIX, DELIMITED, FRAME, PLAIN, Source, source_of
 
 if TYPE_CHECKING:
     import pandas as pd

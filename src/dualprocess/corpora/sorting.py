@@ -15,10 +15,11 @@ import pyarrow.compute as pc
 from ..common.errors import InputError
 from ..common.progress import Progress, warn
 from .cells import NO_VALUE, NUMBER_LIKE, BadCell, cell_symbol, id_text, listed
+from .columns import Batch, Column
 from .config import ReadSettings
 from .documents import documents_of
 from .symbols import TAB
-from .tables import Batch, Column, Source, batched, python_cells
+from .tables import Source, batched, python_cells
 from .times import Times
 
 LINE_BITS = 40

@@ -1,4 +1,10 @@
-"""The columns that order events, as numbers. What could mean two things is refused."""
+"""The columns that order events, as numbers. What could mean two things is refused.
+
+Dates may look like `2024-01-31 09:30:00.25+01:00`, `2024-01-31 09:30 Europe/Berlin`,
+`[31/Jan/2024:09:30:00 -0700]`, `Wed Jan 31 09:30:00 PST 2024`, `20240131-09:30:00:250`,
+`1/31/24 9:30 PM` or `31-Jan-2024`. A two-digit year that would lie in the future is ruled out.
+`17/06/09`, `IST` beside other zones and `1.200` beside whole numbers are ambiguous, and refused.
+"""
 
 import re
 from collections.abc import Callable, Sequence

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from ..common.errors import InputError
-from .loading import Unusable, signature
+from .loading import Files, Unusable, fetch, signature
 from .network import NotFinite
 from .series import Checkpoint
 
@@ -40,13 +40,16 @@ def refuse_changed(checkpoint: Checkpoint, before: str | None, out: Path) -> Non
 
 
 @contextmanager
-def working_on(checkpoint: Checkpoint, out: Path) -> Iterator[Path]:
-    """Yield a scratch folder. A series is downloaded into it, so that it never piles up."""
+def working_on(
+    checkpoint: Checkpoint, out: Path, *, tokenizer: str | None, allow_pickle: bool
+) -> Iterator[tuple[Files, Path]]:
+    """Its files, and a scratch folder. A series is downloaded there, so that it never piles up."""
     folder = out / _SCRATCH
     shutil.rmtree(folder, ignore_errors=True)  # What a killed process left.
     folder.mkdir()
     try:
-        yield folder
+        cache = folder if checkpoint.in_series else None
+        yield fetch(checkpoint, tokenizer=tokenizer, allow_pickle=allow_pickle, cache=cache), folder
     except NotFinite:
         raise Unusable(f"{checkpoint.source} gives values that are not finite") from None
     finally:

@@ -14,7 +14,7 @@ from ..common.methods import TECHNIQUES, Method
 from ..common.settings import convert
 from ..results import Results
 from ..results.folder_format import METRICS, RUNS
-from ..results.reader import read_arrays
+from ..results.notes import read_arrays
 from .page import Section, Table
 
 _NEEDED: dict[str, Any] = {"method": str, "status": str, "last_step": int, "steps": int}

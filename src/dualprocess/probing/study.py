@@ -15,13 +15,13 @@ from ..common.errors import InputError
 from ..common.progress import Progress
 from ..common.settings import absent_values, recorded
 from ..models.checkpoint_walk import first_sound, local_signature, refuse_changed, working_on
-from ..models.loading import Unusable, check_weights_fit, fetch, is_decoder, load, outline
+from ..models.loading import Unusable, check_weights_fit, is_decoder, load, outline
 from ..models.series import Checkpoint, find_checkpoints, passed_over
 from ..models.syllogism import letter_tokens
 from ..results import Results
 from ..results import load as load_results
 from ..results.folder_format import MANIFEST, METRICS, RUNS, Metric
-from ..results.reader import read_manifest
+from ..results.notes import read_manifest
 from ..results.writer import ResultsWriter
 from .measuring import measure
 from .page.curves import has_all, note
@@ -127,14 +127,10 @@ class _Prober:
         return True
 
     def _probe(self, checkpoint: Checkpoint, title: str) -> None:
-        settings, name = self._settings, checkpoint.source
-        with working_on(checkpoint, self._writer.path) as scratch:
-            files = fetch(
-                checkpoint,
-                tokenizer=settings.tokenizer,
-                allow_pickle=settings.allow_pickle,
-                cache=scratch if checkpoint.in_series else None,
-            )
+        settings, name, out = self._settings, checkpoint.source, self._writer.path
+        with working_on(
+            checkpoint, out, tokenizer=settings.tokenizer, allow_pickle=settings.allow_pickle
+        ) as (files, scratch):
             network = load(files, self._device, with_head="syllogism" in settings.tasks)
             fingerprint = network.fingerprint()
             for other, row in self._writer.runs.items():

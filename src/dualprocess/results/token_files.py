@@ -12,7 +12,7 @@ import pandas as pd
 from ..common.errors import InputError
 from ..common.text import Malformed, delimiter, named, text_lines
 from .folder_format import encode_rows, table_lines, write_atomically
-from .reader import read_manifest, read_note
+from .notes import read_manifest, read_note
 
 TABLE, KEEP = "tokens.csv", "keep.txt"
 LOOKS_UNUSED = 0.75

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from ..common.errors import InputError
-from ..results.reader import read_checkpoint
+from ..results.notes import read_checkpoint
 from ..results.writer import Store
 from .features import candidates
 from .log import GroupedEvents, Histories

@@ -21,7 +21,7 @@ from ..corpora.config import DEFAULT_FIELD
 from ..corpora.events import read_events
 from ..results import Results, load
 from ..results.folder_format import CHECKPOINTS, FINISHED, MODEL, Metric, read_arrays
-from ..results.reader import read_note
+from ..results.notes import read_note
 from ..results.writer import ResultsWriter
 from .counts import Counts
 from .evaluation import Scores, evaluate
@@ -188,7 +188,7 @@ def _is_finished(writer: ResultsWriter) -> bool:
 
 
 def _dev_histories(dev: NewEvents, log: EventLog) -> Histories:
-    """Events that the model has learnt from are not scored."""
+    """Events that the model has learnt from are not scored, nor those whose future it knows."""
     fresh = dev.log[~dev.is_held]
     if not len(fresh):
         raise InputError("every event of --dev is one that the model learns from; give later ones")
@@ -196,9 +196,15 @@ def _dev_histories(dev: NewEvents, log: EventLog) -> Histories:
     histories = events.histories(start, stop)
     if not len(histories):
         raise InputError("no event of --dev follows another of its line or group")
-    if (early := (fresh.times < log.times.max()).mean()) > 0.01:
-        warn(f"{early:.0%} of --dev is older than the end of --text, so scores may be too good.")
-    return histories
+    is_early = histories.times[histories.ends] < log.times.max()
+    if is_early.mean() > 0.5:
+        raise InputError(
+            f"{is_early.mean():.0%} of --dev is older than the end of --text, so the model would "
+            "have learnt from its future; cut both at one time, or leave out --dev"
+        )
+    if is_early.any():
+        warn(f"{is_early.sum():,} events of --dev precede the end of --text, so are not scored.")
+    return histories[~is_early]
 
 
 def _old_model(folder: Path, out: Path) -> TwoPaths:

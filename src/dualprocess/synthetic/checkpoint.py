@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..common.errors import InputError
 from ..results.folder_format import DIVERGED, DROPPED, FINISHED, UNFINISHED, Arrays, Metric
-from ..results.reader import read_checkpoint
+from ..results.notes import read_checkpoint
 from ..results.writer import ResultsWriter, Store, differences
 from .layout import Layout
 from .run import Run

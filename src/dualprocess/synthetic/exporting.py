@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from ..common.errors import InputError
 from ..common.methods import Method
 from ..results.folder_format import CHECKPOINTS, FINISHED, Arrays
-from ..results.reader import read_checkpoint, read_manifest, read_runs
+from ..results.notes import read_checkpoint, read_manifest
+from ..results.reader import read_runs
 from .checkpoint import kept_name
 from .model import NORM_EPS
 from .own_code import Code, blaming, label

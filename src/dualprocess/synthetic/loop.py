@@ -15,7 +15,7 @@ from ..common.pacing import Pacer
 from ..common.progress import Progress
 from ..common.signals import held_signals
 from ..results.folder_format import DIVERGED, FAILED, FINISHED, UNFINISHED, Metric
-from ..results.reader import read_timings
+from ..results.notes import read_timings
 from ..results.writer import Store
 from .checkpoint import Record
 from .describing import describe

@@ -11,7 +11,7 @@ from ..common.errors import InputError
 from ..common.settings import absent_values, changed, convert, recorded
 from ..results import Results
 from ..results.folder_format import MANIFEST
-from ..results.reader import fits, read_manifest
+from ..results.notes import fits, read_manifest
 from .checks import checked_digests, model_std
 from .own_code import anchored, label
 from .own_model import model_flags

@@ -24,7 +24,7 @@ from ..results.folder_format import (
     is_whole,
     model_files,
 )
-from ..results.reader import read_checkpoint
+from ..results.notes import read_checkpoint
 from ..results.writer import ResultsWriter, differences
 from .plan import RunPlan
 

@@ -18,7 +18,7 @@ from ..common.progress import Progress
 from ..common.settings import absent_values
 from ..results import Results, load
 from ..results.folder_format import DIVERGED, MANIFEST, MODEL, UNFINISHED, Metric
-from ..results.reader import read_manifest
+from ..results.notes import read_manifest
 from ..results.writer import ResultsWriter, Store, has_progress
 from .data.batches import Sequences
 from .data.token_store import Texts, TokenStore, discard, tokenise

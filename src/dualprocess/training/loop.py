@@ -17,7 +17,7 @@ from ..common.signals import held_signals
 from ..models.loading import hushed
 from ..models.network import NotFinite
 from ..results.folder_format import CHECKPOINTS, DIVERGED, FINISHED, UNFINISHED, Metric
-from ..results.reader import read_timings
+from ..results.notes import read_timings
 from ..results.writer import ResultsWriter
 from .checkpoint import LanguageRecord, restore_optimizer
 from .plan import RunPlan, Stage

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ...pages.page import Section, Table
-from ...results.reader import read_note
+from ...results.notes import read_note
 from .race import BITS, Runner
 
 _GENERATION = {"prompt": str, "chat": bool, "before": str, "after": str}

@@ -8,7 +8,7 @@ import pandas as pd
 
 from ...pages.series import repeats
 from ...results import Results
-from ...results.reader import read_note
+from ...results.notes import read_note
 
 _LISTING = {
     **dict.fromkeys(("source", "basis"), str),

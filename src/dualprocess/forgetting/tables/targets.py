@@ -108,9 +108,9 @@ class Tables:
     def refuse_misses(self, fate: str, *, output: bool, any_layout: bool = False) -> None:
         """Raise if the ids index a weight that is not a target. `fate` says what it would miss.
 
-        One that only may be an input table is refused too, unless the user named the tables: then,
-        as for one that only may be an output, there is a warning. `any_layout` is for a caller
-        that deals with all of `indexed` itself.
+        One that only may be indexed is refused too, unless the user named the tables: then a
+        warning names what they left. So does one for a head that scores another vocabulary.
+        `any_layout` is for a caller that deals with all of `indexed` itself.
         """
         for message, is_error in self._misses(fate, output, any_layout):
             if is_error:
@@ -120,6 +120,7 @@ class Tables:
     def _misses(self, fate: str, output: bool, any_layout: bool) -> Iterator[tuple[str, bool]]:
         tensors, targets = tensors_of(self.model), self.targets(output=True, bias=True)
         doubtful: dict[str, str] = {}
+        foreign: dict[str, str] = {}
         certain: list[str] = []
         for table, seen in zip(self._weights(), self._companions, strict=True):
             doubtful |= seen.doubtful_inputs | (seen.doubtful_outputs if output else {})
@@ -127,19 +128,18 @@ class Tables:
             head = lookup.output_weight(lookup.owner_of(self.model, table))
             if output and head is not None and not seen.outputs:
                 reason = f"is the output, but that output table has {len(head)} rows"
-                doubtful[lookup.name_of(self.model, head)] = f"{reason} for {len(table)} tokens"
+                foreign[lookup.name_of(self.model, head)] = f"{reason} for {len(table)} tokens"
         learned = [name for name in certain if isinstance(tensors[name], nn.Parameter)]
         handled = {target.name for target in targets}.union(self.indexed() if any_layout else ())
         chosen = self._names or [targets[0].name]
-        reasons = doubtful | dict.fromkeys(learned, "is also indexed by the token ids")
+        reasons = doubtful | foreign | dict.fromkeys(learned, "is also indexed by the token ids")
         for name, reason in reasons.items():
             if name in handled:
                 continue
             message = f"{name} {reason}, and {fate}"
             if tensors[name].ndim == 2 and len(tensors[name]) == len(targets[0].parameter):
                 message += f"; to include it, pass tables={[*chosen, name]}"
-            may_be_input = any(name in seen.doubtful_inputs for seen in self._companions)
-            must_choose = may_be_input and self._names is None and name not in learned
+            must_choose = name in doubtful and self._names is None and name not in learned
             if must_choose:
                 message += f"; to leave it out, pass tables={chosen}"
             yield message, must_choose or name in learned

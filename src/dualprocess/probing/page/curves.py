@@ -12,7 +12,7 @@ from ...common.errors import InputError
 from ...pages.series import repeats
 from ...results import Results
 from ...results.folder_format import MANIFEST, METRICS
-from ...results.reader import fits, read_note
+from ...results.notes import fits, read_note
 
 STRATEGY = ("dev", "head", "tail", "head_switch", "tail_switch", "unseen", "unseen_subwords")
 VARIED = ("head_switch_varied", "tail_switch_varied", "unseen_varied")

@@ -13,7 +13,7 @@ from ...pages.style import MARKERS, line_style, panels, with_legend
 from ...pages.views import one_by_one
 from ...results import Results
 from ...results.folder_format import METRICS
-from ...results.reader import read_note
+from ...results.notes import read_note
 from ..metrics import USES
 
 _PATHS = {"model": "Both paths (the model)", "weights": "Weights alone", "context": "Context alone"}

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ...pages.views import RunView
-from ...results.reader import read_arrays, read_note
+from ...results.notes import read_arrays, read_note
 
 DRAWN = ("unseen_fresh", "unseen_uniform", "unseen_wide")
 WORDS = {

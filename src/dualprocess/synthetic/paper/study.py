@@ -11,7 +11,7 @@ from ...common.errors import InputError
 from ...common.settings import absent_values, recorded
 from ...results import Results
 from ...results.folder_format import MANIFEST
-from ...results.reader import read_manifest
+from ...results.notes import read_manifest
 from ...results.writer import ResultsWriter
 from ..sweeps.running import Study, make_plan, run_study
 from . import figures

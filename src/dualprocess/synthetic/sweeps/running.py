@@ -14,7 +14,7 @@ from ...common.errors import InputError, RunsFailed
 from ...common.progress import Progress
 from ...results import Results, load
 from ...results.folder_format import FAILED, MANIFEST, checkpoint_file
-from ...results.reader import read_manifest
+from ...results.notes import read_manifest
 from ...results.writer import ResultsWriter
 from ..checkpoint import Record
 from ..engines.native import offers_bfloat16

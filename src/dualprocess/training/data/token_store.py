@@ -26,7 +26,7 @@ from ...corpora.symbols import TAB
 from ...models.loading import load_tokenizer
 from ...results import folder_format
 from ...results.folder_format import TOKENIZER_FILES, model_files
-from ...results.reader import fits
+from ...results.notes import fits
 from ...results.writer import Store
 from ..settings import LanguageSettings
 from .unknown import UnknownNames, UnknownTokens

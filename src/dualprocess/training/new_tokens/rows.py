@@ -25,6 +25,8 @@ class RandomRows(OpenTreatment):
     def amended(self, run: RunPlan) -> RunPlan:
         """The spare rows are drawn anew at every step, so that nothing is ever learned in them."""
         settings, tokenizer = self.settings, run.data.tokenizer
+        if settings.steps == 1:  # Its one step has the rows that the model starts with.
+            return super().amended(run)
         others = set(range(len(tokenizer))) - set(spare_ids(tokenizer))
         std = run.facts(settings.steps)["std"]
         redrawing = ForgettingCallback(every=1, std=std, keep=others, seed=settings.seed)

@@ -5,7 +5,7 @@ from typing import Any
 
 from ...pages.page import Section, Table
 from ...pages.views import RunView
-from ...results.reader import read_note
+from ...results.notes import read_note
 
 _MOST_RUNS = 4
 _KINDS = {"repeat": " (new, repeated)", "first": " (new)"}

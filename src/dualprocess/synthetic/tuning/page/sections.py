@@ -8,7 +8,7 @@ from ....pages.page import Code, Plot, Section, Table
 from ....pages.views import RunView, finals, mean_text, one_by_one, setting_text
 from ....results import Results
 from ....results.folder_format import MANIFEST
-from ....results.reader import fits, read_note
+from ....results.notes import fits, read_note
 from ...page import plots
 from ...page import sections as synthetic
 from ...page.findings import VERDICT_RULES, verdicts
