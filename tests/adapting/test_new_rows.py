@@ -2,6 +2,7 @@
 
 import copy
 import random
+from importlib.metadata import version
 
 import numpy as np
 import pytest
@@ -35,8 +36,8 @@ def one_id(tokenizer, word):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_shared_tokens_are_read_and_scored_as_before(family, tmp_path):
-    if family in ("gemma4_text", "deberta-v2") and transformers.__version__.startswith("5.0."):
-        pytest.skip("this transformers lacks the one, and cannot load the other")
+    if family == "deberta-v2" and version("transformers").startswith("5.10."):
+        pytest.skip("this transformers cannot load any DeBERTa with the new head")
     model, old = model_of(family)
     words = [" is", " bog", " jig"]
     before, after = ([one_id(tokenizer, word) for word in words] for tokenizer in (old, NEW))

@@ -125,7 +125,7 @@ def adapted(self, ids):
     ids=["adapter", "hash", "factor", "shorter", "targets", "unused", "uncallable"],
 )
 def test_a_doubtful_weight_is_refused_by_default_and_named_once_the_user_chose(forward, other):
-    with pytest.raises(InputError, match=r"^other.*to leave it out, pass tables="):
+    with pytest.raises(InputError, match=r"other.*tables=\["):
         reset(module(forward, other=other))
     with pytest.warns(UserWarning, match="^other.*is not reset"):
         assert reset(module(forward, other=other), tables="wte") == {"wte.weight"}

@@ -1,4 +1,5 @@
 import copy
+from importlib.metadata import version
 
 import pytest
 import torch
@@ -42,6 +43,8 @@ def symbols(size=VOCAB):
 
 @pytest.mark.parametrize("family", [*FAMILIES, "esm", "gemma4", "deberta", "bart"])
 def test_grown_model_saves_and_loads(tmp_path, family):
+    if family == "deberta" and version("transformers").startswith("5.10."):
+        pytest.skip("this transformers cannot load any DeBERTa with the new head")
     model = tiny(family).eval()
     assert add_tokens(model, 3, std=0.5) == NEW
     assert model.get_input_embeddings().weight[NEW].equal(new_rows(std=0.5))

@@ -29,13 +29,14 @@ def with_large_logits(folder):
 
 def test_under_autocast_the_loss_comes_from_float32_logits(tmp_path):
     model, ids = with_large_logits(tmp_path), torch.arange(5, 29).view(2, 12)
-    batch = {"input_ids": ids, "labels": ids + 1}
+    labels = model(ids).logits.argmax(-1)  # Rounding can only lose what sets these apart.
+    batch = {"input_ids": ids, "labels": labels}
     right = mean_loss(model, batch).item()
     with torch.autocast("cpu", torch.bfloat16):
         ours, stock = mean_loss(model, batch).item(), model(ids).logits.float().flatten(0, 1)
         assert torch.is_autocast_enabled("cpu")
     assert ours == pytest.approx(right, abs=0.01)
-    assert abs(torch.nn.functional.cross_entropy(stock, ids.flatten() + 1) - right) > 0.01
+    assert abs(torch.nn.functional.cross_entropy(stock, labels.flatten()) - right) > 0.01
 
 
 @pytest.mark.slow

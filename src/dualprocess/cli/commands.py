@@ -9,6 +9,7 @@ from typing import Any
 from .. import studies
 from ..common.settings import Settings, setting
 from ..jobs import JOBS, Job
+from .importing import importing
 from .prediction import PredictCommand
 
 
@@ -34,11 +35,12 @@ class StudyCommand:
 
     def run(self, command: str, arguments: Sequence[str]) -> None:
         call = self.parse(command, arguments)
-        from ..results import load
-        from . import output
-
         dry = getattr(call.settings, "dry_run", False)
-        function = getattr(studies, "estimate" if dry else command)
+        with importing():
+            from ..results import load
+            from . import output
+
+            function = getattr(studies, "estimate" if dry else command)
         found = function(call.settings, out=call.out, device=call.device)
         if (torch := sys.modules.get("torch")) and torch.distributed.is_initialized():
             rank = torch.distributed.get_rank()

@@ -1,12 +1,10 @@
 """`predict`: a line of JSON out for each line, row or group of events in; or a table."""
 
-import gc
 import json
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,6 +12,7 @@ from typing import TYPE_CHECKING
 from ..common.errors import InputError
 from ..common.settings import setting
 from ..corpora.config import ReadSettings
+from .importing import importing
 
 if TYPE_CHECKING:
     from ..common.answers import Answer
@@ -78,7 +77,7 @@ class PredictCommand:
             )
             if out.is_dir() or is_results or any(map(out.samefile, inputs)):
                 raise InputError(f"--out would overwrite {out}; choose another file")
-        with _without_collecting():
+        with importing():
             from ..predicting import Predictor, answer_files
 
             predictor = Predictor.load(flags.folder, device=flags.device)
@@ -130,14 +129,3 @@ def _as_text(cell: object) -> object:
     """A spreadsheet would run a formula. A negative number is none, and stays the id that it is."""
     is_formula = isinstance(cell, str) and re.match(r"[=@]|[+-](?![0-9.]+$)", cell)
     return f"'{cell}" if is_formula else cell
-
-
-@contextmanager
-def _without_collecting() -> Iterator[None]:
-    """Imports make millions of objects and no garbage. Walking through them takes a second."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()

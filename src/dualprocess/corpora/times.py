@@ -25,6 +25,7 @@ Where = Callable[[int], str]
 
 _NUMBER = r"^[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]{1,2})?$"
 _MAYBE_THOUSANDS = r"^-?[1-9][0-9]{0,2}[.,][0-9]{3}$"
+_FAR_YEAR = r"^(?:0|1[0-6]|2[2-9]|[3-9])"
 _CLOCK = (
     r"^(?P<before>.*?)(?:(?:\b|T|_)(?P<hour>\d\d?):(?P<minute>\d\d?)"
     r"(?::(?P<second>\d\d?)(?:(?P<mark>[.,:])(?P<fraction>\d+))?)?"
@@ -181,7 +182,9 @@ class _Column:
         return values, np.zeros(len(values), np.int64)
 
     def _dates(self, cells: pa.Array, where: Where) -> tuple[np.ndarray, np.ndarray]:
-        for kind in (pa.timestamp("ns"), pa.timestamp("ns", "UTC")):
+        # Nanoseconds end in 2262, and older releases of pyarrow wrap around without an error.
+        is_far = pa.types.is_string(cells.type) and _matching(cells, _FAR_YEAR).any()
+        for kind in () if is_far else (pa.timestamp("ns"), pa.timestamp("ns", "UTC")):
             with suppress(pa.ArrowInvalid):  # ISO dates, with or without an offset.
                 return np.divmod(cells.cast(kind).cast(pa.int64()).to_numpy(), 1_000)
         texts = cells = cells.cast(pa.string())

@@ -106,6 +106,7 @@ class Launch:
                 if main:
                     discard(folder.path)
                 raise
+            gc.collect()  # A model that was loaded to be checked must make room.
             arguments = training_arguments(self._settings, folder.path, self.device)
             with folder if main else nullcontext(folder.read()):
                 at_start: list[Metric] = []
