@@ -214,8 +214,10 @@ def _curves(field: Sequence[Runner]) -> Figure:
                 axis.axhline(level, color="0.2", linewidth=0.7, label=meaning)
         if metric == BITS and axis.get_ylim()[1] > 1.6 * max(ends):  # First losses can be huge.
             axis.set_ylim(0.95 * min(*ends, *levels, math.inf), 1.6 * max(ends))
-        axis.set(xscale="log", xlabel="Tokens of the new text", ylabel=unit)
-        axis.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axis.set(xlabel="Tokens of the new text", ylabel=unit)
+        if axis.dataLim.x1 > 10 * axis.dataLim.x0 > 0:  # A shorter span would have too few ticks.
+            axis.set_xscale("log")
+            axis.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axis.xaxis.set_major_formatter(FuncFormatter(lambda tokens, _: short_number(tokens)))
         axis.xaxis.set_minor_formatter(NullFormatter())
     return with_legend(figure)
