@@ -54,17 +54,7 @@ lint: .venv/installed-dev
 
 # Every benchmark of speed that needs no outside data. Run nothing else meanwhile.
 benchmark: .venv/installed
-	$(BIN)/python benchmarks/lab.py --vocabs 10000 --precisions bf16 float32
-	$(BIN)/python benchmarks/lab_kernel.py
-	$(BIN)/python benchmarks/lab_demo.py --seed 1
-	$(BIN)/python benchmarks/forgetting.py
-	$(BIN)/python benchmarks/pretrain.py --steps 12 --rounds 3
-	$(BIN)/python benchmarks/new_tokens/cost.py
-	$(BIN)/python benchmarks/tokenise.py
-	$(BIN)/python benchmarks/events.py
-	$(BIN)/python benchmarks/fit/speed.py
-	$(BIN)/python benchmarks/tokens.py
-	$(BIN)/python benchmarks/startup.py
+	$(BIN)/python benchmarks/speeds.py
 
 # Builds dist/*.whl from the source distribution, and tries it away from the source.
 wheel: .venv/installed-dev

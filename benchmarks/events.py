@@ -24,6 +24,11 @@ import pyarrow.csv
 
 ITEMS, SESSION_LENGTH, ROWS_AT_A_TIME = 500_000, 10, 500_000
 COLUMNS = {"field": "item", "group": "session", "order": "time"}
+TITLES = {
+    "pandas": "`pandas.read_csv` and a sort",
+    "reader": "our reader",
+    "pretrain": "through one step of `pretrain`",
+}
 
 
 def write_events(file: Path, count: int) -> None:
@@ -94,14 +99,10 @@ def main() -> None:
             else:
                 with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
                     seconds[name], peak = pool.submit(measure, name, file).result()
-            ratio = (
-                f", {seconds[name] / seconds['pandas']:.2f} times pandas"
-                if "pandas" in seconds
-                else ""
-            )
-            print(
-                f"{name}: {seconds[name]:.1f} CPU-seconds{ratio}, {peak / 1e9:.2f} GB", flush=True
-            )
+            figures = [f"{seconds[name]:.0f} CPU-s", f"{peak / 1e9:.2f} GB"]
+            if name != "pandas" and "pandas" in seconds:
+                figures.append(f"{seconds[name] / seconds['pandas']:.2f} times pandas")
+            print(f"=> {count:,} events, {TITLES[name]}: {', '.join(figures)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -77,7 +77,10 @@ def report(seconds):
     print(f"before_step without a reset: {idle / PERIOD * 1e6:.1f} us\n")
     print(f"{'':24}{'cost, ms':>10}{'of a step':>12}{'whole steps':>14}")
 
+    shares = {}
+
     def row(name, added, variant=None):
+        shares[name] = added / step
         ratio = f"{seconds[variant, 'step'] / step:.3f}x" if variant else ""
         print(f"{name:24}{added * 1e3:10.2f}{added / step:12.3%}{ratio:>14}")
 
@@ -90,6 +93,12 @@ def report(seconds):
     row("selective, every=1000", cost("selective") / PERIOD + cost("between"), "between")
     row("selective, every=1", cost("selective"), "selective")
     row("probabilistic, p=0.1", seconds["probabilistic", "swap"], "probabilistic")
+    print(
+        f"\n=> Forgetting in a step of GPT-2: adds {shares['active, every=1000']:.3%} at "
+        f"`every=1000` and {shares['active, every=1']:.1%} at `every=1`; with `keep`, "
+        f"{shares['selective, every=1000']:.1%} and {shares['selective, every=1']:.1%}; "
+        f"probabilistic, {shares['probabilistic, p=0.1']:.1%}"
+    )
 
 
 if __name__ == "__main__":

@@ -123,11 +123,16 @@ def measure(options, name, precision, vocab, runs):
     ]
     stock_time, our_time = map(statistics.median, zip(*turns, strict=True))
     name += ", bf16" if getattr(engine, "bfloat16", False) else ""
-    return (
+    row = (
         f"| {name} | {vocab:,} | {runs} | {stock_time * 1e3:.1f} | {our_time * 1e3:.3g} "
         f"| {stock_time / our_time:.1f} | {step_flops(stack.layout) / our_time / 1e9:,.0f} "
         f"| {peak / 1e6:,.0f} | {start_up:.1f} |"
     )
+    headline = (
+        f"=> The lab's step ({name}), {'alone' if runs == 1 else f'among {runs} runs'}: "
+        f"{our_time * 1e3:.3g} ms, {stock_time / our_time:.1f} times as fast as stock"
+    )
+    return row, headline
 
 
 def main():
@@ -156,10 +161,13 @@ def main():
     )
     print("| --- " * 9 + "|", flush=True)
     # A fork server's children do not inherit this process's peak memory.
-    context = multiprocessing.get_context("forkserver")
+    context, headlines = multiprocessing.get_context("forkserver"), []
     for case in product(options.engines, options.precisions, options.vocabs, stacks):
         with ThreadPoolExecutor(1) if options.tiny else ProcessPoolExecutor(1, context) as worker:
-            print(worker.submit(measure, options, *case).result(), flush=True)
+            row, headline = worker.submit(measure, options, *case).result()
+        print(row, flush=True)
+        headlines.append(headline)
+    print("", *headlines, sep="\n")
 
 
 if __name__ == "__main__":

@@ -30,6 +30,12 @@ def measure(out, options):
     outside = total - parts["training"]
     for name, seconds in [*parts.most_common(), ("all but training", outside), ("all", total)]:
         print(f"| {name.replace('_', ' ')} | {seconds:.1f} | {seconds / total:.0%} |")
+    shown = {"imports": "imports", "evaluation": "evaluation", "embedding_maps": "t-SNE"}
+    rest = ", ".join(f"{words} {parts[name]:.1f} s" for name, words in shown.items())
+    print(
+        f"\n=> The demo: {total:.0f} s, {outside / total:.0%} of it outside training "
+        f"({rest}, the page {parts['page']:.1f} s)"
+    )
 
 
 def main():

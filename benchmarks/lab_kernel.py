@@ -51,8 +51,6 @@ def measure(shape, size, turns):
     recipe = vanilla.using(every=1, reset_std=MODEL_STD, keep_top=shape.vocab // 20, alias_rate=0.3)
     matrix = np.random.default_rng(0).random((size, size), dtype=np.float32)
     tensor = torch.from_numpy(matrix)
-    print("| Products | Step, ms | GFLOP/s | Of torch's rate | Of NumPy's | The recipe adds |")
-    print("| --- " * 6 + "|")
     for bfloat16 in (False, True):
         plain, is_rounded, flops = trainer(vanilla, bfloat16)
         if is_rounded != bfloat16:
@@ -67,21 +65,23 @@ def measure(shape, size, turns):
         ours, forgetting, *products = times.T
         step = ours.min()
         shares = [flops / step / (2 * size**3 / product.min()) for product in products]
+        held = "AVX2, " if os.environ.get("MKL_ENABLE_INSTRUCTIONS") == "AVX2" else ""
         print(
-            f"| {'bf16' if bfloat16 else 'float32'} | {step / STEPS * 1e3:.1f} "
-            f"| {flops / step / 1e9:.0f} | {shares[0]:.0%} | {shares[1]:.0%} "
-            f"| {np.median(forgetting / ours) - 1:.1%} |"
+            f"=> The kernel on one thread ({held}{'bf16' if bfloat16 else 'float32'}): "
+            f"{flops / step / 1e9:.0f} GFLOP/s, {shares[0]:.0%} of torch's large product and "
+            f"{shares[1]:.0%} of NumPy's; the recipe adds {np.median(forgetting / ours) - 1:.1%}"
         )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--avx2", action="store_true", help="hold every side to AVX2")
-    parser.add_argument("--turns", type=int, default=11)
+    parser.add_argument("--turns", type=int, default=31)
     parser.add_argument("--tiny", action="store_true", help="only check that this runs")
     options = parser.parse_args()
     if options.avx2:  # The libraries read these as they are loaded.
         command = [sys.executable, __file__, f"--turns={options.turns}"]
+        command += ["--tiny"] if options.tiny else []
         sys.exit(subprocess.run(command, env=os.environ | AVX2, check=False).returncode)
     threads = torch.get_num_threads()
     torch.set_num_threads(1)

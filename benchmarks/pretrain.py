@@ -111,15 +111,20 @@ def main(steps, rounds, size, kinds, device, tiny):
                     out = Path(name, f"{kind} {turn} {variant}")
                     seconds[variant].append(ours(settings, out, device))
                 seconds["plain Trainer"].append(plain(settings, out / "model", device))
+            ratios = {}
             for variant, times in seconds.items():
                 speed = steps * settings.batch * settings.length / median(times)
-                ratio = median(a / b for a, b in zip(seconds["plain Trainer"], times, strict=True))
-                print(f"{kind:8}{variant:16}{speed:10,.0f}{ratio:10.2f}", flush=True)
+                turns = zip(seconds["plain Trainer"], times, strict=True)
+                ratios[variant] = median(a / b for a, b in turns)
+                print(f"{kind:8}{variant:16}{speed:10,.0f}{ratios[variant]:10.2f}", flush=True)
             short = replace(PretrainSettings(**shared), steps=3)
             apart = operator.call if tiny else in_a_new_process
             theirs = apart(peak_bytes, plain, short, out / "model", device)
             peak = apart(peak_bytes, ours, short, Path(name, kind), device)
-            print(f"{kind:8}peak MB: {peak / 1e6:,.0f}, and plain Trainer {theirs / 1e6:,.0f}")
+            print(
+                f"=> `pretrain`, {kind}: {ratios['no forgetting']:.1f} times as fast as a plain "
+                f"`Trainer`, in {peak / 1e9:.2f} GB against {theirs / 1e9:.2f}"
+            )
 
 
 if __name__ == "__main__":

@@ -55,19 +55,21 @@ def main():
     turns = range(1 if options.tiny else options.turns)
     print("| Command | `--help`, s | Unknown flag, s | Value out of range, s |")
     print("| --- " * 4 + "|")
+    waits = []
     for name in ["probe"] if options.tiny else COMMANDS:
         wrong = {"predict": "m --top 0", "report": "--out"}.get(name, "--seed -1").split()
         trials = ((["--help"], 0), (["--abacus"], 2), (wrong, 2))
         times = medians([until_exit([name, *flags], end) for flags, end in trials] for _ in turns)
         print(f"| `{name}` | {' | '.join(f'{seconds:.2f}' for seconds in times)} |")
+        waits += times
+    print(f"\n=> `--help`, or a bad flag refused: {min(waits):.2f} to {max(waits):.2f} s")
     with tempfile.TemporaryDirectory() as folder:
         model, lines = tiny.model(folder), tiny.text(folder)
         lines.write_text("The bog is\n")
         sides = [sys.executable, "-c", IMPORTS], [*COMMAND, "predict", model, "--text", lines]
         floor, ours = medians([until_first_line([*map(str, one)]) for one in sides] for _ in turns)
-    print(
-        f"\npredict's first line: {ours:.2f} s; its imports {floor:.2f} s; {ours / floor:.2f} times"
-    )
+    ratio = f"{ours / floor:.2f} times its imports"
+    print(f"=> `predict`'s first line, for a decoder: {ours:.1f} s, {ratio}")
 
 
 if __name__ == "__main__":

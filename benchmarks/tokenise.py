@@ -71,10 +71,12 @@ def main(file, megabytes, rounds, tiny):
             found["a new tokenizer"].append((seconds, training + encoding))
             seconds, _ = ours(file, folder / f"given-{turn}", tokenizer)
             found["a given tokenizer"].append((seconds, encoding))
-        print(f"{file.stat().st_size / 1e6:.1f} MB{'ours, s':>24}{'tokenizers':>12}{'ratio':>8}")
+        size = f"{file.stat().st_size / 1e6:.0f} MB"
     for case, pairs in found.items():
-        seconds, baseline = map(median, zip(*pairs, strict=True))
-        print(f"{case:20}{seconds:10.1f}{baseline:12.1f}{median(a / b for a, b in pairs):8.2f}")
+        seconds, ratio = median(a for a, _ in pairs), median(a / b for a, b in pairs)
+        print(
+            f"=> Tokenising {size} with {case}: {seconds:.0f} CPU-s, {ratio:.2f} times `tokenizers`"
+        )
 
 
 if __name__ == "__main__":

@@ -57,9 +57,9 @@ def main():
         settings = TokensSettings(model=folder, verify=0, quiet=True)
         whole = seconds(lambda: tokens(settings, out=out, device="cpu"))
         page = seconds(lambda: build(out))
-    print(f"{ROWS:,} rows of {WIDTH:,}, untied, {torch.get_num_threads()} threads")
     print(
-        f"loading {loading:.1f} s; beyond it {whole - loading:.1f} s, the page's {page:.1f} s in it"
+        f"=> `tokens` on {ROWS:,} rows of {WIDTH:,}, without prompts: {whole - loading:.1f} s "
+        f"beyond loading, of which the page takes {page:.1f} s"
     )
 
 

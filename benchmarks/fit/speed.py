@@ -89,14 +89,14 @@ def measure(name, given):
     else:
         whole = command("fit", "fit", "--text", data.train, "--out", home / "fit", here=False)
     update = ("--update", home / "fit", "--text", data.test, "--out", home / "update")
-    print(
-        f"That is {command('fit --update', 'fit', *update, here=given.tiny) / whole:.0%} of the fit"
-    )
+    share = command("fit --update", "fit", *update, here=given.tiny) / whole
+    print(f"=> `fit` on {name}: {whole:.0f} s, and an update {share:.0%} of that")
     requests(home / "fit", [line[:at] for line, at in asked[:20_000]])
     if not given.tiny:
         sides = [sys.executable, "-c", IMPORTS], [*COMMAND, "predict", home / "fit"]
         floor, ours = map(min, zip(*([*map(first_line, sides)] for _ in range(2)), strict=True))
-        print(f"predict's first line: {ours:.2f} s, or {ours / floor:.2f} times importing torch")
+        ratio = f"{ours / floor:.2f} times torch's import"
+        print(f"=> `predict`'s first line, for `fit`: {ours:.1f} s, {ratio}")
 
 
 if __name__ == "__main__":

@@ -62,9 +62,11 @@ def main(tiny):
             ][2:]
             plain = statistics.median(one["plain"] for one in rounds)
             print(f"{layers} layers, a plain step takes {plain * 1_000:.0f} ms")
-            for treatment in list(treatments)[1:]:
-                ratio = statistics.median(one[treatment] / one["plain"] for one in rounds)
-                print(f"  {treatment:8} {ratio - 1:+.1%}")
+            added = (
+                f"`{name}` {statistics.median(one[name] / one['plain'] for one in rounds) - 1:+.0%}"
+                for name in list(treatments)[1:]
+            )
+            print(f"=> A step with `--new-tokens`, {layers} layers: {', '.join(added)}")
 
 
 if __name__ == "__main__":

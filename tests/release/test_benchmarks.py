@@ -1,5 +1,6 @@
 """The manual's figures come from benchmarks/, which import private modules. So each is run once."""
 
+import re
 import runpy
 import socket
 import sys
@@ -11,6 +12,13 @@ import torch
 FOLDER = Path(__file__).parents[2] / "benchmarks"
 SOURCES = {file: file.read_text("utf-8") for file in sorted(FOLDER.rglob("*.py"))}
 SCRIPTS = [file for file, source in SOURCES.items() if '__name__ == "__main__"' in source]
+IN_THE_TABLE = {
+    FOLDER / command.split()[0] for command in runpy.run_path(FOLDER / "speeds.py")["BENCHMARKS"]
+}
+
+
+def test_the_table_of_speeds_names_benchmarks_that_exist():
+    assert not IN_THE_TABLE.difference(SCRIPTS)
 
 
 def test_every_other_file_is_imported_by_a_benchmark():
@@ -36,4 +44,7 @@ def test_a_benchmark_prints_figures_at_its_tiny_size(script, tmp_path, monkeypat
         for file in script.parent.glob("*.py"):  # Other folders' helpers may have the same names.
             if getattr(sys.modules.get(file.stem), "__file__", None) == str(file):
                 del sys.modules[file.stem]
-    assert any(letter.isdigit() for letter in capfd.readouterr().out)
+    printed = capfd.readouterr().out
+    assert any(letter.isdigit() for letter in printed)
+    if script in IN_THE_TABLE:
+        assert re.search(r"^=> .+: .*\d", printed, re.MULTILINE), "it gives the table no row"
