@@ -13,8 +13,9 @@ from dualprocess.common.methods.base import Technique
 from dualprocess.corpora.documents import Document
 from dualprocess.training.data import token_store, vocabulary
 from dualprocess.training.data.batches import Sequences, shuffled
+from dualprocess.training.data.framing import frame_of
 from dualprocess.training.data.token_store import Texts
-from dualprocess.training.data.vocabulary import frame_of, subword_tokenizer, symbol_tokenizer
+from dualprocess.training.data.vocabulary import subword_tokenizer, symbol_tokenizer
 from tests.probing import tiny
 from tests.training import toy
 from tests.training.toy import tokens_of

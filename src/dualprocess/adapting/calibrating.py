@@ -17,7 +17,7 @@ from ..forgetting.monitor import undisturbed
 from ..models.loading import is_decoder
 from ..models.network import Network
 from ..models.predictions import Batch, predict
-from ..training.data.vocabulary import frame_of
+from ..training.data.framing import frame_of
 from .states import states_read_by
 
 _ROUNDS = 2

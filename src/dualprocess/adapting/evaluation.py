@@ -23,7 +23,7 @@ from ..models.predictions import Batch, predict
 from ..probing.tasks.base import Classifier, Example, Labelling, Scores
 from ..probing.vectors import Vectors, extract
 from ..training.data.batches import Sequences
-from ..training.data.vocabulary import frame_of
+from ..training.data.framing import frame_of
 from ..training.samples import spread
 from .examining import Examiner
 from .replacing import Change

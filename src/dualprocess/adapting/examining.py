@@ -21,7 +21,7 @@ from ..models.network import Network
 from ..models.predictions import predict
 from ..models.products import FastLinears
 from ..models.repeating import can_repeat
-from ..training.data.vocabulary import frame_of
+from ..training.data.framing import frame_of
 from ..training.samples import spread
 from . import chat
 from .replacing import input_table

@@ -13,6 +13,7 @@ from ..forgetting.symbols import add_symbols
 from ..models.loading import Files, explained, load_tokenizer
 from ..training import starting
 from ..training.data import vocabulary
+from ..training.data.framing import frame_of
 from ..training.data.token_store import TokenStore
 from ..training.launch import Launch
 from . import chat
@@ -169,7 +170,7 @@ def _of_its_kind(files: Files, texts: Iterable[str], size: int) -> PreTrainedTok
         new.pre_tokenizer = old.backend_tokenizer.pre_tokenizer
         new.normalizer = old.backend_tokenizer.normalizer
     roles = {role: name for role, name in old.special_tokens_map.items() if isinstance(name, str)}
-    opening, closing = map(old.convert_ids_to_tokens, vocabulary.frame_of(old, causal=False)[:2])
+    opening, closing = map(old.convert_ids_to_tokens, frame_of(old, causal=False)[:2])
     special = list(dict.fromkeys([*roles.values(), *opening, *closing]))
     alphabet = pre_tokenizers.ByteLevel.alphabet()
     if size < len(alphabet) + len(special):

@@ -76,9 +76,10 @@ class ReportCommand:
 
     def run(self, command: str, arguments: Sequence[str]) -> None:
         flags = self.parse(command, arguments)
-        from ..report import build
-        from ..results import load
-        from .output import print_comparison
+        with importing():
+            from ..report import build
+            from ..results import load
+            from .output import print_comparison
 
         folders = [*{f.expanduser().resolve(): f.expanduser() for f in flags.folders}.values()]
         page = build(

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ..common.errors import InputError
-from ..common.progress import warn
 from ..common.text import named, stream_lines, text_lines
 from .config import DEFAULT_FIELD, ReadSettings
 from .symbols import Line, line_ids, splitter
@@ -143,6 +142,8 @@ def listed_ids(path: Path, field: str, known: Collection[str]) -> frozenset[str]
     if not (ids := ids - {""}):
         raise InputError(f"{path} lists no candidates")
     if unknown := sorted(ids.difference(known)):
+        from ..common.progress import warn  # Importing rich would delay every first answer.
+
         warn(
             f"The model has never seen {len(unknown):,} of the {len(ids):,} candidates, such as "
             f"{unknown[0]!r}. They can be named only after a line that holds them."

@@ -53,9 +53,8 @@ def load(path: str | PathLike[str]) -> Results:
     if damage:
         advice = "run the folder's command again to restore it"
         raise InputError(f"{next(iter(damage.values()))}; {advice}")
-    for name in runs.columns.drop("run"):
-        runs[name] = _typed(runs[name])
-    return Results(path, manifest, runs, metrics)
+    typed = {name: cells if name == "run" else _typed(cells) for name, cells in runs.items()}
+    return Results(path, manifest, pd.DataFrame(typed), metrics)
 
 
 def read_tables(path: Path, *, may_be_lost: bool = False) -> SavedRuns:
@@ -152,8 +151,9 @@ def _runs(lines: Sequence[str], file: Path, numbers: Sequence[str] = ()) -> pd.D
         unknown = runs["status"][~runs["status"].isin(["", *STATUSES])]
         _refuse(file, unknown, f"the status is {{!r}}, not one of {', '.join(STATUSES)}")
     for name, cells in runs.filter(list(numbers)).items():
-        filled = cells[cells.str.strip() != ""]
-        _refuse(file, filled[filled.map(is_number).eq(False)], f"{name} is {{!r}}, not a number")
+        is_wrong = [bool(cell.strip()) and not is_number(cell) for cell in cells.tolist()]
+        if any(is_wrong):
+            _refuse(file, cells[is_wrong], f"{name} is {{!r}}, not a number")
     return runs.reset_index(drop=True)
 
 
@@ -183,10 +183,12 @@ def is_number(cell: str) -> bool:
 
 def _typed(column: pd.Series) -> pd.Series:
     """Numbers or booleans if every filled cell is one, else text. Empty cells are missing."""
-    column = column.mask(column.str.strip() == "")
-    words = column.dropna().str.strip().str.lower()
-    if len(words) and words.isin(["true", "false"]).all():
-        return (words == "true").astype("boolean").reindex(column.index)
+    words = [cell.strip().lower() for cell in column.tolist()]
+    if any(words) and set(words) <= {"true", "false", ""}:
+        truths = [word == "true" if word else None for word in words]
+        return pd.Series(truths, column.index, dtype="boolean")
+    if not all(words):
+        column = column.mask([not word for word in words])
     with suppress(ValueError):
         return pd.to_numeric(column)
     return column

@@ -77,6 +77,7 @@ class Evaluator:
         self._deciles = torch.full_like(data.counts, 9)  # With those that training never shows.
         self._deciles[ranked] = torch.arange(len(ranked)) * 10 // len(ranked)
         self._ranked, self._copied = ranked, min(_COPIED, settings.length // 2)
+        self._monitors: dict[float, Monitor] = {}
 
     def measure(self, step: int) -> dict[str, float]:
         scale = self._unseen_std or self._std_at(step)
@@ -84,19 +85,11 @@ class Evaluator:
             std = Unseen(self._network(), scale, _SEED).std
         if not 0 < std < math.inf:
             raise NotFinite
-        monitor = Monitor(
-            self._model,
-            self._batches,
-            head=self._head,
-            tail=self._tail,
-            std=std,
-            predict=predict,
-            seed=_SEED,
-        )
+        monitor = self._monitor(std)
         scores = monitor._scores()
         sets = monitor._sets(scores)
         is_head = torch.isin(scores.labels, torch.tensor(self._head))
-        sets["replaced_head_loss"] = self._losses_with_new_inputs(std)[is_head]
+        sets["replaced_head_loss"] = self._losses_with_new_inputs(monitor._tables)[is_head]
         for tenth in range(10):
             sets[f"decile_{tenth}_loss"] = scores.losses[self._deciles[scores.labels] == tenth]
         if len(unknown := unknown_losses(self._model, self._data).losses):
@@ -105,16 +98,31 @@ class Evaluator:
         metrics = means(sets)
         if self._data.causal:
             with undisturbed(self._model), torch.no_grad():
-                metrics |= self._copying(std) | self._syllogisms(std)
+                metrics |= self._copying(monitor._tables) | self._syllogisms(std)
         return metrics
 
-    def _losses_with_new_inputs(self, std: float) -> torch.Tensor:
+    def _monitor(self, std: float) -> Monitor:
+        """Making one traces the model, so it is kept for as long as the scale stays."""
+        if std not in self._monitors:
+            monitor = Monitor(
+                self._model,
+                self._batches,
+                head=self._head,
+                tail=self._tail,
+                std=std,
+                predict=predict,
+                seed=_SEED,
+            )
+            self._monitors = {std: monitor}
+        return self._monitors[std]
+
+    def _losses_with_new_inputs(self, tables: Tables) -> torch.Tensor:
         """Tail tokens are new where they are read, but keep their output rows.
 
         Thousands of random output rows would take a share of every softmax, and hide the reading.
         """
         model, losses = self._model, []
-        table = Tables(model, None, std=std).targets()[0]
+        table = tables.targets()[0]
         embeddings, tail = model.get_input_embeddings(), torch.tensor(self._tail, dtype=torch.long)
         with undisturbed(model), torch.no_grad():
             for batch in self._batches:
@@ -125,7 +133,7 @@ class Evaluator:
                     losses.append(_losses(model, batch))
         return torch.cat(losses)
 
-    def _copying(self, std: float) -> dict[str, float]:
+    def _copying(self, tables: Tables) -> dict[str, float]:
         """A list of different tokens comes twice. The second time, which of them is next?"""
         size, pool = self._copied, self._ranked[-1_000:]
         if len(pool) < size:
@@ -134,7 +142,7 @@ class Evaluator:
         key = draws.stream_key(_SEED, "language/copy")
         order = draws.uniform(key, 0, torch.arange(self._examples), len(pool))
         lists = pool[order.argsort(dim=1, stable=True)[:, :size]].to(self._model.device)
-        targets = Tables(self._model, None, std=std).targets(output=True, bias=True)
+        targets = tables.targets(output=True, bias=True)
         known = self._copied_share(lists)
         with swapped(self._model, [(target, pool) for target in targets], _SEED, "copy", 0):
             return {"copy": known, "copy_unseen": self._copied_share(lists)}

@@ -26,7 +26,7 @@ from ..models.open_model import NEW, OpenModel, ordinary, true_ids
 from ..models.predictions import predict
 from ..models.series import Checkpoint
 from ..results.folder_format import MODEL
-from .data.vocabulary import frame_of
+from .data.framing import frame_of
 
 _TOKENS_AT_A_TIME, _LINES_AT_A_TIME = 4_096, 256
 

@@ -13,8 +13,8 @@ from ...common.labels import IGNORED
 from ...common.methods.base import Technique
 from ...models.predictions import Batch
 from ..settings import LanguageSettings
+from .framing import frame_of
 from .token_store import Stream, TokenStore
-from .vocabulary import frame_of
 
 _MOST_HELD_OUT = 0.1
 _TOKENS_IN_A_HELD_OUT_BATCH = 1_024

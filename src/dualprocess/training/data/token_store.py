@@ -29,8 +29,9 @@ from ...results.folder_format import TOKENIZER_FILES, model_files
 from ...results.notes import fits
 from ...results.writer import Store
 from ..settings import LanguageSettings
+from .framing import frame_of
 from .unknown import UnknownNames, UnknownTokens
-from .vocabulary import Encoder, frame_of, text_encoder
+from .vocabulary import Encoder, text_encoder
 
 _UNKNOWN, _SPANS = "unknown.safetensors", "spans.safetensors"
 _ID = np.dtype("<i4")

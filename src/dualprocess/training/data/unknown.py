@@ -17,7 +17,8 @@ from transformers import PreTrainedTokenizerBase
 from ...corpora.documents import Document
 from ...corpora.symbols import speller
 from ...models.open_model import NEW
-from .vocabulary import backend_of, frame_of
+from .framing import frame_of
+from .vocabulary import backend_of
 
 
 class UnknownTokens(NamedTuple):

@@ -1,11 +1,10 @@
-"""New tokenizers, and what any tokenizer puts around its tokens."""
+"""New tokenizers, and encoding documents with any."""
 
 import hashlib
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import repeat
-from typing import NamedTuple
 
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 from transformers import PreTrainedTokenizerBase, PreTrainedTokenizerFast
@@ -23,26 +22,6 @@ _SPECIAL = {"pad": "[PAD]", "unk": "[UNK]", "cls": "[CLS]", "sep": "[SEP]", "mas
 _SPARE = "[NEW"
 _BYTES = 256
 _MOST_SYMBOLS = 10_000_000
-
-
-class Frame(NamedTuple):
-    """The special tokens that open and close each sequence, and that end each document."""
-
-    opening: list[int]
-    closing: list[int]
-    separator: list[int]
-
-
-def frame_of(tokenizer: PreTrainedTokenizerBase, *, causal: bool) -> Frame:
-    ends = [
-        token for token in (tokenizer.sep_token_id, tokenizer.eos_token_id) if token is not None
-    ]
-    sample = tokenizer("a", return_special_tokens_mask=True)
-    ids, added = sample["input_ids"], sample["special_tokens_mask"]
-    content = [place for place, mark in enumerate(added) if not mark] or [len(ids)]
-    opening, closing = ids[: content[0]], ids[content[-1] + 1 :]
-    # A separator at the start would say that a document begins there.
-    return Frame([] if opening == ends[:1] else opening, [] if causal else closing, ends[:1])
 
 
 def subword_tokenizer(texts: Iterable[str], vocab: int, *, causal: bool) -> PreTrainedTokenizerBase:
