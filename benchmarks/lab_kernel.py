@@ -41,9 +41,9 @@ def trainer(run, bfloat16):
 
 
 def seconds(work):
-    started = time.process_time()
+    started = time.perf_counter()
     work()
-    return time.process_time() - started
+    return time.perf_counter() - started
 
 
 def measure(shape, size, turns):

@@ -17,8 +17,9 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.name != "test_demo.py")
 
 
-def pytest_collection_finish():
-    """Every `Trainer` collects garbage, and would walk through all that was imported each time."""
+def pytest_runtest_setup():
+    """Every `Trainer` collects garbage, and would walk through all that earlier tests imported."""
+    gc.collect()
     gc.freeze()
 
 
