@@ -145,12 +145,13 @@ def test_selective_forgetting_follows_the_rule_written_out(name, closure, bounde
         reference(batch(step)).backward()
         is_bounded = step in (3, 6) if bounded_steps else step >= 3
         for parameter in (reference.table.weight, reference.head.bias) if is_bounded else ():
-            state, floor = plain.state[parameter], (1 - 0.999 ** (step + 1)) * parameter.grad**2
+            state, age = plain.state[parameter], step % 3 + 1
+            floor = (1 - 0.999 ** (step + 1)) / age * parameter.grad**2
             if step in (3, 6):
                 state["exp_avg"][RESET] = 0
             moment = state["exp_avg_sq"]
-            is_due = (state["exp_avg"] == 0) | (floor > 16 * moment)
-            moment[RESET] = torch.maximum(moment, floor * is_due)[RESET]
+            raised = torch.maximum(moment, floor) if age == 1 else moment * (1 - 1 / age) + floor
+            moment[RESET] = raised[RESET]
         plain.step()
         plain.zero_grad()
     assert_same(model.state_dict(), reference.state_dict())
@@ -224,8 +225,31 @@ def test_a_row_first_used_some_steps_after_its_reset_takes_no_oversized_step(
                     state[key].fill_(1e-6)
         return float((model.weight.detach() - before)[:3].abs().mean()) / 0.01
 
-    assert late_move() == pytest.approx(1 if name == "adafactor" else 0.1, rel=0.1)
+    # In the fourth step after the reset. A new Adam would move it by 0.58.
+    assert late_move() == pytest.approx(4**0.5 * (1 if name == "adafactor" else 0.1), rel=0.1)
     assert late_move(bounded_steps=1) > 2.9
+
+
+@pytest.mark.parametrize("age", [1, 2, 10, 100, 999])
+def test_a_row_first_used_at_any_age_moves_at_most_as_under_a_new_adam(age):
+    def move(*, is_new):
+        model = nn.Embedding(2, 1)
+        optimizer = optim.Adam(model.parameters(), lr=0.01)
+        model.weight.grad = torch.zeros(2, 1)
+        if not is_new:  # As after 10,000 steps without a gradient.
+            optimizer.step()
+            optimizer.state[model.weight]["step"] += 9999
+            Forgetting(model, optimizer, every=1, until=2, std=1.0, keep=[1]).before_step(1)
+        for _ in range(age - 1):
+            optimizer.step()
+        before = model.weight[0].item()
+        model.weight.grad[0] = 1
+        optimizer.step()
+        return before - model.weight[0].item()
+
+    assert move(is_new=False) <= move(is_new=True)
+    if age >= 100:  # A tighter bound would keep rare rows from learning.
+        assert move(is_new=False) > 0.8 * move(is_new=True)
 
 
 @pytest.mark.parametrize("name", ADAFACTORS)

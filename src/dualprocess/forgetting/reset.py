@@ -214,7 +214,7 @@ class Forgetting:
             hookable = [inner for inner in self._optimizers if isinstance(inner, Optimizer)]
             self._bounds = [StepBound(inner) for inner in hookable if spares or not is_stock(inner)]
         for bound in self._bounds:
-            bound.targets, bound.updates, bound.just_reset = self._targets, left, step in resets
+            bound.targets, bound.updates, bound.age = self._targets, left, step - resets[-1] + 1
 
 
 def require_a_reset(schedule: Schedule, steps: int | None = None) -> None:

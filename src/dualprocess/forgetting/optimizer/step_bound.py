@@ -5,9 +5,9 @@ shared, no bias correction makes up for that: Adam would move it by up to
 `(1 - beta1) / sqrt(1 - beta2)` times the rate, and further on the next steps. So the moment is
 first raised to what a steady gradient of that size would have left.
 
-A rare row meets that gradient many steps after its reset. It is known then by its momentum, which
-is still zero. Under a tied output every row has some, so a gradient that far exceeds the moment
-counts too. Both signs are in the optimizer's state, so a resumed run needs no other.
+A rare row meets that gradient many steps after its reset. So on later steps the moment is the mean
+square since the reset, as in a new optimizer. Raising it to each large square would bound the steps
+more tightly, but Adam remembers that for thousands of steps, and rare rows would learn slowly.
 """
 
 from collections.abc import Sequence
@@ -21,12 +21,11 @@ from ..tables import kernels
 from ..tables.rows import chunks
 from ..tables.shards import gathered, is_sharded, local, shard_of
 from ..tables.targets import Target
-from .state import dequantized, editable
+from .state import editable
 from .wrappers import before_update, group_of
 
 _MOMENTS = ("exp_avg_sq", "variance")
 _FACTORS = (("row_var", "col_var"), ("exp_avg_sq_row", "exp_avg_sq_col"))  # Adafactor's.
-_SURPRISE = 16.0  # Four standard deviations, which a steady gradient seldom reaches.
 
 
 class StepBound:
@@ -35,7 +34,8 @@ class StepBound:
     def __init__(self, optimizer: Optimizer) -> None:
         self.targets: Sequence[Target] = ()
         self.updates = 0
-        self.just_reset = False
+        self.age = 1
+        """The number of the coming update, counted from the last reset."""
         self._optimizer = optimizer
         self._handle = before_update(optimizer, self._raise_moments)
 
@@ -49,7 +49,6 @@ class StepBound:
             return
         loss_scale = getattr(self._optimizer, "grad_scale", None)
         unscale = 1.0 if loss_scale is None else 1 / float(loss_scale)
-        slack = 1.0 if self.just_reset else _SURPRISE
         for target in self.targets:
             state = self._optimizer.state.get(target.parameter)
             group = group_of(self._optimizer, target.parameter)
@@ -58,11 +57,11 @@ class StepBound:
             if "step" in state and not len(target.kept):  # Its count began again.
                 continue
             for key in state.keys() & _MOMENTS:
-                _raise_moment(target, state, key, group, unscale, slack)
+                _raise_moment(target, state, key, group, unscale, self.age)
             for row_key, column_key in _FACTORS:
                 if row_key in state:
-                    _raise_factors(target, state[row_key], state[column_key])
-        self.updates, self.just_reset = self.updates - 1, False
+                    _raise_factors(target, state[row_key], state[column_key], self.age)
+        self.updates, self.age = self.updates - 1, self.age + 1
 
 
 def _settled(state: dict[str, Any], group: dict[str, Any]) -> float:
@@ -78,51 +77,45 @@ def _raise_moment(
     key: str,
     group: dict[str, Any],
     unscale: float,
-    slack: float,
+    age: int,
 ) -> None:
-    """Where the momentum is zero, or the gradient's square is over `slack` times the moment."""
     grad: Any = target.parameter.grad
     if is_sharded(grad):  # Tensor parallelism can leave it split otherwise than its parameter.
         grad = grad.redistribute(placements=state[key].placements)
-    grad, weight, share = local(grad), local(target.parameter), _settled(state, group)
+    grad, weight, share = local(grad), local(target.parameter), _settled(state, group) / age
     # Adam, unlike AdamW, adds its weight decay to the gradient.
     decay = 0 if group.get("decoupled_weight_decay", True) else group["weight_decay"]
     with editable(state[key]) as shard:
         moment, reset = shard.values, target.reset_rows
-        momentum = dequantized(local(state["exp_avg"])) if "exp_avg" in state else moment
 
         def raise_rows(rows: Tensor, seen: Tensor) -> None:
             seen = seen.to(torch.promote_types(seen.dtype, torch.float32)).mul_(unscale)
             if decay:
                 seen.add_(weight[rows], alpha=-decay if group.get("maximize") else decay)
             floor, old = seen.square_().mul_(share).to(moment.dtype), moment.index_select(0, rows)
-            raised = torch.maximum(old, floor)
-            if slack > 1:
-                is_due = (momentum.index_select(0, rows) == 0) | (floor > slack * old)
-                raised = raised.where(is_due, old)
-            moment.index_copy_(0, rows, raised)
+            new = torch.maximum(old, floor) if age == 1 else old.mul_(1 - 1 / age).add_(floor)
+            moment.index_copy_(0, rows, new)
 
         if grad.is_sparse:
             grad = grad.coalesce()
             rows = grad.indices()[0]
             is_reset = torch.searchsorted(reset, rows, right=True) > torch.searchsorted(reset, rows)
             raise_rows(rows[is_reset], grad.values()[is_reset])
-        elif (
-            not decay and grad.shape == moment.shape and kernels.suit(reset, moment, grad, momentum)
-        ):
-            kernels.raise_to_squares(moment, reset, grad, momentum, unscale, share, slack)
+        elif not decay and grad.shape == moment.shape and kernels.suit(reset, moment, grad):
+            kernels.raise_to_squares(moment, reset, grad, unscale, share, 1 - 1 / age)
         else:
             for rows in chunks(reset, moment):
                 raise_rows(rows, grad.index_select(0, rows))
 
 
-def _raise_factors(target: Target, by_row: Tensor, by_column: Tensor) -> None:
+def _raise_factors(target: Target, by_row: Tensor, by_column: Tensor, age: int) -> None:
     """Adafactor estimates the moment as `by_row * by_column / by_row.mean()`.
 
     The columns are scaled along with that mean, so the spared rows' estimate stays as it was.
     """
     grad: Any = target.parameter.grad
-    floor = gathered(torch.linalg.vector_norm(grad, dim=1)).float().square() / grad.shape[1]
+    floor = gathered(torch.linalg.vector_norm(grad, dim=1)).float().square()
+    floor /= grad.shape[1] * age
     floor[target.kept.to(floor.device)] = 0
     old = gathered(by_row).reshape(-1).float()
     new = torch.maximum(old, floor)

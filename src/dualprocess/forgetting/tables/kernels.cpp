@@ -55,18 +55,18 @@ void fill(int64_t threads, int64_t count, int64_t width, float* table, const int
 }
 
 void raise_to_squares(int64_t threads, int64_t count, int64_t width, float* moment,
-                      const int64_t* rows, const float* grad, const float* momentum, float unscale,
-                      float share, float slack) {
+                      const int64_t* rows, const float* grad, float unscale, float share,
+                      float past) {
   EACH_ROW {
     int64_t start = rows[i] * width, ahead = rows[i + 2 < count ? i + 2 : i] * width;
     for (int64_t j = 0; j < width; j += 16) {
       __builtin_prefetch(grad + ahead + j, 0, 2);
       __builtin_prefetch(moment + ahead + j, 0, 2);
     }
-    const float* moving = slack > 1 ? momentum : grad;  // Without slack, spare its reading.
     for (int64_t j = start; j < start + width; j++) {
       float seen = grad[j] * unscale, floor = seen * seen * share;
-      if (floor > moment[j] * (moving[j] == 0 ? 1 : slack)) moment[j] = floor;
+      if (past > 0) moment[j] = moment[j] * past + floor;
+      else if (floor > moment[j]) moment[j] = floor;
     }
   }
 }

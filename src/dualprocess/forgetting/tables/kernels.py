@@ -18,7 +18,8 @@ from torch import Tensor
 
 _FEWEST_VALUES = 2**22  # Fewer stay in cache, and would not repay the build.
 _CHUNK = 2**18
-_FLAGS = ["-std=c++17", "-O3", "-march=native", "-fopenmp", "-fPIC", "-shared"]
+# A fused multiply-add would round otherwise than torch does.
+_FLAGS = ["-std=c++17", "-O3", "-march=native", "-ffp-contract=off", "-fopenmp", "-fPIC", "-shared"]
 
 
 def suit(rows: Tensor, *tables: Tensor) -> bool:
@@ -47,11 +48,9 @@ def fill(table: Tensor, rows: Tensor, value: float) -> None:
     _run("fill", table, rows, value)
 
 
-def raise_to_squares(
-    moment: Tensor, rows: Tensor, grad: Tensor, momentum: Tensor, *factors: float
-) -> None:
-    """The pass of `step_bound`. The factors are its `unscale`, `share` and `slack`."""
-    _run("raise_to_squares", moment, rows, grad, momentum, *factors)
+def raise_to_squares(moment: Tensor, rows: Tensor, grad: Tensor, *factors: float) -> None:
+    """The pass of `step_bound`. The factors are `unscale`, `share` and the past's weight."""
+    _run("raise_to_squares", moment, rows, grad, *factors)
 
 
 def _run(name: str, out: Tensor, rows: Tensor, *others: Tensor | float) -> None:
