@@ -9,6 +9,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from ..common.errors import InputError
@@ -188,7 +189,7 @@ def _typed(column: pd.Series) -> pd.Series:
         truths = [word == "true" if word else None for word in words]
         return pd.Series(truths, column.index, dtype="boolean")
     if not all(words):
-        column = column.mask([not word for word in words])
+        column = column.mask(np.array([not word for word in words]))
     with suppress(ValueError):
         return pd.to_numeric(column)
     return column
