@@ -58,3 +58,4 @@ def test_the_saved_step_is_compared_and_worse_is_called_worse(tmp_path):
     assert changes == ["20.0% fewer", "5.0% better", "50.0% worse", "worse"]
     step, worse = findings(load(tmp_path))
     assert "step 2 of 4" in step and "(1.000 to 1.500)" in worse and "(9 to 1)" in worse
+    assert "on 2 of 4 measures" in worse

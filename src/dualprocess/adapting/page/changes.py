@@ -59,9 +59,11 @@ def sentences(runner: Runner, *, is_alone: bool) -> Iterator[str]:
         yield f"{name} is that of step 0: no later evaluation beat its starting rows."
     elif runner.saved_step < last:
         yield f"{name} is that of step {runner.saved_step:,} of {last:,}, which was the best."
-    if worse := [one for one in measures(runner) if one.is_worse]:
+    compared = measures(runner)
+    if worse := [one for one in compared if one.is_worse]:
         listed = "; ".join(f"{one.title.lower()} ({one.before} to {one.after})" for one in worse)
-        yield f"{name} is worse than the original in: {listed}."
+        count = f"{len(worse)} of {len(compared)} measures"
+        yield f"{name} is worse than the original on {count}: {listed}."
     if restarted := _note(runner).get("restarted"):
         yield from _repairs(restarted)
 
