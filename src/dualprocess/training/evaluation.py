@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -77,7 +78,17 @@ class Evaluator:
         self._deciles = torch.full_like(data.counts, 9)  # With those that training never shows.
         self._deciles[ranked] = torch.arange(len(ranked)) * 10 // len(ranked)
         self._ranked, self._copied = ranked, min(_COPIED, settings.length // 2)
-        self._monitors: dict[float, Monitor] = {}
+        monitor = partial(
+            Monitor,
+            self._model,
+            self._batches,
+            head=self._head,
+            tail=self._tail,
+            predict=predict,
+            seed=_SEED,
+        )
+        # Making one traces the model, so it is kept for as long as the scale stays.
+        self._monitor = lru_cache(maxsize=1)(monitor)
 
     def measure(self, step: int) -> dict[str, float]:
         scale = self._unseen_std or self._std_at(step)
@@ -85,7 +96,7 @@ class Evaluator:
             std = Unseen(self._network(), scale, _SEED).std
         if not 0 < std < math.inf:
             raise NotFinite
-        monitor = self._monitor(std)
+        monitor = self._monitor(std=std)
         scores = monitor._scores()
         sets = monitor._sets(scores)
         is_head = torch.isin(scores.labels, torch.tensor(self._head))
@@ -100,21 +111,6 @@ class Evaluator:
             with undisturbed(self._model), torch.no_grad():
                 metrics |= self._copying(monitor._tables) | self._syllogisms(std)
         return metrics
-
-    def _monitor(self, std: float) -> Monitor:
-        """Making one traces the model, so it is kept for as long as the scale stays."""
-        if std not in self._monitors:
-            monitor = Monitor(
-                self._model,
-                self._batches,
-                head=self._head,
-                tail=self._tail,
-                std=std,
-                predict=predict,
-                seed=_SEED,
-            )
-            self._monitors = {std: monitor}
-        return self._monitors[std]
 
     def _losses_with_new_inputs(self, tables: Tables) -> torch.Tensor:
         """Tail tokens are new where they are read, but keep their output rows.

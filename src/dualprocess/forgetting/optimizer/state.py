@@ -113,7 +113,7 @@ class State:
             if value.is_sparse:
                 self.entries[key] = extended(value, along, count, 0)
                 continue
-            value = dequantized(value)
+            value = _dequantized(value)
             new: Tensor | float
             if key in self.copies:
                 new = self.parameter.detach().narrow(axis, old, count)
@@ -153,7 +153,7 @@ def states_of(optimizers: Optimizers, parameters: list[Tensor]) -> dict[Tensor, 
 def editable(value: Tensor) -> Iterator[Shard]:
     """This rank's part of a state tensor. A quantized one can only be read and written whole."""
     shard = shard_of(value) if value.ndim else Shard(value, range(0), slice(None))
-    plain = dequantized(shard.values)
+    plain = _dequantized(shard.values)
     yield replace(shard, values=plain)
     if plain is not shard.values:
         shard.values.copy_(plain)
@@ -176,5 +176,5 @@ def _is_laid_out(value: object, shape: tuple[int, ...]) -> bool:
     return not isinstance(value, list | tuple)
 
 
-def dequantized(value: Tensor) -> Tensor:
+def _dequantized(value: Tensor) -> Tensor:
     return value if type(value) is Tensor else value.dequantize()
