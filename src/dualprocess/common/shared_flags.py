@@ -25,6 +25,9 @@ start = partial(setting, least=0, help="Reset only after this step.")
 reset_std = partial(
     setting, above=0, help="The scale of a reset's draw; init is that of --init-std."
 )
+keep_special = partial(setting, help="Spare the mask and the other special tokens.")
+reset_bias = partial(setting, help="Zero the output bias of the reset rows.")
+reset_optimizer = partial(setting, help="Clear the reset rows' AdamW state.")
 
 checkpoint_seconds = partial(
     setting, least=0, recorded=False, help="Seconds between checkpoints; more if saving is slow."

@@ -10,6 +10,8 @@ from ..errors import InputError
 from ..settings import Settings, changed
 from . import renaming, resetting, swapping
 from .base import Technique
+from .resetting import Reset as Reset
+from .swapping import Swap as Swap
 
 TECHNIQUES: list[type[Technique]] = [
     resetting.Reset,
@@ -61,6 +63,14 @@ class Method:
             (technique for technique in self.techniques if isinstance(technique, resetting.Reset)),
             None,
         )
+
+    @property
+    def swap(self) -> swapping.Swap | None:
+        return next((one for one in self.techniques if isinstance(one, swapping.Swap)), None)
+
+    @property
+    def forgets(self) -> bool:
+        return bool(self.techniques)
 
     def resets(self, before: int) -> range:
         """The steps below `before` on which the table is reset."""
