@@ -19,8 +19,8 @@ import tiny
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from dualprocess.common.text import text_lines
+from dualprocess.models.copying import can_repeat
 from dualprocess.models.network import Network
-from dualprocess.models.repeating import can_repeat
 from dualprocess.results.token_files import read_tokens
 from dualprocess.studies import AdaptSettings, TokensSettings, adapt, tokens
 

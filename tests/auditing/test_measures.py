@@ -17,7 +17,7 @@ from dualprocess.auditing.row_scores import row_scores
 from dualprocess.auditing.settings import TokensSettings
 from dualprocess.auditing.verdicts import verify
 from dualprocess.corpora.documents import Document
-from dualprocess.models import repeating
+from dualprocess.models import copying
 from dualprocess.models.network import Unseen
 from tests.auditing import symbols
 from tests.auditing.symbols import KEPT_OUT
@@ -45,9 +45,9 @@ def test_batched_prompts_agree_with_one_token_at_a_time(family):
     network = symbols.network(family, initializer_range=0.4, tie_word_embeddings=True)
 
     def chances(token):
-        for prompt in repeating._prompts(network):
-            ids = [token if one == repeating._TOKEN else one for one in prompt.tolist()]
-            at = ids.index(repeating._ANSWER)
+        for before, after in copying._prompts(network):
+            ids = [token if one == copying._TOKEN else one for one in before]
+            at, ids = len(ids), ids + ([0, *after] if family == "bert" else [0, 0, 0])
             if family == "bert":
                 ids[at] = network.tokenizer.mask_token_id
                 yield network.model(torch.tensor([ids])).logits[0, at].softmax(0)[token]
@@ -60,7 +60,18 @@ def test_batched_prompts_agree_with_one_token_at_a_time(family):
     tokens = list(range(3, 120))
     with torch.no_grad():
         wanted = [bool(max(chances(token)) >= 10 / 120) for token in tokens]
-    assert repeating.can_repeat(network, tokens).tolist() == wanted and len(set(wanted)) == 2
+    assert copying.can_repeat(network, tokens).tolist() == wanted and len(set(wanted)) == 2
+
+
+def test_a_choice_among_a_list_agrees_with_one_prompt_at_a_time():
+    network = symbols.network("llama", initializer_range=0.4, tie_word_embeddings=True)
+    lists = [np.random.default_rng(seed).permutation(100)[:4].tolist() for seed in range(60)]
+    right = 0
+    for number, tokens in enumerate(lists):
+        cut = 1 + number % 3
+        logits = network.model(torch.tensor([tokens + tokens[:cut]])).logits[0, -1]
+        right += int(logits[tokens].argmax()) == cut
+    assert 0 < right < 60 and copying.copied_share(network, lists) == right / 60
 
 
 @pytest.mark.parametrize("failing", [[5, 6], range(0, 120, 3)])

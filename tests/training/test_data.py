@@ -11,9 +11,9 @@ import torch
 from dualprocess import InputError
 from dualprocess.common.methods.base import Technique
 from dualprocess.corpora.documents import Document
+from dualprocess.models.framing import frame_of
 from dualprocess.training.data import token_store, vocabulary
 from dualprocess.training.data.batches import Sequences, shuffled
-from dualprocess.training.data.framing import frame_of
 from dualprocess.training.data.token_store import Texts
 from dualprocess.training.data.vocabulary import subword_tokenizer, symbol_tokenizer
 from tests.probing import tiny

@@ -133,11 +133,15 @@ def test_new_inputs_are_as_in_an_untied_model_with_a_new_input_table(files, tmp_
 
 @pytest.mark.parametrize(("offset", "share"), [(1, 1.0), (0, 0.0)])
 def test_copying_is_scored_on_the_token_that_followed(files, tmp_path, monkeypatch, offset, share):
-    def answer(network, batch, unseen):
-        found = [own.ids[own.ids.tolist().index(own.ids[-1]) + offset] for own in batch]
-        return torch.nn.functional.one_hot(torch.tensor(found), 100).float()
+    def guesses(network, ids, labels, options):
+        places = (labels >= 0).int().argmax(1).tolist()
+        found = [
+            row[row.index(row[at]) + offset] for row, at in zip(ids.tolist(), places, strict=True)
+        ]
+        assert (options == ids[:, :10]).all()
+        return torch.zeros(len(found)), torch.tensor(found)
 
-    monkeypatch.setattr(Network, "next_logits", answer)
+    monkeypatch.setattr(Network, "guesses", guesses)
     settings = toy.settings(files, length=20, examples=20)
     data = Sequences(tokens_of(settings, tmp_path, causal=True), settings, causal=True)
     said = []

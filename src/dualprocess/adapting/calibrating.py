@@ -14,10 +14,10 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from ..common.labels import IGNORED
 from ..forgetting.monitor import undisturbed
+from ..models.framing import frame_of
 from ..models.loading import is_decoder
 from ..models.network import Network
 from ..models.predictions import Batch, predict
-from ..training.data.framing import frame_of
 from .states import states_read_by
 
 _ROUNDS = 2

@@ -11,7 +11,7 @@ from transformers import PreTrainedTokenizerBase
 from ..common.errors import InputError
 from ..corpora.documents import Document
 from ..corpora.symbols import speller
-from ..training.data.framing import frame_of
+from ..models.framing import frame_of
 from ..training.data.vocabulary import Encoder
 
 

@@ -17,13 +17,13 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from ..common.labels import IGNORED
 from ..forgetting.monitor import undisturbed
+from ..models.framing import frame_of
 from ..models.loading import is_decoder
 from ..models.network import Network, Unseen
 from ..models.predictions import Batch, predict
 from ..probing.tasks.base import Classifier, Example, Labelling, Scores
 from ..probing.vectors import Vectors, extract
 from ..training.data.batches import Sequences
-from ..training.data.framing import frame_of
 from ..training.samples import spread
 from .examining import Examiner
 from .replacing import Change

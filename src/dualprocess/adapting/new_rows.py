@@ -10,11 +10,9 @@ Four losses are added:
 - The share of probability that new tokens take in the old language.
 """
 
-import random
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import accumulate
 from typing import cast
 
 import torch
@@ -33,11 +31,12 @@ from ..models.predictions import Batch
 from ..models.products import FastLinears
 from ..training.plan import Stage
 from .calibrating import constant_direction
+from .drills import Drills
 from .frozen import FrozenLinears, OldLogits, has_bfloat16
 from .settings import AdaptSettings
 from .states import states_read_by
 
-_DRILL_EVERY, _LONGEST_RUN = 4, 12
+_DRILL_EVERY = 4
 _COPIED = 0.7  # Nats. At even odds the copy is the first choice, and more would cost elsewhere.
 _MATCHING = 3.0
 _STATES_SAMPLED, _OLD_STATES_IN_A_STEP = 1_024, 512
@@ -101,11 +100,11 @@ class NewRowStage(Stage):
         self._special = set(self.data.special) | {
             at for at, token in self.data.tokenizer.added_tokens_decoder.items() if token.special
         }
-        self._drilled = [at for at in self.pieces if at not in self._special]
-        common = self.data.counts.double().sqrt()
-        common[[at for at in {*self.pieces, *self._special} if at < len(common)]] = 0
-        self._common = list(accumulate((common + 1e-9).tolist()))
-        self._line_end = self.data.tokenizer.encode("\n", add_special_tokens=False)[-1:]
+        drilled = [at for at in self.pieces if at not in self._special]
+        self._drills = None
+        if drilled:
+            tokenizer, counts = self.data.tokenizer, self.data.counts
+            self._drills = Drills(tokenizer, drilled, counts, self._special, self.settings.seed)
 
         count = max(_STATES_SAMPLED // self.settings.length, 1)
         sample = self.data.batch(0, range(count))["input_ids"]
@@ -151,9 +150,11 @@ class NewRowStage(Stage):
         untaught = torch.tensor(list(self._special - self.pieces.keys()), dtype=torch.long)
         labels[torch.isin(labels, untaught)] = IGNORED
         numbers = step * (self.settings.batch or 0) + torch.tensor(rows)
-        is_drill = (numbers % _DRILL_EVERY == _DRILL_EVERY - 1) & bool(self._drilled)
-        for row in is_drill.nonzero()[:, 0].tolist():
-            ids[row], labels[row] = self._drill(int(numbers[row]), ids.shape[1])
+        is_drill = torch.zeros(len(rows), dtype=torch.bool)
+        if self._drills:
+            is_drill = numbers % _DRILL_EVERY == _DRILL_EVERY - 1
+            for row in is_drill.nonzero()[:, 0].tolist():
+                ids[row], labels[row] = self._drills.drill(int(numbers[row]), ids.shape[1])
         split = [[self.pieces.get(at) or [at] for at in row] for row in ids[~is_drill].tolist()]
         old = [torch.tensor([at for word in row for at in word][: self._longest]) for row in split]
         ends = torch.tensor([list(map(len, row)) for row in split]).long().view(-1, ids.shape[1])
@@ -225,26 +226,6 @@ class NewRowStage(Stage):
     def _new_logits(self, states: Tensor, rows: Tensor) -> Tensor:
         bias = 0 if self._head.bias is None else self._head.bias[self._ids]
         return after(self._steps, states @ rows.T + bias)
-
-    def _drill(self, number: int, length: int) -> tuple[Tensor, Tensor]:
-        """Lines of equally many tokens, each said twice. Returns the ids and their labels."""
-        draw = random.Random(f"{self.settings.seed}/drill/{number}")
-        size = draw.randint(1, _LONGEST_RUN)
-        ids: list[int] = []
-        is_copy: list[bool] = []
-        while len(ids) < length:
-            size = max(min(size, (length - len(ids) - 1) // 2), 1)
-            run = draw.choices(range(len(self._common)), cum_weights=self._common, k=size)
-            run = [
-                draw.choice(self._drilled) if size == 1 or draw.random() < 0.5 else at for at in run
-            ]
-            # Where the second saying begins can only be told from a few short lines before it.
-            first = size + (size > 3 or len(ids) < 6)
-            line = [*run, *run, *self._line_end]
-            is_copy += [place >= first and at in self.pieces for place, at in enumerate(line)]
-            ids += line
-        labels = [at if asked else IGNORED for at, asked in zip(ids, is_copy, strict=True)]
-        return torch.tensor(ids[:length]), torch.tensor([*labels[1:length], IGNORED])
 
     def _rows(self) -> tuple[Tensor, Tensor]:
         """The input rows and the output rows, which tied tables share."""

@@ -17,7 +17,7 @@ from ..common.settings import convert
 from ..forgetting.tables.lookup import name_of
 from ..forgetting.tables.scale import initial_std
 from ..forgetting.tables.shards import is_sharded
-from ..training.data.framing import frame_of
+from ..models.framing import frame_of
 from ..training.model_config import fitted_config, position_tables, resized_config
 from .calibrating import calibrate
 from .mixes import MOST_TOKENS, Mix, Use, mixer

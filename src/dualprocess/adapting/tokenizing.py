@@ -10,10 +10,10 @@ from transformers import GenerationConfig, PreTrainedTokenizerBase, PreTrainedTo
 from ..common.errors import InputError
 from ..common.progress import warn
 from ..forgetting.symbols import add_symbols
+from ..models.framing import frame_of
 from ..models.loading import Files, explained, load_tokenizer
 from ..training import starting
 from ..training.data import vocabulary
-from ..training.data.framing import frame_of
 from ..training.data.token_store import TokenStore
 from ..training.launch import Launch
 from . import chat

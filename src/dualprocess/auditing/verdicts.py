@@ -8,8 +8,8 @@ import torch
 
 from ..common.progress import Progress
 from ..forgetting.counting import commonest
+from ..models.copying import can_repeat
 from ..models.network import Network
-from ..models.repeating import can_repeat
 from ..results.token_files import LOOKS_UNUSED
 from .settings import TokensSettings
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from transformers import TokenizersBackend
+from transformers import PreTrainedTokenizerBase, TokenizersBackend
 
 MASK = -1
 
@@ -46,7 +46,7 @@ def encode(tokenizer: TokenizersBackend, texts: Sequence[Text]) -> Iterator[Enco
             yield _swapped(text, np.array(ids, np.int32), spans, tokenizer.mask_token_id)
 
 
-def framing(tokenizer: TokenizersBackend) -> tuple[list[int], list[int]]:
+def framing(tokenizer: PreTrainedTokenizerBase) -> tuple[list[int], list[int]]:
     """The special tokens that the tokenizer puts before a text, and after it."""
     sample = tokenizer("a", return_special_tokens_mask=True)
     ids, added = sample["input_ids"], sample["special_tokens_mask"]

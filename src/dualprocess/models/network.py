@@ -93,9 +93,14 @@ class Network:
             return self.model(**inputs).logits[:, -1]
 
     @torch.no_grad()
-    def guesses(self, ids: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        """The loss and the likeliest token, at each place of `[batch, tokens]` that has a label."""
-        losses, likeliest = self._guesses(ids.to(self.device), labels.to(self.device))
+    def guesses(
+        self, ids: Tensor, labels: Tensor, options: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The loss and the likeliest token, at each place of `[batch, tokens]` that has a label.
+
+        With `options`, `[labels, count]`, it is the likeliest of those.
+        """
+        losses, likeliest = self._guesses(ids.to(self.device), labels.to(self.device), options)
         if losses.isnan().any():
             raise NotFinite
         return losses.cpu(), likeliest.cpu()
@@ -109,11 +114,17 @@ class Network:
         # The prefix keeps spreadsheets from reading a number.
         return f"w{sums[0]:08x}{sums[1]:08x}"
 
-    def _guesses(self, ids: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    def _guesses(
+        self, ids: Tensor, labels: Tensor, options: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
         logits, labels = predict(self.model, {"input_ids": ids, "labels": labels})
         if not (asked := labels != IGNORED).all():
             logits, labels = logits[asked], labels[asked]
-        return nn.functional.cross_entropy(logits, labels, reduction="none"), logits.argmax(1)
+        losses = nn.functional.cross_entropy(logits, labels, reduction="none")
+        if options is None:
+            return losses, logits.argmax(1)
+        options = options.to(self.device)
+        return losses, options.gather(1, logits.gather(1, options).argmax(1, keepdim=True))[:, 0]
 
     def _inputs(
         self, batch: Sequence[Encoded], module: nn.Module, **options: Any

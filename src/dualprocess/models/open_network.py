@@ -20,7 +20,10 @@ class OpenNetwork(Network):
         super().__init__(model.body, tokenizer, decoder=True)
         self._whole = model.eval()
 
-    def _guesses(self, ids: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    def _guesses(
+        self, ids: Tensor, labels: Tensor, options: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        assert options is None, "these models are tested on their own metrics"
         asked = labels != IGNORED
         odds = self._whole.odds(ids, asked)
         return odds.losses(labels[asked]), odds.top()[0][:, 0]

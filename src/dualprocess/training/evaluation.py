@@ -17,7 +17,7 @@ from ..forgetting.counting import commonest
 from ..forgetting.monitor import Monitor, means, undisturbed
 from ..forgetting.tables.rows import swapped
 from ..forgetting.tables.targets import Tables
-from ..models.encoding import Encoded
+from ..models.copying import copied_share
 from ..models.network import Network, NotFinite, Unseen
 from ..models.predictions import Batch, predict
 from ..models.syllogism import syllogism_scores
@@ -26,7 +26,6 @@ from .settings import ForgettingSettings
 
 _HEAD_MASS = 0.8
 _COPIED = 10
-_PROMPTS_AT_A_TIME = 32
 _SEED = 0  # Runs under every seed meet the same vectors and prompts.
 
 
@@ -137,23 +136,12 @@ class Evaluator:
             return {}
         key = draws.stream_key(_SEED, "language/copy")
         order = draws.uniform(key, 0, torch.arange(self._examples), len(pool))
-        lists = pool[order.argsort(dim=1, stable=True)[:, :size]].to(self._model.device)
+        lists = pool[order.argsort(dim=1, stable=True)[:, :size]].tolist()
         targets = tables.targets(output=True, bias=True)
-        known = self._copied_share(lists)
+        network = self._network()
+        known = copied_share(network, lists)
         with swapped(self._model, [(target, pool) for target in targets], _SEED, "copy", 0):
-            return {"copy": known, "copy_unseen": self._copied_share(lists)}
-
-    def _copied_share(self, lists: torch.Tensor) -> float:
-        """Each list is cut at its own place in the second copy, and only that answer counts."""
-        right, size, network = 0, lists.shape[1], self._network()
-        unseen = Unseen(network, 1.0, _SEED)  # None is fed: the rows are in the table.
-        for cut in range(1, size):
-            for part in lists[cut - 1 :: size - 1].split(_PROMPTS_AT_A_TIME):
-                prompts = torch.cat([part, part[:, :cut]], 1).cpu().numpy()
-                batch = [Encoded(ids, np.empty((0, 2)), ()) for ids in prompts]
-                logits = network.next_logits(batch, unseen)
-                right += int((logits.gather(1, part).argmax(1) == cut).sum())
-        return right / len(lists)
+            return {"copy": known, "copy_unseen": copied_share(network, lists)}
 
     def _syllogisms(self, std: float) -> dict[str, float]:
         network = self._network()

@@ -20,13 +20,13 @@ from ..corpora.cells import BadCell, id_text
 from ..corpora.queries import Query
 from ..corpora.symbols import Line, splitter
 from ..forgetting.monitor import undisturbed
+from ..models.framing import frame_of
 from ..models.loading import fetch, load_model
 from ..models.network import Network
 from ..models.open_model import NEW, OpenModel, ordinary, true_ids
 from ..models.predictions import predict
 from ..models.series import Checkpoint
 from ..results.folder_format import MODEL
-from .data.framing import frame_of
 
 _TOKENS_AT_A_TIME, _LINES_AT_A_TIME = 4_096, 256
 

@@ -11,9 +11,9 @@ from ...common import draws
 from ...common.errors import InputError
 from ...common.labels import IGNORED
 from ...common.methods.base import Technique
+from ...models.framing import frame_of
 from ...models.predictions import Batch
 from ..settings import LanguageSettings
-from .framing import frame_of
 from .token_store import Stream, TokenStore
 
 _MOST_HELD_OUT = 0.1

@@ -23,13 +23,13 @@ from ...corpora.corpus import Corpus
 from ...corpora.documents import Document
 from ...corpora.overlap import Cut, End, fingerprint
 from ...corpora.symbols import TAB
+from ...models.framing import frame_of
 from ...models.loading import load_tokenizer
 from ...results import folder_format
 from ...results.folder_format import TOKENIZER_FILES, model_files
 from ...results.notes import fits
 from ...results.writer import Store
 from ..settings import LanguageSettings
-from .framing import frame_of
 from .unknown import UnknownNames, UnknownTokens
 from .vocabulary import Encoder, text_encoder
 

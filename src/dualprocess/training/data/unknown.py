@@ -16,8 +16,8 @@ from transformers import PreTrainedTokenizerBase
 
 from ...corpora.documents import Document
 from ...corpora.symbols import speller
+from ...models.framing import frame_of
 from ...models.open_model import NEW
-from .framing import frame_of
 from .vocabulary import backend_of
 
 
