@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from .settings import Settings, setting
 
+_ADAMS_MEMORY = 1_000  # Steps, at the usual beta2.
+
 
 @dataclass(frozen=True)
 class Schedule(Settings):
@@ -20,6 +22,11 @@ class Schedule(Settings):
     def first(self) -> int:
         """The step of the first reset, unless `until` comes before it."""
         return (self.start // self.every + 1) * self.every
+
+    @property
+    def bounded_steps(self) -> int:
+        """For how many steps after a reset the steps of the redrawn rows are bounded."""
+        return max(self.every, _ADAMS_MEMORY)
 
     def due(self, step: int) -> bool:
         """Whether a reset falls on `step`."""
