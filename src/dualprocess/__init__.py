@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from .forgetting.counting import frequent_tokens
     from .forgetting.growing import add_tokens
     from .forgetting.monitor import Monitor
+    from .forgetting.prior import TokenPrior
     from .forgetting.probabilistic import ProbabilisticForgetting
     from .forgetting.reset import Forgetting
     from .models.copy_head import CopyHead
@@ -25,6 +26,7 @@ __all__ = [
     "Monitor",
     "Predictor",
     "ProbabilisticForgetting",
+    "TokenPrior",
     "add_tokens",
     "extend_tokenizer",
     "frequent_tokens",
@@ -39,6 +41,7 @@ __getattr__ = exports(
         "Monitor": ".forgetting.monitor",
         "Predictor": ".predicting",
         "ProbabilisticForgetting": ".forgetting.probabilistic",
+        "TokenPrior": ".forgetting.prior",
         "add_tokens": ".forgetting.growing",
         "extend_tokenizer": ".adapting.extending",
         "frequent_tokens": ".forgetting.counting",

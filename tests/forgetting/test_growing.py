@@ -7,7 +7,7 @@ import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers
 from torch import nn, optim
 
-from dualprocess import InputError, add_tokens
+from dualprocess import InputError, TokenPrior, add_tokens
 from tests.forgetting.models import (
     FAMILIES,
     VOCAB,
@@ -208,7 +208,8 @@ def test_a_padded_tables_spare_rows_are_used_first(spare, size):
 @pytest.mark.parametrize(
     ("count", "options", "cause"),
     [
-        (1, {"std": None}, "does not record the scale"),
+        (1, {"prior": TokenPrior.fit(Plain())}, "not both"),
+        (1, {"std": None, "prior": 3}, "must be a TokenPrior"),
         (1, {"std": 0}, "std must be"),
         (-1, {}, "count must be"),
         (["ab"], {}, "pass the tokenizer"),

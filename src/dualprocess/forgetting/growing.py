@@ -3,7 +3,7 @@
 import re
 import warnings
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -16,22 +16,27 @@ from .checks import Std, TableRefs
 from .optimizer.copies import bring_up_to_date
 from .optimizer.state import extended, states_of
 from .optimizer.wrappers import Optimizers
+from .prior import PriorRef, TokenPrior, as_prior, token_tables
+from .prior_gaussian import fit_gaussian
 from .support import check_loaded, check_model
-from .symbols import FastTokenizer, add_symbols, checked_symbols
-from .tables import lookup
-from .tables.companions import companions, tensors_of
+from .swamping import refuse_swamping
+from .symbols import Addition, FastTokenizer, checked_symbols
+from .tables.companions import tensors_of
 from .tables.rows import redraw
 from .tables.shards import is_sharded, shard_of
 from .tables.targets import Tables, Target
 
 # The attributes in which modules and configs state the number of tokens.
 _SIZES = re.compile(r"num_embeddings|out_features|n_words|(?!type_)\w*vocab_size\w*")
+# Without a prior, a word's two forms share a row. The bare one's is shorter, to lose a tie.
+_UNSPACED_LENGTH = 0.9
 
 
 def add_tokens(
     model: nn.Module,
     count: int | Iterable[str],
     *,
+    prior: "PriorRef | None" = None,
     std: Std | None = None,
     optimizer: Optimizer | Iterable[Optimizer] | None = None,
     seed: int = 0,
@@ -40,46 +45,60 @@ def add_tokens(
 ) -> list[int]:
     """Grow `model` in place by `count` tokens, and return their ids.
 
-    New rows are drawn as a reset draws them, which is what a model trained with forgetting has
-    learned to read. Everything that a token id indexes grows, tied weights stay tied, and old rows
-    are untouched.
+    The new rows are ones that the model can read and repeat at once. If it was saved by a run with
+    forgetting, they are drawn as its resets drew them. Otherwise they come from a `TokenPrior`
+    that is fitted to its own rows. Everything that a token id indexes grows, tied weights stay
+    tied, and old rows are untouched. Rows that would swamp the old tokens are refused.
 
     Args:
         model: A Hugging Face model or any `nn.Module`, before it is sharded or wrapped in DDP.
         count: How many tokens to add. With `tokenizer`, the tokens themselves.
-        std: The scale at which training last drew rows, or `"init"`. It may be left out for a
-            model that `pretrain` or `finetune` saved, whose config records it.
+        prior: A `TokenPrior`, or the folder of `dualprocess prior`, to draw from.
+        std: In place of a prior, the scale at which your own forgetting drew rows, or `"init"`.
         optimizer: The optimizer, or a list of them, if training is to go on.
         seed: With the token's id, decides its row.
         tokenizer: It gets the tokens too, and chooses their ids, so the spare rows of a padded
             table are used first. A token that it already has keeps its id and its row. Where
             the space before a word is part of its token, the word gets one token with it and one
-            without. Both get rows, and the id that is returned is the first one's.
+            without. Their rows make them one word, and the first one's id is returned.
         tables: The input tables, if they cannot be found.
     """
     seed = checks.seed("seed", seed)
     if tokenizer is not None:
         symbols = checked_symbols(tokenizer, count)
+        number = len(symbols)
     elif isinstance(count, str | list | tuple | set):
         raise InputError("to add tokens by name, pass the tokenizer; otherwise pass their number")
     else:
         number = checks.whole_number("count", count)
     check_model(model)
-    std = _recorded_std(model) if std is None else std
-    found = Tables(model, _token_tables(model) if tables is None else tables, std=std)
+    prior = as_prior("prior", prior)
+    if prior is not None and std is not None:
+        raise InputError("pass prior or std, and not both")
+    if prior is None and std is None:
+        std = recorded_std(model)
+    tables = token_tables(model) if tables is None else checks.table_refs("tables", tables)
+    found = Tables(model, tables, std=1.0 if std is None else std)
     targets, optimizers = found.targets(output=True, bias=True), Optimizers(optimizer)
     _check_growable(model, targets, optimizers)
     found.refuse_misses("does not grow", output=True, any_layout=True)
+    if prior is not None:
+        prior.check(targets)
+    elif std is None:
+        prior = TokenPrior.fit(model, tokenizer, tables=tables)
+    refuse_swamping(model, targets, number, prior)
 
     rows = len(targets[0].parameter)
     if tokenizer is None:
-        ids = list(new := range(rows, rows + number))
+        new = range(rows, rows + number)
+        ids, unspaced = list(new), {}
     else:
-        first, ids = _size(tokenizer), add_symbols(tokenizer, symbols)
+        first, addition = _size(tokenizer), Addition(tokenizer, symbols)
+        ids, unspaced = addition.apply(), addition.unspaced()
         end = _size(tokenizer) if _size(tokenizer) > first else max(ids, default=-1) + 1
         new = range(min(first, rows), end)
     if new:
-        _grow(found, targets, optimizers, new, seed)
+        _grow(found, targets, optimizers, _NewRows(new, unspaced, prior, seed))
     return ids
 
 
@@ -87,25 +106,12 @@ def _size(tokenizer: FastTokenizer) -> int:
     return max(tokenizer.get_vocab().values(), default=-1) + 1
 
 
-def _recorded_std(model: nn.Module) -> float:
+def recorded_std(model: nn.Module) -> float | None:
+    """The scale at which training last drew rows, if the model's config records one."""
     for module in model.modules():
         record = getattr(getattr(module, "config", None), "dualprocess", None)
         if isinstance(record, Mapping) and record.get("std") is not None:
             return record["std"]
-    raise InputError(
-        "this model does not record the scale of its rows, so pass std: the one that its "
-        'forgetting used, or "init" for its initial scale'
-    )
-
-
-def _token_tables(model: nn.Module) -> list[str] | None:
-    """Among a plain module's embeddings, those that its ids index, if it takes no other ids."""
-    modules = [] if lookup.owners(model) else model.modules()
-    names = [lookup.name_of(model, m.weight) for m in modules if isinstance(m, nn.Embedding)]
-    for name in names:
-        seen = companions(model, name)
-        if seen.inputs and not seen.other_ids:
-            return [table for table in names if table in seen.inputs]
     return None
 
 
@@ -120,11 +126,55 @@ def _check_growable(model: nn.Module, targets: list[Target], optimizers: Optimiz
         optimizers.check(model, target.parameter)
 
 
-def _grow(
-    found: Tables, targets: list[Target], optimizers: Optimizers, new: range, seed: int
-) -> None:
-    """Make room up to the end of `new`, and draw those rows."""
-    rows = len(targets[0].parameter)
+@dataclass(frozen=True)
+class _NewRows:
+    """The rows to draw: from `prior`, or else at each table's scale."""
+
+    ids: range
+    unspaced: dict[int, int]
+    """For a word's token with the space before it, the one without."""
+    prior: TokenPrior | None
+    seed: int
+
+    def write(self, targets: list[Target]) -> None:
+        ids = torch.arange(self.ids.start, self.ids.stop)
+        if self.prior is None:
+            for target in targets:
+                shard = shard_of(target.parameter)
+                redraw(target, shard, shard.local(ids), self.seed, "added", 0)
+            offsets, factor = [torch.zeros(1)] * len(targets), _UNSPACED_LENGTH
+        else:
+            self.prior.write(targets, ids, self.seed, "added", 0)
+            offsets, factor = list(self.prior.parts(self.prior.unspaced).values()), 1.0
+        for target, offset in zip(targets, offsets, strict=True):
+            self._join_forms(target.parameter.detach(), offset, factor)
+
+    def _join_forms(self, table: Tensor, offset: Tensor, factor: float) -> None:
+        """Make a word's new form from its other one, which the model may already know."""
+        offset = offset.to(table).view(-1 if table.ndim > 1 else ())
+        for spaced, bare in self.unspaced.items():
+            if max(spaced, bare) >= len(table):
+                continue
+            if bare in self.ids:
+                table[bare] = factor * table[spaced] + offset
+            elif spaced in self.ids:
+                table[spaced] = table[bare] - offset
+
+    def unusual(self, tensor: Tensor, axis: int, size: int, std: float) -> Tensor | float:
+        """The fill for another layout. A column per token is drawn; all else gets its mean."""
+        if isinstance(tensor, nn.Parameter) and tensor.ndim == 2 and axis == 1 and len(tensor) > 1:
+            key = draws.stream_key(self.seed, "added/columns")
+            noise = draws.normal(key, 0, torch.arange(tensor.shape[axis], size), len(tensor))
+            if self.prior is None:
+                return std * noise.T
+            mean, root = fit_gaussian(tensor.detach().T.cpu())
+            return (mean + noise @ root).T
+        return tensor.detach().mean(axis, keepdim=True) if tensor.is_floating_point() else 0
+
+
+def _grow(found: Tables, targets: list[Target], optimizers: Optimizers, new_rows: _NewRows) -> None:
+    """Make room for the new rows, write them, and bring the optimizers and configs into line."""
+    rows, new = len(targets[0].parameter), new_rows.ids
     size = max(rows, new.stop)
     tensors, drawn = tensors_of(found.model), {target.parameter for target in targets}
     unusual = [tensors[name] for name in found.indexed() if tensors[name] not in drawn]
@@ -136,12 +186,9 @@ def _grow(
         growing |= {tensor: tensor.shape.index(rows) for tensor in unusual if rows in tensor.shape}
     old_sizes = {tensor: tensor.shape[axis] for tensor, axis in growing.items()}
     for tensor, axis in growing.items():
-        fill = 0 if tensor in drawn else _unusual_fill(tensor, axis, size, targets[0].std, seed)
+        fill = 0 if tensor in drawn else new_rows.unusual(tensor, axis, size, targets[0].std)
         _extend(tensor, axis, size - old_sizes[tensor], fill)
-    ids = torch.arange(new.start, new.stop)
-    for target in targets:
-        shard = shard_of(target.parameter)
-        redraw(target, shard, shard.local(ids), seed, "added", 0)
+    new_rows.write(targets)
 
     for tensor, axis in growing.items():
         for state in states[tensor]:
@@ -156,14 +203,6 @@ def _grow(
                 for key in state.copies & state.entries.keys():
                     bring_up_to_date(state.entries[key], target)
     _state_sizes(found.model, old_sizes, size)
-
-
-def _unusual_fill(tensor: Tensor, axis: int, size: int, std: float, seed: int) -> Tensor | float:
-    """A matrix with a column per token is drawn too. Anything else gets its mean."""
-    if isinstance(tensor, nn.Parameter) and tensor.ndim == 2 and axis == 1 and len(tensor) > 1:
-        ids = torch.arange(tensor.shape[axis], size)
-        return std * draws.normal(draws.stream_key(seed, "added/columns"), 0, ids, len(tensor)).T
-    return tensor.detach().mean(axis, keepdim=True) if tensor.is_floating_point() else 0
 
 
 def _extend(tensor: Tensor, axis: int, count: int, fill: Tensor | float) -> None:

@@ -1,7 +1,6 @@
 """Held-out losses that show whether forgetting is doing anything."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -11,7 +10,9 @@ from ..common.errors import InputError
 from ..common.labels import IGNORED
 from . import checks, outputs
 from .checks import Ids, Stds, TableRefs
-from .tables.rows import swapped
+from .outputs import undisturbed
+from .prior import PriorRef, one_source, replaced
+from .swamping import refuse_swamping
 from .tables.shards import reshard
 from .tables.targets import Tables, Target, check_ids, check_range
 from .tables.twin import generators_restored
@@ -40,6 +41,7 @@ class Monitor:
         batches: Held-out batches. They are read once and kept, so keep them few.
         head: The ids of the common tokens.
         std: The scale of the random vectors, or `"init"`. Match the scale of your resets.
+        prior: A `TokenPrior` or its folder, in place of `std`, for a model that had no resets.
         tail: The ids of the rare tokens. By default, all those outside `head`.
         replace: The ids that get random vectors. By default, `tail`.
         predict: Called as `predict(model, batch)`; returns logits `[..., vocabulary]` and the
@@ -54,7 +56,8 @@ class Monitor:
         batches: Iterable[Any],
         *,
         head: Ids,
-        std: Stds,
+        std: Stds | None = None,
+        prior: "PriorRef | None" = None,
         tail: Ids | None = None,
         replace: Ids | None = None,
         predict: Callable[[Any, Any], tuple[Tensor, Tensor]] | None = None,
@@ -63,7 +66,8 @@ class Monitor:
     ) -> None:
         self._seed = checks.seed("seed", seed)
         self._predict = checks.function("predict", predict) or outputs.predict
-        self._tables = Tables(model, tables, std=std)
+        self._prior = one_source(std, prior)
+        self._tables = Tables(model, tables, std=1.0 if std is None else std)
         chosen = [target for target in self._tables.targets() if not target.part]
         table = min(chosen, key=lambda target: len(target.parameter))
         self._head = _members("head", head, table)
@@ -76,6 +80,11 @@ class Monitor:
                 outputs.check_batch(model, batch)
             self._batches = [outputs.unpacked(batch) for batch in self._batches]
         self._tables.refuse_misses("keeps its rows in the monitor", output=True)
+        targets = self._tables.targets(output=True, bias=True)
+        if self._prior is not None:
+            self._prior.check(targets)
+        if predict is None:
+            refuse_swamping(model, targets, int(self._replace.sum()), self._prior)
 
     def measure(self) -> dict[str, float]:
         """Mean cross-entropy per label, in nats. A set with no held-out label is left out.
@@ -95,18 +104,18 @@ class Monitor:
         with undisturbed(model), torch.no_grad():
             losses, labels = self._score(targets[0])
             reshard(model)
-            with swapped(model, [(target, ids) for target in targets], self._seed, "monitor", 0):
-                replaced, _ = self._score(targets[0])
-        return LabelLosses(labels, losses, replaced)
+            with replaced(model, targets, ids, self._prior, self._seed, "monitor"):
+                losses_replaced, _ = self._score(targets[0])
+        return LabelLosses(labels, losses, losses_replaced)
 
     def _sets(self, scores: LabelLosses) -> dict[str, Tensor]:
-        labels, losses, replaced = scores
+        labels, losses = scores.labels, scores.losses
         return {
             "loss": losses,
             "head_loss": losses[self._head[labels]],
             "tail_loss": losses[self._tail[labels]],
-            "replaced_loss": replaced,
-            "unseen_loss": replaced[self._replace[labels]],
+            "replaced_loss": scores.replaced,
+            "unseen_loss": scores.replaced[self._replace[labels]],
         }
 
     def _score(self, table: Target) -> tuple[Tensor, Tensor]:
@@ -167,17 +176,3 @@ def _to(batch: Any, device: torch.device) -> Any:
     if type(batch) in (list, tuple):
         return type(batch)(_to(value, device) for value in batch)
     return batch.to(device) if isinstance(batch, Tensor) else batch
-
-
-@contextmanager
-def undisturbed(model: nn.Module) -> Iterator[None]:
-    modes = [(module, module.training) for module in model.modules()]
-    try:
-        with generators_restored():
-            model.eval()
-            yield
-    finally:
-        model.train(modes[0][1])
-        for module, training in modes:
-            module.training = training
-        reshard(model)

@@ -1,6 +1,7 @@
 """Logits and the tokens that they predict, from any Hugging Face language model."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -10,6 +11,8 @@ from torch.nn.utils.rnn import pad_sequence
 from ..common.errors import InputError
 from ..common.labels import IGNORED
 from .tables import lookup
+from .tables.shards import reshard
+from .tables.twin import generators_restored
 
 
 def language_model(model: nn.Module) -> Any:
@@ -75,6 +78,21 @@ def predict(model: nn.Module, batch: Mapping[str, Any]) -> tuple[Tensor, Tensor]
         labels = labels if mask is None else labels.masked_fill(mask == 0, IGNORED)
     logits = _logits(inner, inputs, labels)
     return logits, nn.functional.pad(labels[:, 1:], (0, 1), value=IGNORED)
+
+
+@contextmanager
+def undisturbed(model: nn.Module) -> Iterator[None]:
+    """Within it the model is in evaluation mode. Its modes and the generators come back after."""
+    modes = [(module, module.training) for module in model.modules()]
+    try:
+        with generators_restored():
+            model.eval()
+            yield
+    finally:
+        model.train(modes[0][1])
+        for module, training in modes:
+            module.training = training
+        reshard(model)
 
 
 def _logits(model: nn.Module, inputs: dict[str, Any], labels: Tensor) -> Tensor:

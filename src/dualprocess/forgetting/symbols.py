@@ -153,29 +153,31 @@ def checked_symbols(tokenizer: object, tokens: object) -> "list[str | AddedToken
     return tokens
 
 
-def add_symbols(tokenizer: FastTokenizer, tokens: "Sequence[str | AddedToken]") -> list[int]:
-    """Add them in place, and return the id that each has inside a sentence.
-
-    The tokenizer is unchanged if a token is refused.
-    """
+def backend_of(tokenizer: FastTokenizer) -> "Tokenizer":
+    """The object of the `tokenizers` library that does a tokenizer's work."""
     from tokenizers import Tokenizer
 
     backend = getattr(tokenizer, "backend_tokenizer", tokenizer)
     if not isinstance(backend, Tokenizer):
         raise InputError(f"{type(tokenizer).__name__} is not a fast Hugging Face tokenizer")
-    addition = _Addition(backend, tokens)
-    names = [addition.add(token) for token in tokens]
-    backend.model = addition.pieces.built().model
-    tokenizer.add_tokens(list(addition.cut_out.values()))
-    ids = backend.get_vocab()
-    return [ids[name] for name in names]
+    return backend
 
 
-class _Addition:
-    """Decides for each token whether it is cut out of the text or goes into the vocabulary."""
+def add_symbols(tokenizer: FastTokenizer, tokens: "Sequence[str | AddedToken]") -> list[int]:
+    """Add them in place, and return the id that each has inside a sentence."""
+    return Addition(tokenizer, tokens).apply()
 
-    def __init__(self, backend: "Tokenizer", tokens: "Sequence[str | AddedToken]") -> None:
+
+class Addition:
+    """Decides for each token whether it is cut out of the text or goes into the vocabulary.
+
+    Making it refuses any token that cannot be added. Only `apply` changes the tokenizer.
+    """
+
+    def __init__(self, tokenizer: FastTokenizer, tokens: "Sequence[str | AddedToken]") -> None:
+        self._tokenizer, backend = tokenizer, backend_of(tokenizer)
         self.pieces = pieces = Pieces(backend)
+        self._unspaced: dict[str, str] = {}
         self.cut_out: dict[str, AddedToken] = {}
         """By their text as the tokenizer sees it, so that an uncased one adds a word once."""
         self._added = {token.content for token in backend.get_added_tokens_decoder().values()}
@@ -185,9 +187,22 @@ class _Addition:
         self._can_cut = not self._keeps_spaces or self._cutting_is_exact()
         spaced = ("".join(self._inside(f" {token}")) for token in tokens)
         self._sorted = sorted({*pieces.ids, *spaced})
+        self._names = [self._add(token) for token in tokens]
 
-    def add(self, token: "str | AddedToken") -> str:
-        """Returns its name in the vocabulary."""
+    def apply(self) -> list[int]:
+        """Add the tokens, and return the id that each has inside a sentence."""
+        self.pieces.backend.model = self.pieces.built().model
+        self._tokenizer.add_tokens(list(self.cut_out.values()))
+        ids = self.pieces.backend.get_vocab()
+        return [ids[name] for name in self._names]
+
+    def unspaced(self) -> dict[int, int]:
+        """After `apply`: for each word's token with the space before it, the one without."""
+        ids = self.pieces.backend.get_vocab()
+        return {ids[spaced]: ids[bare] for spaced, bare in self._unspaced.items() if spaced != bare}
+
+    def _add(self, token: "str | AddedToken") -> str:
+        """Plan one token, and return its name in the vocabulary."""
         if not isinstance(token, str):
             return self.cut_out.setdefault(token.content, token).content
         if token in self._added:
@@ -218,21 +233,24 @@ class _Addition:
         """A token with the space before it, and one for the start of a line or of a quotation."""
         spaced, bare = self._inside(f" {word}"), self._inside(word)
         if len(spaced) > 1 or len(bare) > 1:  # No token of the vocabulary can span these parts.
-            if not self._is_taken_for_bytes(word):
-                self._cut(word)
-            return self._cut(f" {word}")
+            if self._is_taken_for_bytes(word):
+                return self._cut(f" {word}")
+            return self._both_forms(self._cut(word), self._cut(f" {word}"))
         if not spaced or not bare:
             raise InputError(f"this tokenizer drops {word!r} from any text")
         if spaced[0] in self.pieces.ids and self.pieces.words(word) == spaced:
             return spaced[0]
         if self.pieces.kind == "Unigram" or not self._can_cut or self._would_split(spaced[0]):
-            self.pieces.add_word(bare[0])  # If cut out, it would be found without its space.
-            return self.pieces.add_word(spaced[0])
+            # If the bare form were cut out, it would be found inside the spaced one.
+            return self._both_forms(self.pieces.add_word(bare[0]), self.pieces.add_word(spaced[0]))
         if bare[0] in self.pieces.ids or self._is_taken_for_bytes(word):
-            self.pieces.add_word(bare[0])
-        else:
-            self._cut(word)
-        return self._cut(f" {word}")
+            return self._both_forms(self.pieces.add_word(bare[0]), self._cut(f" {word}"))
+        return self._both_forms(self._cut(word), self._cut(f" {word}"))
+
+    def _both_forms(self, bare: str, spaced: str) -> str:
+        """Note that two tokens are one word, and return the one that stands inside a sentence."""
+        self._unspaced[spaced] = bare
+        return spaced
 
     def _cut(self, text: str) -> str:
         if self._is_taken_for_bytes(text) or (_is_word(text) and not self._can_cut):

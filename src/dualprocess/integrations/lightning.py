@@ -80,10 +80,8 @@ class ProbabilisticForgettingCallback(_EditsTables):
     other kind, `ids` takes a batch and returns its token ids.
     """
 
-    def __init__(
-        self, *, std: Stds, ids: Callable[[Any], Any] | None = None, **options: object
-    ) -> None:
-        self._recipe = Recipe(ProbabilisticForgetting, std=std, **options)
+    def __init__(self, *, ids: Callable[[Any], Any] | None = None, **options: object) -> None:
+        self._recipe = Recipe(ProbabilisticForgetting, **options)
         self._ids = function("ids", ids)
         self._swap: ProbabilisticForgetting | None = None
         self._open = ExitStack()
@@ -124,10 +122,8 @@ class MonitorCallback(_EditsTables):
     `predict`, if given, is called with the `LightningModule`.
     """
 
-    def __init__(
-        self, batches: Iterable[Any], *, every: int, head: Ids, std: Stds, **options: object
-    ) -> None:
-        self._recipe = MonitorRecipe(batches, every, head=head, std=std, **options)
+    def __init__(self, batches: Iterable[Any], *, every: int, head: Ids, **options: object) -> None:
+        self._recipe = MonitorRecipe(batches, every, head=head, **options)
         self._monitor: Monitor | None = None
         self._step = 0
 

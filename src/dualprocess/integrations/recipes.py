@@ -8,6 +8,7 @@ from ..common.errors import InputError
 from ..common.schedule import Schedule
 from ..forgetting import checks
 from ..forgetting.monitor import Monitor, held_out
+from ..forgetting.prior import one_source
 from ..forgetting.reset import Forgetting, require_a_reset
 
 T = TypeVar("T")
@@ -21,6 +22,10 @@ class Recipe(Generic[T]):
         known = [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
         if unknown := sorted(options.keys() - set(known)):
             raise InputError(f"unknown option {', '.join(unknown)}; the options are {known}")
+        if "prior" in known:
+            options["prior"] = one_source(options.get("std"), options.get("prior"))
+            if options["prior"] is not None:
+                options.pop("std", None)
         self._make = make
         self._options = checks.checked(**options)
 

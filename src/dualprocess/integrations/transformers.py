@@ -97,10 +97,8 @@ class ProbabilisticForgettingCallback(_EditsTables):
     trainer's `training_step`. Outside that call the true table is always in place.
     """
 
-    def __init__(
-        self, *, std: Stds, ids: Callable[[Any], Any] | None = None, **options: object
-    ) -> None:
-        self._recipe = Recipe(ProbabilisticForgetting, std=std, **options)
+    def __init__(self, *, ids: Callable[[Any], Any] | None = None, **options: object) -> None:
+        self._recipe = Recipe(ProbabilisticForgetting, **options)
         self._ids = function("ids", ids)
         self._swap: ProbabilisticForgetting | None = None
 
@@ -148,10 +146,8 @@ class MonitorCallback(_EditsTables):
     It measures after every `every` steps, before any reset that falls on the same step.
     """
 
-    def __init__(
-        self, batches: Iterable[Any], *, every: int, head: Ids, std: Stds, **options: object
-    ) -> None:
-        self._recipe = MonitorRecipe(batches, every, head=head, std=std, **options)
+    def __init__(self, batches: Iterable[Any], *, every: int, head: Ids, **options: object) -> None:
+        self._recipe = MonitorRecipe(batches, every, head=head, **options)
         self._monitor: Monitor | None = None
 
     def on_train_begin(
