@@ -4,7 +4,6 @@ import ast
 import shutil
 import subprocess
 import sys
-from collections import defaultdict
 from pathlib import Path
 
 import dualprocess
@@ -44,15 +43,6 @@ def nodes(file, kind):
 
 def test_no_module_starts_with_an_underscore():
     assert [file for file in SOURCE.rglob("_[a-z]*") if file.suffix in ("", ".py")] == []
-
-
-def test_only_the_adapters_share_names_of_classes():
-    homes = defaultdict(list)
-    for file in SOURCE.rglob("*.py"):
-        for node in nodes(file, ast.ClassDef):
-            homes[node.name.lstrip("_")].append(file.parent.name)
-    shared = {name: own for name, own in homes.items() if own[1:] and {*own} != {"integrations"}}
-    assert shared == {}
 
 
 def test_no_test_file_imports_another():

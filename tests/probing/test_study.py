@@ -87,20 +87,18 @@ def test_a_rerun_reads_another_layer_without_probing(run, bert, monkeypatch):
         run(bert, layer=3)
 
 
-def test_a_series_begun_under_the_first_rules_goes_on_under_them(run, corpora, tmp_path):
-    """They fitted on dev sentences too, and always drew at the initial scale."""
+def test_an_older_series_goes_on_at_its_own_scale_and_says_so(run, corpora, tmp_path, capfd):
+    """The first release drew at the initial scale by default."""
     first = tiny.save(tmp_path / "series/step-1", dualprocess={"std": 1.0})
     run(first.parent, unseen_std="init", dev=(dev := tiny.write_corpora(tmp_path, 9)[0]))
     manifest = json.loads((file := tmp_path / "out/manifest.json").read_text())
-    del manifest["settings"]["rules"]
+    del manifest["rules"]
     file.write_text(json.dumps(manifest))
     tiny.save(tmp_path / "series/step-2", seed=1, dualprocess={"std": 1.0})
-    assert "dev sentences, so their scores are too good" in next(
-        findings(run(first.parent, dev=dev))
-    )
+    run(first.parent, dev=dev)
+    assert "goes on under today's rules" in capfd.readouterr().err
     note = json.loads((tmp_path / "out/data/probe.json").read_text())
     assert [one["unseen_std"] for one in note["runs"].values()] == [0.02, 0.02]
-    assert (note["data"]["strategy"]["train"], note["data"]["strategy"]["dev_in_train"]) == (60, 9)
 
 
 def test_a_task_scores_the_same_alone_and_beside_others(run, bert, corpora):

@@ -1,14 +1,11 @@
 """The calls that wrote the folders in format-1/, with that folder as the current one.
 
 Those folders stand for what users have on their disks. Never write them again: if one no longer
-opens, add a migration.
+opens or resumes, add to results/migrations.py. The folders of `paper` have no call: it now trains
+other runs.
 """
 
-from dataclasses import replace
-from unittest import mock
-
 from dualprocess import studies
-from dualprocess.synthetic.paper import design
 from tests import bare
 
 _LAB = {"vocab": 20, "layers": 1, "batch": 4, "quiet": True}
@@ -48,16 +45,6 @@ def finetune(out):
     sizes = {"steps": 4, "batch": 2, "length": 8, "evals": 1, "eval_size": 4, "examples": 10}
     source = {"model": "language/checkpoints/step-0", "text": "text.txt"}
     return bare.finetune(studies.FinetuneSettings(**source, **sizes, p=0.5, quiet=True), out=out)
-
-
-def paper(out):
-    """Stopped at step 4 of 8. The small scale's checkpoints take megabytes, so it is shrunk."""
-    base = design.SCALES["small"].base
-    sizes = {"vocab": 20, "layers": 1, "width": 8, "feed_forward": 8, "batch": 4, "steps": 8}
-    tiny = design.Scale(replace(base, shape=replace(base.shape, **sizes)), speed=2_000, evals=2)
-    with mock.patch.dict(design.SCALES, small=tiny):
-        settings = studies.PaperSettings(figures=1, engine="plain", quiet=True)
-        return bare.paper(settings, out=out)
 
 
 def copy(out):

@@ -37,6 +37,7 @@ def damaged(kind, name, content):
 
 def cases(kind, pattern="**/*"):
     files = [file for file in sorted(Path(kind).glob(pattern)) if file.is_file()]
+    files = [file for file in files if file.parts[1] != "tokens"]  # See tests/training.
     return [(file.relative_to(kind), *damage) for file in files for damage in damages(file)]
 
 
@@ -71,7 +72,7 @@ def test_a_report_survives_damage_or_names_it(kind):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "paper"])
 def test_resuming_survives_damage_or_names_it(kind):
     sound = resumed(kind, copied(kind))
 

@@ -1,67 +1,104 @@
-"""Folders and checkpoints that releases wrote open, whole, and resume."""
+"""Folders that releases wrote open, whole, and the unfinished ones go on under today's rules."""
 
+import json
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
+from dualprocess import InputError
 from dualprocess.report import build
 from dualprocess.results import load
 from dualprocess.synthetic import export
-from tests.release import folders
-from tests.training.toy import last
+from dualprocess.training.data.batches import Sequences
+from tests.release import folders, later_folders
 
 pytestmark = pytest.mark.usefixtures("released")
 HEADINGS = {
     "synthetic": "Which strategy each run uses",
+    "paper": "Where this ran",
     "tune": "The winner",
     "language": "The benefit and the price",
+    "finetune": "The benefit and the price",
     "probe": "Tasks by layer",
     "copy": "New symbols",
     "adapt": "Learning the new text",
+    "adapted": "Learning the new text",
     "tokens": "The worst tokens",
+    "fit": "Where this ran",
 }
+FOLDERS = sorted(file.parent.name for file in Path(__file__).parent.glob("*/*/manifest.json"))
+STOPPED_AT = {"synthetic": 4, "language": 3, "finetune": 2, "copy": 3, "adapt": 3}
+STOPPED_AT |= {"synthetic-2": 4, "language-2": 3, "finetune-2": 2, "copy-2": 3, "adapt-2": 2}
+NOTICE = "It goes on under today's rules"
 
 
-@pytest.mark.parametrize("kind", HEADINGS)
-def test_every_row_is_read_and_drawn(kind):
-    results = load(kind)
+def run_again(name):
+    calls = later_folders if name.endswith("-2") else folders
+    return getattr(calls, name.removesuffix("-2"))(name)
+
+
+def saved_metrics(name):
+    return pd.read_csv(Path(name, "metrics.csv"), index_col=["run", "step", "metric"])["value"]
+
+
+@pytest.mark.parametrize("name", FOLDERS)
+def test_every_row_is_read_and_drawn(name):
+    results = load(name)
     assert results.manifest["format"] == 1
     for table in ("runs", "metrics"):
-        saved = pd.read_csv(Path(kind, f"{table}.csv"))
+        saved = pd.read_csv(Path(name, f"{table}.csv"))
         assert len(saved) and getattr(results, table).shape == saved.shape
-    assert results.metrics["value"].tolist() == pytest.approx(saved["value"].tolist())
-    assert HEADINGS[kind] in build(kind).read_text("utf-8")
+    assert results.metrics["value"].tolist() == pytest.approx(saved["value"].tolist(), nan_ok=True)
+    assert HEADINGS[name.removesuffix("-2")] in build(name).read_text("utf-8")
 
 
-def test_the_labs_checkpoints_resume():
-    assert folders.synthetic("synthetic").runs["status"].tolist() == ["finished"] * 2
-    assert '"first_step": 4' in Path("synthetic/data/timings.json").read_text()
-    models = [export("synthetic", run) for run in ("vanilla", "active")]
-    sizes = [sum(p.detach().abs().sum().item() for p in model.parameters()) for model in models]
-    assert sizes == pytest.approx([42.95648, 168.03078], rel=1e-5)
+@pytest.mark.parametrize(
+    "name", ["tune", "probe", "tokens", "tune-2", "probe-2", "tokens-2", "adapted-2", "fit-2"]
+)
+def test_an_ended_folder_is_left_as_it_is(name, capfd):
+    before = Path(name, "metrics.csv").read_bytes()
+    run_again(name)
+    assert Path(name, "metrics.csv").read_bytes() == before
+    assert NOTICE not in capfd.readouterr().err
 
 
-@pytest.mark.slow
-def test_a_language_checkpoint_resumes():
-    ended = last(folders.language("language"))
-    assert '"first_step": 3' in Path("language/data/timings.json").read_text()
-    assert [ended["loss"], ended["train_loss"]] == pytest.approx([6.532237, 5.930325], rel=1e-4)
-
-
-@pytest.mark.parametrize("kind", ["tune", "probe", "tokens"])
-def test_an_ended_folder_is_left_as_it_is(kind):
-    before = Path(kind, "metrics.csv").read_bytes()
-    getattr(folders, kind)(kind)
-    assert Path(kind, "metrics.csv").read_bytes() == before
+def test_a_run_whose_rules_are_unchanged_ends_as_it_would_have():
+    folders.synthetic("synthetic")
+    weights = export("synthetic", "vanilla").parameters()
+    assert sum(one.detach().abs().sum().item() for one in weights) == pytest.approx(42.95648, 1e-5)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["synthetic", "paper", "language", "finetune", "copy", "adapt"])
-def test_a_stopped_folder_ends_as_the_releases_unbroken_run_did(kind):
-    assert "unfinished" in Path(kind, "runs.csv").read_text()
-    getattr(folders, kind)(kind)
-    keys = ["run", "step", "metric"]
-    wanted = pd.read_csv(Path(__file__).parent / "unbroken" / f"{kind}.csv", index_col=keys)
-    found = pd.read_csv(Path(kind, "metrics.csv"), index_col=keys).loc[wanted.index]
-    assert found["value"].tolist() == pytest.approx(wanted["value"].tolist(), rel=1e-4)
+@pytest.mark.parametrize("name", STOPPED_AT)
+def test_a_stopped_folder_goes_on_from_its_checkpoint_and_says_so(name, capfd, monkeypatch):
+    before, begun = saved_metrics(name), load(name).runs
+    assert set(begun["status"]) == {"unfinished"}
+    timings = Path(name, "data/timings.json")
+    earlier_processes = len(json.loads(timings.read_text()))
+    stored = [np.fromfile(file, "<i4") for file in Path(name).glob("tokens/*/train.bin")]
+    trained_on, make = [], Sequences.__init__
+
+    def spy(self, *arguments, **options):
+        make(self, *arguments, **options)
+        trained_on.append(self.train)
+
+    monkeypatch.setattr(Sequences, "__init__", spy)
+    ended = run_again(name).runs
+
+    assert capfd.readouterr().err.count(NOTICE) == 1
+    assert set(ended["status"]) == {"finished"} and set(ended["run"]) >= set(begun["run"])
+    assert json.loads(timings.read_text())[earlier_processes]["first_step"] == STOPPED_AT[name]
+    pd.testing.assert_series_equal(saved_metrics(name).loc[before.index], before)
+    if "tokens" in begun:  # The release held out all that follows its training tokens.
+        allowed = stored[0][: begun["tokens"][0]].tolist()
+        assert trained_on
+        assert all(part.windows([0], len(part))[0].tolist() == allowed for part in trained_on)
+
+
+@pytest.mark.parametrize("name", ["language", "language-2"])
+def test_an_older_folder_still_refuses_another_text(name):
+    Path("text.txt").write_text(Path("text.txt").read_text().replace("bat", "cat"))
+    with pytest.raises(InputError, match="text_digest"):
+        run_again(name)

@@ -154,3 +154,39 @@ def test_new_settings_clear_only_our_files_from_a_folder_without_progress(tmp_pa
         assert not (untrained / "copy_head.safetensors").exists()
     assert {name: (untrained / name).read_text() for name in USERS} == USERS
     assert (tmp_path / ".draft.partial").exists()
+
+
+@pytest.fixture
+def held(monkeypatch):
+    """The names of files that cannot be replaced, as on Windows while a spreadsheet has them."""
+    names, replace = set(), Path.replace
+
+    def guarded(source, target):
+        if target.name in names:
+            raise PermissionError(13, "Access is denied")
+        return replace(source, target)
+
+    monkeypatch.setattr(Path, "replace", guarded)
+    return names
+
+
+@pytest.mark.parametrize("closed", ["during the run", "at its end", "after it"])
+def test_a_table_that_a_spreadsheet_holds_is_written_later(folder, held, closed, capfd):
+    table = folder / "metrics.csv"
+    before = table.read_bytes()
+    held.add(table.name)
+    with writer(folder) as results:
+        results.set_run("c", {"status": "finished", "last_step": 20}, METRICS)
+        results.flush()
+        assert table.read_bytes() == before and len(load(folder).metrics) == 6
+        if closed != "after it":
+            held.clear()
+        if closed == "during the run":
+            results.flush()
+    if closed == "after it":
+        assert len(load(folder).metrics) == 6
+        held.clear()
+        with writer(folder):
+            pass
+    assert len(table.read_text().splitlines()) == 7 and not list(folder.glob("*.new.csv"))
+    assert capfd.readouterr().err.count("open in a spreadsheet") == 1

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import MISSING, dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ..common.errors import InputError
-from ..common.methods import TECHNIQUES, Method
+from ..common.methods import Method
 from ..common.settings import convert
 from ..results import Results
 from ..results.folder_format import METRICS, RUNS
@@ -118,9 +118,6 @@ def _checked_method(folder: Results, row: dict[str, Any]) -> Method:
                 raise InputError(f"the column {column} is missing")
             convert(column, row[column], kind)
         convert("examples", row.get("examples"), int | None)  # Only language runs have it.
-        for technique in (technique for technique in TECHNIQUES if row.get(technique.names()[0])):
-            for spec in (spec for spec in fields(technique) if spec.default is MISSING):
-                convert(spec.name, row.get(spec.name), spec.type)
         if row["method"] == "control" and row.get("p") is None:  # Not that of `finetune`.
             return Method(init_std=convert("init_std", row.get("init_std"), float))
         return Method.of(row)

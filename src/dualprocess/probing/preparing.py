@@ -38,11 +38,8 @@ class ProbeData:
     """Changes when the corpus's content does."""
 
 
-def prepare(settings: ProbeSettings, *, keep_overlap: bool = False) -> ProbeData:
-    """Read the corpora, if any task needs one.
-
-    Held-out sentences are left out of training. `keep_overlap` is for folders begun without that.
-    """
+def prepare(settings: ProbeSettings) -> ProbeData:
+    """Read the corpora, if any task needs one. Held-out sentences are left out of training."""
     names = [name for name in settings.tasks if name in _NEEDS]
     data = ProbeData()
     if not names:
@@ -69,9 +66,8 @@ def prepare(settings: ProbeSettings, *, keep_overlap: bool = False) -> ProbeData
         else:
             pool, held = _hold_out(pool, settings.seed, name)
         available = len(pool)
-        if not keep_overlap:
-            held_texts = set(map(_text, held))
-            pool = [sentence for sentence in pool if _text(sentence) not in held_texts]
+        held_texts = set(map(_text, held))
+        pool = [sentence for sentence in pool if _text(sentence) not in held_texts]
         if not pool:
             raise InputError(
                 f"every training sentence of {name} is held out too; name other sentences with "

@@ -1,7 +1,6 @@
 """`probe`: real models by layer and by checkpoint, into a results folder."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -20,8 +19,8 @@ from ..models.series import Checkpoint, find_checkpoints, passed_over
 from ..models.syllogism import letter_tokens
 from ..results import Results
 from ..results import load as load_results
-from ..results.folder_format import MANIFEST, METRICS, RUNS, Metric
-from ..results.notes import read_manifest
+from ..results.folder_format import Metric
+from ..results.migrations import with_old_defaults
 from ..results.writer import ResultsWriter
 from .measuring import measure
 from .page.curves import has_all, note
@@ -34,7 +33,6 @@ from .tasks.strategy import Strategy
 from .word_files import LISTS, WORDS, write_lists, write_words
 
 _NOTE = "probe"
-_RULES = 2  # Since 2, dev sentences are not fitted on, and unseen tokens have the recorded scale.
 
 
 @advising_on_memory("choose a smaller model, or another --device")
@@ -46,35 +44,22 @@ def probe(settings: ProbeSettings, *, out: str | PathLike[str], device: str = "a
     """
     checkpoints = find_checkpoints(settings.models, settings.model_seeds, settings.model_steps)
     place = resolve_device(device)
-    if is_older := _has_first_rules(Path(out)):
-        settings = replace(settings, unseen_std=settings.unseen_std or "init")
-    data = prepare(settings, keep_overlap=is_older)
+    settings = with_old_defaults(settings, Path(out))
+    data = prepare(settings)
     for model in settings.models:  # Before the folder is bound to settings that cannot work.
         series = [checkpoint for checkpoint in checkpoints if checkpoint.model == model]
         first_sound(series, partial(_check, settings=settings, device=place))
-    manifest = {
-        **recorded(settings),
-        "corpus_digest": data.digest,
-        "rules": 1 if is_older else _RULES,
-    }
+    manifest = {**recorded(settings), "corpus_digest": data.digest}
     with ResultsWriter(
         out,
         kind="probe",
         settings=manifest,
-        absent=absent_values(settings) | {"rules": 1},
+        absent=absent_values(settings),
         device=str(place),
         also=(LISTS, WORDS),
     ) as writer:
         _Prober(settings, data, writer, place).run(checkpoints)
     return load_results(out)
-
-
-def _has_first_rules(out: Path) -> bool:
-    """Whether release 0.1 has probed checkpoints into `out`, which the others must then match."""
-    if not (out / MANIFEST).is_file() or "rules" in read_manifest(out)["settings"]:
-        return False
-    files = filter(Path.is_file, (out / RUNS, out / METRICS))
-    return any(len(file.read_bytes().splitlines()) > 1 for file in files)
 
 
 class _Prober:
@@ -83,8 +68,10 @@ class _Prober:
     ) -> None:
         self._settings, self._data, self._writer, self._device = settings, data, writer, device
         self._say = Progress("", 0, quiet=settings.quiet).note
-        self._note: dict[str, Any] = note(writer.path) | {"data": data.facts, "gaps": {}}
-        self._note["layer"] = settings.layer
+        saved = note(writer.path)
+        # The facts of the checkpoints that were probed first stand, since their scores do.
+        facts = data.facts | (saved["data"] if writer.runs else {})
+        self._note: dict[str, Any] = saved | {"data": facts, "gaps": {}, "layer": settings.layer}
 
     def run(self, checkpoints: Sequence[Checkpoint]) -> None:
         waiting = [checkpoint for checkpoint in checkpoints if not self._is_done(checkpoint)]

@@ -61,6 +61,16 @@ def checkpoint_file(folder: Path, name: str) -> Path:
     return folder / CHECKPOINTS / f"{name}.safetensors"
 
 
+def waiting_file(table: Path) -> Path:
+    """Where a new table waits until it can replace `table`, which a spreadsheet may have open."""
+    return table.with_suffix(".new.csv")
+
+
+def newest_table(folder: Path, name: str) -> Path:
+    waiting = waiting_file(folder / name)
+    return waiting if waiting.exists() else folder / name
+
+
 def write_atomically(path: Path, content: bytes) -> None:
     """Replace `path` so that a crash or a full disk leaves either the old file or the new one."""
     partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
@@ -79,7 +89,7 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 
 def encode_json(data: Any) -> bytes:
-    """Paths become text."""
+    """Indented JSON, in which paths become text."""
     return (json.dumps(data, indent=2, ensure_ascii=False, default=os.fspath) + "\n").encode()
 
 

@@ -63,14 +63,16 @@ def read_tables(path: Path, *, may_be_lost: bool = False) -> SavedRuns:
     noted = _noted(path)
     lines = {}
     for name in (METRICS, RUNS):  # The writer lists a run before it saves that run's metrics.
-        is_lost = may_be_lost and not (path / name).exists()
-        lines[name] = [_HEADER] if is_lost else folder_format.table_lines(path / name)
+        file = folder_format.newest_table(path, name)
+        is_lost = may_be_lost and not file.exists()
+        lines[name] = [_HEADER] if is_lost else folder_format.table_lines(file)
     if noted != _noted(path):
         noted = _NOTHING_NOTED
     # A last line without its end may have lost digits, unless it is the one that was written.
     cut = {}
-    for name, (*above, last) in (item for item in lines.items() if len(item[1]) > 1):
-        if not last.endswith(("\n", "\r")) and last != noted["ends"].get(name):
+    for name, own in lines.items():
+        above, last = own[:-1], "".join(own[-1:])
+        if above and not last.endswith(("\n", "\r")) and last != noted["ends"].get(name):
             cut[name] = (
                 f"{path / name} is cut short in line {len(above) + 1}, which has no line end"
             )
@@ -96,11 +98,12 @@ def read_tables(path: Path, *, may_be_lost: bool = False) -> SavedRuns:
 
 
 def read_runs(path: Path) -> pd.DataFrame:
-    return _runs(folder_format.table_lines(path / RUNS), path / RUNS)
+    file = folder_format.newest_table(path, RUNS)
+    return _runs(folder_format.table_lines(file), file)
 
 
 def _noted(path: Path) -> dict[str, Any]:
-    """Older folders have no such note, nor has one whose tables are being written."""
+    """What the writer noted of the tables. There is no note while it replaces them."""
     with suppress(InputError, FileNotFoundError):
         if noted := read_note(path, TABLES_NOTE, _NOTED):
             return dict(noted)
@@ -161,7 +164,7 @@ def _runs(lines: Sequence[str], file: Path, numbers: Sequence[str] = ()) -> pd.D
 def _metrics(lines: Sequence[str], file: Path) -> pd.DataFrame:
     cells = read_cells(lines, file, METRIC_COLUMNS)[list(METRIC_COLUMNS)]
     cells["metric"] = cells["metric"].str.strip()
-    for name, digits in (("step", "[0-9]{1,18}"), ("layer", "[0-9]{0,18}")):
+    for name, digits in {"step": "[0-9]{1,18}", "layer": "[0-9]{0,18}"}.items():
         # pandas saves a column of whole numbers with empty cells as 1.0, 2.0 and so on.
         counts = cells[name].str.strip().str.removesuffix(".0")
         cause = f"the {name} {{!r}} is no whole number, or out of range"

@@ -18,10 +18,11 @@ from safetensors import SafetensorError
 
 from ..common.errors import InputError
 from ..common.progress import warn
-from . import folder_format, reader
+from . import folder_format, migrations, reader
 from .folder_format import (
     CHECKPOINTS,
     DATA,
+    FAILED,
     FIGURES,
     FINISHED,
     FORMAT,
@@ -32,10 +33,12 @@ from .folder_format import (
     PARTIAL,
     REPORT,
     RUNS,
+    UNFINISHED,
     Arrays,
     Metric,
     write_atomically,
 )
+from .notes import read_manifest
 
 _LIBRARIES = ("dualprocess", "torch", "transformers", "numpy", "scikit-learn")
 _WRITTEN = (RUNS, METRICS, REPORT, CHECKPOINTS, FIGURES)
@@ -120,6 +123,8 @@ class ResultsWriter(Store):
         self._metrics: dict[str, list[Metric]] = {}
         self._encoded: dict[str, bytes] = {}  # So a flush formats only the runs that changed.
         self._damage: dict[str, str] = {}
+        self._owes_notice = False  # That an older folder goes on under today's rules.
+        self._held: set[str] = set()  # The tables that another program has open.
         self._lock = FileLock(self.path / LOCK, timeout=0)
 
     def __enter__(self) -> Self:
@@ -133,6 +138,9 @@ class ResultsWriter(Store):
         return self
 
     def __exit__(self, *exception: object) -> None:
+        for name in self._held:
+            with suppress(OSError):  # If it is still held, the next command replaces it.
+                folder_format.waiting_file(self.path / name).replace(self.path / name)
         self._lock.release()
 
     @contextmanager
@@ -158,7 +166,7 @@ class ResultsWriter(Store):
     def check(self) -> bool:
         """Refuse a folder that holds something else. Returns whether it has been used."""
         if (self.path / MANIFEST).exists():
-            return self._is_resumed(reader.read_manifest(self.path))
+            return self._is_resumed(read_manifest(self.path))
         if self.path.is_file():
             raise InputError(f"cannot write to the folder {self.path}: it is a file")
         for name in (*_WRITTEN, *self._also):
@@ -206,8 +214,13 @@ class ResultsWriter(Store):
 
     def set_run(self, run: str, row: Mapping[str, Any], metrics: Iterable[Metric]) -> None:
         """Replace the row and all metrics of `run`. They reach the disk at the next `flush`."""
+        metrics = list(metrics)
+        goes_on = row.get("status") == UNFINISHED or len(metrics) > len(self.metrics(run))
+        if self._owes_notice and goes_on:
+            warn(migrations.notice(self.path))
+            self._owes_notice = False
         self.runs[run] = {"run": run, **row}
-        self._metrics[run] = list(metrics)
+        self._metrics[run] = metrics
         self._encoded.pop(run, None)
 
     def flush(self) -> None:
@@ -226,11 +239,29 @@ class ResultsWriter(Store):
         }
         folder_format.note_file(self.path, reader.TABLES_NOTE).unlink(missing_ok=True)
         for name, content in tables.items():
-            write_atomically(self.path / name, content)
-        ends = {name: content.rsplit(b"\n", 2)[-2].decode() for name, content in tables.items()}
+            self._write_table(name, content)
+        ends = {name: _last_line(content) for name, content in tables.items()}
         counts = {run: len(self._metrics[run]) for run in self.runs}
         note = {"metrics": counts, "ends": ends, "numbers": list(filter(self._is_numeric, columns))}
         self.write_note(reader.TABLES_NOTE, note)
+
+    def _write_table(self, name: str, content: bytes) -> None:
+        """Windows replaces no file that a spreadsheet has open, so the table may have to wait."""
+        file = self.path / name
+        waiting = folder_format.waiting_file(file)
+        try:
+            write_atomically(file, content)
+        except PermissionError:
+            write_atomically(waiting, content)
+            if name not in self._held:
+                warn(
+                    f"{file} cannot be replaced; is it open in a spreadsheet? The run goes on. "
+                    f"Until that file is closed, the newest table is {waiting.name}."
+                )
+            self._held.add(name)
+        else:
+            waiting.unlink(missing_ok=True)
+            self._held.discard(name)
 
     def _is_numeric(self, column: str) -> bool:
         cells = [str(row[column]) for row in self.runs.values() if row.get(column) is not None]
@@ -253,9 +284,12 @@ class ResultsWriter(Store):
     def _open(self) -> None:
         if not self.read():
             self._create()
-        elif grown := self._grown((manifest := reader.read_manifest(self.path))["settings"]):
-            manifest["settings"] |= grown
-            write_atomically(self.path / MANIFEST, folder_format.encode_json(manifest))
+        else:
+            manifest = read_manifest(self.path)
+            self._owes_notice = migrations.is_older(manifest)
+            if grown := self._grown(manifest["settings"]):
+                manifest["settings"] |= grown
+                write_atomically(self.path / MANIFEST, folder_format.encode_json(manifest))
         if self._damage:
             self._set_aside()
         for name in ("", DATA, CHECKPOINTS):
@@ -266,9 +300,10 @@ class ResultsWriter(Store):
 
     def _set_aside(self) -> None:
         """Keep the damaged tables, since the rows of incomplete runs are about to go."""
-        for file in (self.path / RUNS, self.path / METRICS):
+        for name in (RUNS, METRICS):
+            file = folder_format.newest_table(self.path, name)
             if file.exists():
-                write_atomically(self.path / DATA / f"damaged-{file.name}", file.read_bytes())
+                write_atomically(self.path / DATA / f"damaged-{name}", file.read_bytes())
         cause, count = next(iter(self._damage.values())), len(self._damage)
         warn(f"{cause}. Runs to restore or compute again: {count}.")
 
@@ -282,6 +317,7 @@ class ResultsWriter(Store):
         manifest = {
             "format": FORMAT,
             "kind": self._kind,
+            "rules": migrations.RULES,
             "settings": self._settings,
             "versions": _versions(),
             "device": self._device,
@@ -290,19 +326,22 @@ class ResultsWriter(Store):
         write_atomically(self.path / MANIFEST, folder_format.encode_json(manifest))
 
     def _is_resumed(self, manifest: Mapping[str, Any]) -> bool:
-        """False for other settings that made no progress, as when they ran out of memory."""
+        """Whether the folder has these settings. Other settings are refused, unless they made no
+        progress, as when they ran out of memory."""
         advice = "choose another folder with --out"
         if manifest["kind"] != self._kind:
             raise InputError(f"{self.path} holds {manifest['kind']} results; {advice}")
         saved = manifest["settings"]
-        found = differences(saved | self._grown(saved), self._settings, self._absent)
+        ignored = dict.fromkeys(migrations.not_compared(manifest))
+        then, now = saved | self._grown(saved) | ignored, self._settings | ignored
+        found = differences(then, now, self._absent)
         if found and has_progress(self.path, self._also):
             shown = "; ".join(found[:5]) + ("; and more" if len(found) > 5 else "")
             raise InputError(f"{self.path} was made with other settings ({shown}); {advice}")
         return not found
 
     def _grown(self, saved: Mapping[str, Any]) -> dict[str, Any]:
-        """Those of `may_grow` that are larger now."""
+        """The settings of `may_grow` that are larger now than the `saved` ones."""
         now = {name: self._settings[name] for name in self._may_grow}
         return {
             name: value
@@ -320,11 +359,20 @@ def has_progress(path: Path, also: Sequence[str] = ()) -> bool:
         return True
     runs, metrics, damage = reader.read_tables(path, may_be_lost=True)
     states = {(row.get("status"), row.get("last_step")) for row in runs.to_dict("records")}
-    return bool(damage or states - {("unfinished", "0"), ("failed", "0")} or metrics["step"].any())
+    not_begun = {(UNFINISHED, "0"), (FAILED, "0")}
+    return bool(damage or states - not_begun or metrics["step"].any())
+
+
+def _last_line(table: bytes) -> str:
+    return table.removesuffix(b"\n").rpartition(b"\n")[2].decode()
 
 
 def _move_into(folder: Path, draft: Path) -> None:
-    """The old files go first and the descriptions come last, so a crash leaves no whole mixture."""
+    """Move the files of `draft` into `folder`.
+
+    The files that describe a folder are removed first and arrive last. So after a crash, a
+    mixture of old and new files never looks whole.
+    """
     if not folder.exists():
         draft.rename(folder)
         return

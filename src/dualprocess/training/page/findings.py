@@ -87,10 +87,8 @@ def _about_open(run: RunView, others: Sequence[RunView]) -> Iterator[str]:
             f"{run.final('repeat_top1'):.0%} of those."
         )
     treatment = run.settings["new_tokens"]
-    plain = [one for one in others if not one.method.techniques and not _differing(run, one)]
-    twins = [
-        one for one in plain if one.settings["new_tokens"] == treatment and run.method.techniques
-    ]
+    plain = [one for one in others if not one.method.forgets and not _differing(run, one)]
+    twins = [one for one in plain if one.settings["new_tokens"] == treatment and run.method.forgets]
     usual = [one for one in plain if one.settings["new_tokens"] == "unknown" != treatment]
     for other in (twins or usual)[:1]:
         loss, other_loss = run.final("open_loss"), other.final("open_loss")
@@ -154,7 +152,7 @@ def _alike(run: RunView) -> tuple[str, ...]:
 
 def _verdict(run: RunView, plain: RunView) -> str:
     """By the loss on ordinary text, and by how well the model reads past new tokens."""
-    what = "forgetting" if run.method.techniques else "the table's scale"
+    what = "forgetting" if run.method.forgets else "the table's scale"
     if reason := _doubt(run, plain, "loss"):
         return f"We cannot tell whether {what} helped: {reason}."
     price = run.final("loss") - plain.final("loss")

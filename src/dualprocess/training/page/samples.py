@@ -18,7 +18,7 @@ def saved_samples(run: RunView) -> dict[str, Any] | None:
 
 
 def samples_section(runs: Sequence[RunView]) -> list[Section]:
-    """Empty for runs that saved none, as unfinished and older ones."""
+    """The section of examples, if any run has saved some. An unfinished run has not."""
     blocks: list[str | Table] = []
     for run in runs:
         note = saved_samples(run)
