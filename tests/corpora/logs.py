@@ -30,8 +30,8 @@ def events(*files, frame=None, **flags):
     return read_events(TextSettings(text=files, **COLUMNS | flags), frame=frame, quiet=True)
 
 
-def sequences(*files, hold_out=False, legacy=False, **flags):
-    corpus = Corpus(TextSettings(text=files, **COLUMNS | flags), hold_out=hold_out, legacy=legacy)
+def sequences(*files, hold_out=False, **flags):
+    corpus = Corpus(TextSettings(text=files, **COLUMNS | flags), hold_out=hold_out)
     return {part: [one.symbols() for one in corpus.documents(part)] for part in corpus.parts}
 
 

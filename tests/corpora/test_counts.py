@@ -27,6 +27,7 @@ def saved(tmp_path, content, name="counts.csv"):
         CLEAN.replace(",", "\t").encode("utf-16"),
         gzip.compress(CLEAN.encode(), mtime=0),
         CLEAN.replace(",", ";"),
+        CLEAN.replace("\n", "\n  \n"),
         CLEAN.replace(",", " , "),
         CLEAN.replace("\n", ",,\n,,,\n"),
         CLEAN.replace("1200", '"1,200"').replace("30", "30.0"),

@@ -1,5 +1,6 @@
 """A log gives the same sequences however it was saved."""
 
+import csv
 import json
 import random
 from decimal import Decimal
@@ -12,7 +13,8 @@ import pyarrow.parquet
 import pytest
 
 from dualprocess import InputError
-from dualprocess.corpora import delimited, sorting, tables
+from dualprocess.common.text import Malformed
+from dualprocess.corpora import delimited, sorting
 from dualprocess.corpora.config import TextSettings
 from dualprocess.corpora.corpus import Corpus
 from tests.corpora.logs import COLUMNS, HEADER, clicks, events, obvious, saved, sequences
@@ -43,31 +45,45 @@ def test_rows_in_any_order_and_files_give_sessions_and_their_latest_tenth(
 
 
 @pytest.mark.parametrize("seed", range(150))
-def test_columns_hold_what_rows_do(tmp_path, monkeypatch, seed):
-    """pyarrow's parser against Python's, on lines that are often out of order."""
+def test_rows_and_their_lines_are_those_of_pythons_strict_parser(tmp_path, monkeypatch, seed):
     draw = random.Random(seed)
     monkeypatch.setattr(delimited, "_BYTES_AT_A_TIME", draw.choice([1, 20, 1_000]))
-    mark = draw.choice([",", ";", "\t", "::", " "])
-    odd = ["", " ", " x", '"', '"a""b"', '"a\nb"', ' "q"', '5"', '"a"b', "é", "\ufeffz", "\r", "\0"]
-    odd += [mark, f'"{mark}"', "a", "\n"]
-    cells = [draw.choice(odd) if draw.random() < 0.1 else f"c{at}" for at in range(18)]
-    lines = [mark.join(row) for row in ["abc", *(cells[at : at + 3] for at in range(0, 18, 3))]]
-    source = tables.Source(saved(tmp_path, draw.choice(["\n", "\r\n"]).join(lines)), "CSV or TSV")
+    mark, end = draw.choice(",;| "), draw.choice(["\n", "\r\n", "\r"])
+    odd = ["", " ", " x", '"', '"a""b"', '"a\nb"', ' "q"', '5"', '"a"b', "é", '"\n\n"', '""']
+    odd += [mark, f'"{mark}"', f'"{mark} """', "a", "\n"]
+    cells = [draw.choice(odd) if draw.random() < 0.12 else f"c{at}" for at in range(18)]
+    rows = ["abc", *(cells[at : at + 3] for at in range(0, 18, 3))]
+    text = "\n".join(mark.join(row) for row in rows)
+    file = saved(tmp_path, text.replace("\n", end))
 
-    def by_columns(names):
-        for numbers, columns in source.batches(names):
-            yield from zip(
-                numbers, zip(*map(tables.python_cells, columns), strict=True), strict=True
-            )
-
-    def outcome(read):
+    def wanted():
+        lines = text.splitlines(keepends=True)
+        reader = csv.reader(lines, delimiter=mark, strict=True, skipinitialspace=True)
+        found, line = [], 1
         try:
-            rows = [(at, [cell.strip() for cell in cells]) for at, cells in read(["a", "c"])]
-        except InputError as error:
-            return str(error)
-        return [row for row in rows if any(row[1])]
+            for cells in reader:
+                cells = [cell.strip() for cell in cells]
+                if any(cells) and (len(cells) < 3 or any(cells[3:])):
+                    return None, line
+                if any(cells) and line > 1:
+                    found.append((line, [cells[0], cells[2]]))
+                line = reader.line_num + 1
+        except csv.Error:
+            return None, line
+        return found, None
 
-    assert outcome(by_columns) == outcome(source.rows)
+    rows, bad_line = wanted()
+    layout = delimited.CsvLayout(1, mark, 3, list("abc"), [0, 2])
+    found = (
+        (line, [cell.as_py().strip() for cell in cells])
+        for lines, columns in delimited.csv_batches(file, layout)
+        for line, *cells in zip(lines, *columns, strict=True)
+    )
+    if bad_line:
+        with pytest.raises(Malformed, match=f"line {bad_line}:"):
+            list(found)
+    else:
+        assert list(found) == rows
 
 
 def lines(mark, *top):
@@ -249,15 +265,6 @@ def test_each_held_out_event_is_scored_once_after_what_truly_precedes_it(window)
     assert sorted(scored) == sorted(found.item_names[code] for code in found.items[chosen])
 
 
-def test_a_selection_is_what_those_rows_alone_give():
-    whole = events(frame=LOG)
-    late, alone = whole.select(whole.latest(0.25)), events(frame=LOG[45:])
-    assert list(late.group_names) == list(alone.group_names)
-    for name in ("keys", "times", "starts", "groups"):
-        assert np.array_equal(getattr(late, name), getattr(alone, name))
-    assert late.sequence(1) == alone.sequence(1)
-
-
 @pytest.mark.parametrize(
     ("name", "text", "cause"),
     [
@@ -276,8 +283,3 @@ def test_a_selection_is_what_those_rows_alone_give():
 def test_what_gives_no_sequences_is_refused(tmp_path, name, text, cause):
     with pytest.raises(InputError, match=cause):
         sequences(saved(tmp_path, text, name), hold_out=True)
-
-
-def test_older_folders_are_read_as_they_were(tmp_path):
-    file = saved(tmp_path, f"{HEADER}NA,b,5\nNA,7.0,5\nNA,b,5\nNA,[1],6\nNA,4E+12,7\n")
-    assert sequences(file, legacy=True) == {"train": [("b", "7.0", "b", "[1]", "4E+12")]}

@@ -43,7 +43,7 @@ def cell_text(cell: object) -> str:
                 raise BadCell("holds a null or half a character")
             cell = cell.replace("\r\n", "\n").replace("\r", "\n")
         return unicodedata.normalize("NFC", cell.strip())
-    if cell is None or (isinstance(cell, Number) and cell != cell):
+    if cell is None or _is_nan(cell):
         return ""
     if isinstance(cell, Number | UUID) and not isinstance(cell, bool):
         return str(cell).removesuffix(".0")
@@ -59,7 +59,7 @@ def cell_symbol(cell: object) -> str:
 
 def id_text(cell: object) -> str:
     """As `cell_symbol`, with one spelling for a whole number: 10, `10.0` and `1e+01` are `10`."""
-    if isinstance(cell, float | np.floating | Decimal) and cell == cell and cell % 1 == 0:
+    if isinstance(cell, float | np.floating | Decimal) and not _is_nan(cell) and cell % 1 == 0:
         if not isinstance(cell, Decimal) and abs(np.spacing(cell)) > 1:
             raise _rounded(str(cell))
         return str(int(cell))
@@ -70,6 +70,10 @@ def id_text(cell: object) -> str:
             raise _rounded(text)
         return text.removesuffix(".0") if text.endswith(".0") else str(int(number))
     return "" if text == NO_VALUE else text
+
+
+def _is_nan(cell: object) -> bool:
+    return isinstance(cell, Number) and cell != cell
 
 
 def _rounded(text: str) -> BadCell:
@@ -127,7 +131,7 @@ def chat_messages(cell: object, *, written: bool) -> tuple[dict[str, str], ...]:
 
 
 def _message(message: dict[str, object]) -> dict[str, str]:
-    """Calls of tools and pictures have no text."""
+    """The `role` and the text of one message. Calls of tools and pictures have no text."""
     key = next((key for key in _MESSAGE_KEYS if key in message), None)
     if key is None and "role" not in message:
         raise BadCell(f"holds {quoted(str(message))}, which is neither text nor a chat message")

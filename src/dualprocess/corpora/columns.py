@@ -28,7 +28,10 @@ class NoColumn(InputError):
 
 
 def matches(header: Sequence[str], name: str) -> list[int]:
-    """Outer blanks do not count. Nor do case and RecBole's `:type`, unless they tell two apart."""
+    """The places of the columns called `name`.
+
+    Outer blanks do not count. Nor do case and RecBole's `:type`, unless they tell two apart.
+    """
     header = [cell.strip() for cell in header]
     typed = re.compile(rf"{re.escape(name)}(:(token|float)(_seq)?)?", re.IGNORECASE)
     exact = [at for at, cell in enumerate(header) if cell == name]
@@ -63,7 +66,8 @@ def places_of(header: Sequence[str], names: Sequence[str], file: Path) -> list[i
             places.append(unquote(folders[name]).replace("__HIVE_DEFAULT_PARTITION__", ""))
         else:
             raise no_column(name, names, [*header, *folders], file)
-    if len(set(numbers := [at for at in places if isinstance(at, int)])) < len(numbers):
+    numbers = [at for at in places if isinstance(at, int)]
+    if len(set(numbers)) < len(numbers):
         raise InputError("--field, --group and --order must name different columns")
     return places
 

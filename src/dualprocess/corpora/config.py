@@ -62,7 +62,9 @@ class ReadSettings(Settings):
 
     @property
     def time_columns(self) -> tuple[str, ...]:
-        return self.order if isinstance(self.order, tuple) else (self.order,) if self.order else ()
+        if isinstance(self.order, tuple):
+            return self.order
+        return (self.order,) if self.order else ()
 
     @property
     def columns(self) -> list[str]:

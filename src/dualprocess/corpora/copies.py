@@ -15,6 +15,11 @@ def ranges(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     return np.repeat(starts - (sizes.cumsum() - sizes), sizes) + np.arange(sizes.sum())
 
 
+def places_within(sizes: np.ndarray) -> np.ndarray:
+    """`range(size)` for each, joined."""
+    return ranges(np.zeros_like(sizes), sizes)
+
+
 def equal_to_last(values: np.ndarray) -> np.ndarray:
     equal = np.zeros(len(values), bool)
     equal[1:] = values[1:] == values[:-1]
@@ -22,7 +27,7 @@ def equal_to_last(values: np.ndarray) -> np.ndarray:
 
 
 def without_copies(rows: Rows, digests: list[int], *, timed: bool, paired: bool) -> Rows:
-    """For rows in their written order, where a repeat may be real and only whole files can tell.
+    """Drop repeated exports from rows in their written order, where one repeated row may be real.
 
     The later copy stays, so what is in both `--text` and `--dev` is held out. `paired` says that
     every row may have been written twice in a row.
@@ -33,8 +38,7 @@ def without_copies(rows: Rows, digests: list[int], *, timed: bool, paired: bool)
     if len(rows.keys) >= _ENOUGH and np.gcd.reduce(sizes) > 1:
         order = rows.places.argsort()
         keys = rows.keys[order]
-        written = keys.tobytes()
-        period = (2 * written).find(written, keys.itemsize) // keys.itemsize
+        period = _period(keys)
         if 1 < len(keys) // period <= _MOST_JOINED:
             return rows.take(np.sort(order[-period:]))
         if paired and period > 1 and np.array_equal(keys[::2], keys[1::2]):
@@ -56,9 +60,15 @@ def without_copies(rows: Rows, digests: list[int], *, timed: bool, paired: bool)
 def chained_keys(rows: Rows, *, timed: bool) -> np.ndarray:
     """Keys that tell real repeats apart, by all that comes before them in their stretch."""
     starts, sizes, _ = _stretches(rows, timed)
-    keys = mixed(rows.keys, ranges(0 * starts, sizes))
+    keys = mixed(rows.keys, places_within(sizes))
     sums = keys.cumsum()
     return sums - np.repeat(sums[starts] - keys[starts], sizes)
+
+
+def _period(keys: np.ndarray) -> int:
+    """The length of the shortest run that gives all `keys` when it is repeated."""
+    written = keys.tobytes()
+    return (written + written).find(written, keys.itemsize) // keys.itemsize
 
 
 def _stretches(rows: Rows, timed: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -71,10 +81,16 @@ def _stretches(rows: Rows, timed: bool) -> tuple[np.ndarray, np.ndarray, np.ndar
 
 
 def is_sorted_by_id(groups: np.ndarray, items: np.ndarray, names: list[str]) -> bool:
-    """`names` are sorted as text. A routine that runs in their order has few different steps."""
+    """Whether each group's items only rise, or only fall, as text or as numbers.
+
+    `names` are sorted as text. A routine that runs in their order has few different steps.
+    """
     steps = np.flatnonzero(equal_to_last(groups) & ~equal_to_last(items))
+    if len(steps) < _ENOUGH:
+        return False
+    as_text = np.arange(len(names))
     as_numbers = np.argsort([len(name) for name in names], kind="stable").argsort()
-    for ranks in (np.arange(len(names)), as_numbers) if len(steps) >= _ENOUGH else ():
+    for ranks in (as_text, as_numbers):
         before, after = ranks[items[steps - 1]], ranks[items[steps]]
         is_sorted = (before < after).all() or (before > after).all()
         if is_sorted and len(np.unique(before * len(names) + after)) > 2 * len(names):

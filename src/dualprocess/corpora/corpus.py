@@ -21,9 +21,6 @@ class Corpus:
 
     Without `--dev`, the latest events of a table are the part `dev`, unless `hold_out` is off.
     Other text then has no such part. `quiet` hides what was read, but no warning.
-
-    A folder whose settings lack `ties` is resumed with `legacy`, which reads as version 0.1 did:
-    every row counts, in its written order, ids are as they are spelt, and there is no history.
     """
 
     def __init__(
@@ -34,7 +31,7 @@ class Corpus:
         quiet: bool = False,
         legacy: bool = False,
     ) -> None:
-        self._settings, self.legacy = settings, legacy
+        self._settings, self.legacy = settings, False
         self._is_quiet = quiet or not is_main_process()
         self._sources = find_files(settings, quiet=self._is_quiet)
         self.files = {part: [one.file for one in found] for part, found in self._sources.items()}
@@ -45,18 +42,18 @@ class Corpus:
         """Held-out events come with their group's earlier ones, up to `window` in all."""
         if self._settings.has_events:
             chosen = self.events.held_out == (part == "dev")
-            window = window if part == "dev" and not self.legacy else 0
+            window = window if part == "dev" else 0
             yield from self.events.documents(chosen, window=window)
         else:
             for source in self._sources[part]:
-                yield from documents_of(source, self._settings.field, legacy=self.legacy)
+                yield from documents_of(source, self._settings.field)
 
     @cached_property
     def events(self) -> "Events":
         """Of both parts: `held_out` marks those of `dev`."""
         from .events import events_of  # Plain text needs no DuckDB.
 
-        events = events_of(self._sources, self._settings, quiet=self._is_quiet, legacy=self.legacy)
+        events = events_of(self._sources, self._settings, quiet=self._is_quiet)
         if self._splits:
             events = replace(events, held_out=events.latest(_HELD_OUT))
             note = f"Holding out the latest {events.held_out.sum():,} of {len(events):,} events."

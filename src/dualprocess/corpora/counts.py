@@ -1,22 +1,21 @@
 """How often each token occurs: from a table of counts, or by counting a text."""
 
-import csv
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from decimal import Decimal
-from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
 from ..common.errors import InputError
-from ..common.text import Malformed, delimiter, named, table_rows
+from ..common.text import Malformed, delimiter, named, text_lines
 from .config import ReadSettings
 from .corpus import Corpus
-from .lines import Line, quoted, read_lines
+from .csv_layout import first_lines
+from .delimited import CsvLayout, csv_batches, split_line
+from .lines import quoted
 
 MAX_TOKENS = 5_000_000
-_HEADER_WITHIN = 20
 _COUNT_NAME = re.compile(r"(?:.*[ _-])?(?:counts?|freq|frequency|occurrences)|n", re.IGNORECASE)
 # Not `1.200`, which is 1.2 to some and 1200 to others. R writes 100000 as `1e+05`.
 _WHOLE = re.compile(
@@ -36,22 +35,14 @@ class _Row(NamedTuple):
 def read_counts(path: Path) -> list[int]:
     """The counts above zero in a CSV file with a row per token, largest first."""
     with named(path, "the counts"):
-        rows = _rows(read_lines(path))
-        first = list(islice(rows, _HEADER_WITHIN))
-        if not first:
-            raise InputError(f"{path} is empty")
-        start, column = _find_counts(first)
-        width, counts, last = len(first[max(start - 1, 0)].cells), [], first[0]
-        for last in chain(first[start:], rows):
-            if any(last.cells[width:]) or len(last.cells) <= column:
-                reason = f"{len(last.cells)} cells where the first row has {width}"
-                raise Malformed(last.number, f"{reason}; put quotes around a token like ','")
-            if not _WHOLE.fullmatch(cell := last.cells[column]):
-                reason = "is not a count; write whole numbers, without dots between thousands"
-                raise Malformed(last.number, f"{quoted(cell)} {reason}")
-            counts.append(round(Decimal(re.sub("[^0-9.eE]", "", cell))))
-            _check_size(len(counts), last.number)
-    labelled_total = any(cell.lower().rstrip(":").endswith(("total", "sum")) for cell in last.cells)
+        layout, column = _layout(path)
+        counts, last_row = list[int](), []
+        for numbers, columns in csv_batches(path, layout):
+            for number, cell in zip(numbers, columns[column].to_pylist(), strict=True):
+                counts.append(_count(cell.strip(), number))
+                _check_size(len(counts), number)
+            last_row = [cell.strip().lower() for cells in columns for cell in cells[-1:].tolist()]
+    labelled_total = any(cell.rstrip(":").endswith(("total", "sum")) for cell in last_row)
     if labelled_total and counts and 2 * counts[-1] == sum(counts):
         counts.pop()  # A spreadsheet's last row.
     return sorted(filter(None, counts), reverse=True)
@@ -67,21 +58,32 @@ def count_words(settings: ReadSettings, *, quiet: bool = True) -> list[int]:
     return sorted(counts.values(), reverse=True)
 
 
-def _rows(lines: Iterator[Line]) -> Iterator[_Row]:
-    first = list(islice(lines, 2 * _HEADER_WITHIN))
-    separator = delimiter([line.text for line in first])
-    rows = table_rows(
-        (f"{line.text}\n" for line in chain(first, lines)),
-        delimiter=separator,
+def _count(cell: str, line: int) -> int:
+    if not _WHOLE.fullmatch(cell):
+        advice = "write whole numbers, without dots between thousands"
+        raise Malformed(line, f"{quoted(cell)} is not a count; {advice}")
+    return round(Decimal(re.sub("[^0-9.eE]", "", cell)))
+
+
+def _layout(path: Path) -> tuple[CsvLayout, int]:
+    """The layout of the table, and its column of counts."""
+    lines = first_lines(text_lines(path))
+    mark, rows = delimiter(lines), []
+    for number, line in enumerate(lines, 1):
         # Tab-separated files are seldom quoted, and a quotation mark is a common token.
-        quoting=csv.QUOTE_NONE if separator == "\t" else csv.QUOTE_MINIMAL,
-        skipinitialspace=True,
-    )
-    for number, cells in rows:
-        cells = [cell.strip() for cell in cells]
-        if separator == "\t":
-            cells = [re.sub(r'^"(.+)"$', r"\1", cell) for cell in cells]
-        yield _Row(number, cells)
+        cells = (
+            re.sub(r'"([^"\t]+)"', r"\1", line).split(mark)
+            if mark == "\t"
+            else split_line(line, mark)
+        )
+        if any(map(str.strip, cells)):
+            rows.append(_Row(number, [cell.strip() for cell in cells]))
+    if not rows:
+        raise InputError(f"{path} is empty")
+    start, column = _find_counts(rows)
+    above, top = (rows[start - 1].number, rows[start - 1]) if start else (0, rows[0])
+    width = max(len(top.cells), column + 1)
+    return CsvLayout(above, mark, width, [], list(range(width))), column
 
 
 def _find_counts(rows: Sequence[_Row]) -> tuple[int, int]:

@@ -1,24 +1,30 @@
-"""CSV and TSV: finding the header and the delimiter, and reading the rows."""
+"""Reading the rows of CSV and TSV files. pyarrow parses every cell.
 
-import csv
+pyarrow knows no line numbers, and after a quote that is never closed it takes the next rows for
+text. So a block of lines is first cut into numbered rows, whose quotes are checked.
+"""
+
+import codecs
+import io
 import re
-from collections.abc import Generator, Iterable, Sequence
-from contextlib import suppress
-from itertools import islice
+from collections import deque
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from ..common.text import MAX_LINE, Malformed, decompressed, delimiter, table_rows, text_lines
-from .columns import Batch, Rows, batch_of, matches, places_of
+from ..common.text import MAX_LINE, Malformed, decompressed, text_lines
+from .columns import Batch
 
-_HEADER_WITHIN = 20
+COLONS = "::"
+_FOR_COLONS = "\x1f"  # pyarrow takes a delimiter of one character.
 _BYTES_AT_A_TIME = 2**25
-_COLONS, _FOR_COLONS = "::", "\x1f"  # CSV parsers take a delimiter of one character.
-_IN_QUOTES = re.compile(r'"((?:[^"]|"")*)"')
+_QUOTED = r'"[^"]*(?:""[^"]*)*"'
+_QUOTE_ADVICE = 'a " in a cell is written "", within quotes'
 
 
 class CsvLayout(NamedTuple):
@@ -28,167 +34,236 @@ class CsvLayout(NamedTuple):
     width: int
     header: list[str]
     places: list[int | str]
+    """Of the columns to read. Text stands for a column with that value in every row."""
 
 
-def first_lines(lines: Iterable[str]) -> list[str]:
-    """A bad line after the first is reported when its turn comes."""
-    lines = iter(lines)
-    first = list(islice(lines, 1))
-    with suppress(Malformed):
-        first.extend(islice(lines, _HEADER_WITHIN - 1))
-    return first
+def split_line(line: str, mark: str) -> list[str]:
+    """The cells of one line, for finding a table's layout. A quote may be left open."""
+    line = line[:100_000].lstrip(" ").rstrip("\r\n")
+    if mark == COLONS or not line:
+        return line.split(mark)
+    row = _without_leading_spaces(pa.array([line + "\n"], pa.large_string()), mark)
+    # A quote that is left open takes this one for its end. Else it opens a row that is skipped.
+    names = [f"f{at}" for at in range(line.count(mark) + 1)]
+    table = pyarrow.csv.read_csv(
+        pa.py_buffer(f'{row[0].as_py()}"\n'.encode()),
+        pyarrow.csv.ReadOptions(use_threads=False, autogenerate_column_names=True),
+        pyarrow.csv.ParseOptions(
+            delimiter=mark, newlines_in_values=True, invalid_row_handler=_skip
+        ),
+        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+    )
+    return [column[0].as_py().removesuffix("\n") for column in table.columns]
 
 
-def is_delimited(start: Sequence[str], names: Sequence[str]) -> bool:
-    """Whether a file under any name opens as a table with one of these columns does."""
-    if all(map(str.isdecimal, names)):
-        return True
-    with suppress(csv.Error):
-        mark = _mark(start[0] if start else "", names)
-        lines = (line.replace(_COLONS, _FOR_COLONS) for line in start or [""])
-        header, *rows = csv.reader(lines, delimiter=mark, skipinitialspace=True)
-        if rows and len(header) > 1 and any(matches(header, name) for name in names):
-            return sum(len(row) == len(header) for row in rows) >= 0.75 * len(rows)
-    return False
+def csv_batches(file: Path, layout: CsvLayout, *, small: bool = False) -> Iterator[Batch]:
+    """The rows below the header. Empty rows and repeated headers are skipped.
 
-
-def layout_of(file: Path, names: Sequence[str]) -> CsvLayout:
-    """Lines above the header are titles only with fewer cells, or data could pass for it."""
-    start = first_lines(text_lines(file))
-    by_number = all(map(str.isdecimal, names))
-    best, widest = CsvLayout(0, ",", 0, [], []), 0
-    for at, line in enumerate(start):
-        mark = _mark(line, names)
-        if mark == " " and any(_mark(row, names) != " " for row in start[at:] if row.strip()):
-            mark = ","  # The spaces of a title.
-        if mark in ", " and "," not in line and ".tsv" in file.name.lower():
-            mark = "\t"
-        cells = _split(line, mark)
-        while cells and not cells[-1].strip() and not by_number:
-            cells.pop()
-        is_comment = by_number and line.startswith(("#", "%"))
-        if (filled := sum(bool(cell.strip()) for cell in cells)) <= widest or is_comment:
-            continue
-        layout = CsvLayout(at + 1, mark, len(cells), cells, [])
-        if by_number and max(map(int, names)) <= len(cells) and min(map(int, names)) > 0:
-            if not _is_header(cells, [_split(row, mark) for row in start[at + 1 :]]):
-                layout = CsvLayout(at, mark, len(cells), [], [])
-            best = layout
-            break
-        is_named = any(matches(cells, name) for name in names)
-        if is_named or widest < 2:
-            best = layout
-        if is_named:
-            break
-        widest = filled
-    header = best.header or [""] * best.width
-    return best._replace(places=places_of(header, names, file)) if best.width else best
-
-
-def regular_batches(file: Path, layout: CsvLayout) -> Generator[Batch, None, int | None]:
-    """Let pyarrow parse blocks whose lines are whole rows. Returns the line where that ends.
-
-    After a quote that is never closed pyarrow takes the next rows for text, and it knows no line
-    numbers. So whatever is out of the ordinary is left to `parsed_rows`.
+    Batches that are `small` take less memory and more time.
     """
-    mark = layout.mark
-    plain, within = rf"[^{mark}\r\n\x00", mark if mark in ("\t", _FOR_COLONS) else ""
-    cell = rf'(?:"(?:[^"{within}\r\n\x00]|"")*"| *(?:{plain}" ]{plain}]*)?)'
-    regular = rf"\A(?:{cell}(?:[{mark}]{cell})*\r?\n)*\z"
-    names = list(map(str, range(layout.width)))
-    wanted = [names[at] for at in layout.places if isinstance(at, int)]
-    options = {
-        "read_options": pyarrow.csv.ReadOptions(use_threads=False, column_names=names),
-        "parse_options": pyarrow.csv.ParseOptions(delimiter=mark, ignore_empty_lines=False),
-        "convert_options": pyarrow.csv.ConvertOptions(
+    if not layout.width:
+        return
+    size = min(_BYTES_AT_A_TIME, 2**20) if small else _BYTES_AT_A_TIME
+    is_bare = layout.mark == COLONS or _is_unquoted_tsv(file, layout, size)
+    mark = _FOR_COLONS if layout.mark == COLONS else layout.mark
+    first, unfinished = layout.above + 1, b""
+    for block in _blocks(file, layout.above, size):
+        block = unfinished + block
+        if layout.mark == COLONS:
+            block = block.replace(COLONS.encode(), mark.encode())
+        lines = _lines(block)
+        if pc.max(pc.utf8_length(lines)).as_py() > MAX_LINE + 1:
+            _raise_at_bad_line(file)
+        starts = np.arange(len(lines) + 1)
+        if not is_bare and b'"' in block:
+            starts = _row_starts(block, lines, mark)
+        offsets = _offsets(lines)[starts]
+        rows, numbers = _cut(block, offsets), first + starts[:-1]
+        first, unfinished = first + starts[-1], block[offsets[-1] :]
+        if not is_bare and (mark == " " or b' "' in block):
+            rows = _without_leading_spaces(rows, mark)
+        is_filled = ~np.asarray(pc.match_substring_regex(rows, rf'^(?:[\s{mark}]|"\s*")*$'))
+        if not is_filled.all():
+            rows, numbers = rows.filter(is_filled), numbers[is_filled]
+        if len(rows):
+            yield _batch(rows, numbers, layout._replace(mark=mark), is_bare=is_bare)
+        if unfinished and not _ends_in_quotes(unfinished, mark):
+            raise Malformed(first, f"{mark!r} expected after '\"'; {_QUOTE_ADVICE}")
+        if len(unfinished) > 4 * MAX_LINE:  # More than a cell may hold.
+            break
+    if unfinished:
+        raise Malformed(first, f"unexpected end of data: a quote is never closed; {_QUOTE_ADVICE}")
+
+
+def _blocks(file: Path, skipped: int, size: int) -> Iterator[bytes]:
+    """Whole lines after the `skipped` ones, in UTF-8, each ending in a line feed alone."""
+    try:
+        with decompressed(file) as stream:
+            is_utf16 = stream.peek().startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+            text = io.TextIOWrapper(stream, "utf-16" if is_utf16 else "utf-8", newline="")
+            while block := text.read(size) + text.readline(MAX_LINE + 1):
+                if block.endswith("\r"):  # It may be the start of CR CR LF, which is one line end.
+                    block += text.readline(MAX_LINE + 1)
+                if "\0" in block:
+                    raise Malformed(1, "not UTF-8 text")
+                if "\r" in block:
+                    block = block.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+                block = block.lstrip("\ufeff").replace("\n\ufeff", "\n").removesuffix("\n") + "\n"
+                *above, block = block.split("\n", skipped)
+                skipped -= len(above)
+                if block:
+                    yield block.encode()
+    except Malformed:
+        _raise_at_bad_line(file)
+        raise
+
+
+def _raise_at_bad_line(file: Path) -> None:
+    """Reading line by line is slow, but tells which line is too long or is no text."""
+    deque(text_lines(file), maxlen=0)
+
+
+def _lines(block: bytes) -> pa.Array:
+    ends = np.flatnonzero(np.frombuffer(block, np.uint8) == ord("\n")) + 1
+    return _cut(block, np.append(0, ends))
+
+
+def _cut(block: bytes, offsets: np.ndarray) -> pa.Array:
+    """The texts between the `offsets`, without a copy."""
+    return pa.LargeStringArray.from_buffers(
+        len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(block)
+    )
+
+
+def _offsets(texts: pa.Array) -> np.ndarray:
+    return np.frombuffer(texts.buffers()[1], np.int64, len(texts) + 1)
+
+
+def _cell(mark: str) -> str:
+    """The pattern of a cell, which is wholly in quotes or does not start with one."""
+    return rf' *(?:{_QUOTED}|[^{mark}\n" ][^{mark}\n]*|)'
+
+
+def _row_starts(block: bytes, lines: pa.Array, mark: str) -> np.ndarray:
+    """The lines at which rows start, and the line after the last whole row."""
+    row = rf"(?:{_cell(mark)}[{mark}])*{_cell(mark)}\n"
+    is_whole = np.asarray(pc.match_substring_regex(lines, rf"\A{row}\z"))
+    match_row = re.compile(row.encode()).match
+    offsets, is_start = _offsets(lines), np.ones(len(lines) + 1, bool)
+    for line in np.flatnonzero(~is_whole).tolist():  # A quoted cell may hold line breaks.
+        if is_start[line]:
+            found = match_row(block, offsets[line])
+            end = line + found[0].count(b"\n") if found else None
+            is_start[line + 1 : end] = False
+    return np.flatnonzero(is_start)
+
+
+def _ends_in_quotes(text: bytes, mark: str) -> bool:
+    """Whether it is the start of a row, up to somewhere in a quoted cell."""
+    pattern = rf'(?:{_cell(mark)}[{mark}])* *"[^"]*+(?:""[^"]*+)*+'
+    return re.fullmatch(pattern.encode(), text) is not None
+
+
+def _without_leading_spaces(rows: pa.Array, mark: str) -> pa.Array:
+    """pyarrow takes a quote after a space for text, and two spaces for two delimiters."""
+    cell = rf" *((?:{_QUOTED})?[^{mark}\n]*[{mark}\n])"
+    return pc.replace_substring_regex(rows, cell, r"\1")
+
+
+def _batch(rows: pa.Array, numbers: np.ndarray, layout: CsvLayout, *, is_bare: bool) -> Batch:
+    read = [at for at in layout.places if isinstance(at, int)] or [0]
+    table, uneven = _parse(rows, layout, read, is_bare=is_bare)
+    if uneven:
+        texts = rows.to_pylist()
+        for at, count in uneven:
+            texts[at] = _cut_to_width(texts[at], count, layout, numbers[at])
+        table, _ = _parse(pa.array(texts, pa.large_string()), layout, read, is_bare=is_bare)
+    columns = {at: table[str(at)].combine_chunks() for at in read}
+    if is_bare:
+        columns = {at: _unquoted(cells) for at, cells in columns.items()}
+    if layout.header:  # Files that were joined repeat it.
+        is_data = np.ones(len(rows), bool)
+        alike = pc.equal(pc.utf8_ltrim(columns[read[0]], " "), layout.header[read[0]])
+        for at in np.flatnonzero(alike).tolist():
+            cells = split_line(rows[at].as_py(), layout.mark)
+            is_data[at] = cells[: layout.width] != layout.header
+        if not is_data.all():
+            numbers = numbers[is_data]
+            columns = {at: cells.filter(is_data) for at, cells in columns.items()}
+    return Batch(
+        numbers,
+        [
+            columns[at] if isinstance(at, int) else pa.repeat(at, len(numbers))
+            for at in layout.places
+        ],
+    )
+
+
+def _parse(
+    rows: pa.Array, layout: CsvLayout, read: list[int], *, is_bare: bool
+) -> tuple[pa.Table, list[tuple[int, int]]]:
+    """The columns at `read`; and each row of another width, with the number of its cells."""
+    uneven = []
+
+    def note(row: pyarrow.csv.InvalidRow) -> str:
+        uneven.append((row.number - 1, row.actual_columns))
+        return "skip"
+
+    text = rows.buffers()[2][: _offsets(rows)[-1]]
+    names, wanted = list(map(str, range(layout.width))), list(map(str, read))
+    table = pyarrow.csv.read_csv(
+        text,
+        pyarrow.csv.ReadOptions(use_threads=False, column_names=names, block_size=len(text) + 1),
+        pyarrow.csv.ParseOptions(
+            delimiter=layout.mark,
+            quote_char=False if is_bare else '"',
+            newlines_in_values=True,
+            invalid_row_handler=note,
+        ),
+        pyarrow.csv.ConvertOptions(
             column_types=dict.fromkeys(wanted, pa.string()), include_columns=wanted
         ),
-    }
-    done = layout.above
-    with decompressed(file) as stream:
-        top = b"".join(stream.readline(MAX_LINE) for _ in range(done))
-        if not wanted or re.search(rb"\0|\r[^\n]", top):
-            return done
-        while block := stream.read(_BYTES_AT_A_TIME) + stream.readline(MAX_LINE):
-            if not block.endswith(b"\n") and not stream.peek(1):
-                block += b"\n"
-            if mark == _FOR_COLONS:
-                block = block.replace(_COLONS.encode(), mark.encode())
-            try:
-                is_odd = not block.isascii() and "\ufeff" in block.decode()
-                is_odd = is_odd or (mark == " " and re.search(rb"[ \n] |\A ", block) is not None)
-                if is_odd or not pc.match_substring_regex(pa.scalar(block), regular).as_py():
-                    return done
-                table = pyarrow.csv.read_csv(pa.py_buffer(block), **options).combine_chunks()
-            except (pa.ArrowInvalid, UnicodeError):
-                return done
-            if layout.header and pc.index(table[0], layout.header[int(wanted[0])]).as_py() >= 0:
-                return done
-            yield batch_of(done, table.to_batches()[0], names, layout.places)
-            done += len(table)
-    return None
+    )
+    return table, uneven
 
 
-def parsed_rows(file: Path, layout: CsvLayout, after: int = 0) -> Rows:
-    above, mark, width, header, places = layout
-    if not width:
-        return
-    # Many writers of TSV quote nothing, and then a cell may start with a quotation mark.
-    bare = mark == _FOR_COLONS or (mark == "\t" and width > 1 and _has_even_lines(file, layout))
-    skipped = max(above, after)
-    lines = ("\n" if at < skipped else line for at, line in enumerate(text_lines(file)))
-    if mark == _FOR_COLONS:
-        lines = (line.replace(_COLONS, _FOR_COLONS) for line in lines)
-    for number, cells in table_rows(
-        lines,
-        delimiter=mark,
-        quoting=csv.QUOTE_NONE if bare else csv.QUOTE_MINIMAL,
-        skipinitialspace=True,
-    ):
-        if len(cells) != width and (len(cells) < width or any(map(str.strip, cells[width:]))):
-            reason = f"{len(cells)} cells where the {'header' if header else 'first row'} has"
-            raise Malformed(
-                number, f"{reason} {width}; put quotes around a cell that holds the delimiter"
-            )
-        if bare:
-            cells = [_unquoted(cell) for cell in cells]
-        if cells[:width] != header:  # Files that were joined repeat it.
-            yield number, [cells[at] if isinstance(at, int) else at for at in places]
+def _skip(row: pyarrow.csv.InvalidRow) -> str:
+    return "skip"
 
 
-def _mark(line: str, names: Sequence[str]) -> str:
-    """What parts the cells of a table's first line."""
-    line = _IN_QUOTES.sub("", line)
-    mark = delimiter([line])
-    if line.count(_COLONS) > line.count(mark):
-        return _FOR_COLONS
-    is_spaced = mark not in line and (len(names) > 1 or names[0].isdecimal())
-    return " " if is_spaced and " " in line.strip() else mark
+def _cut_to_width(row: str, count: int, layout: CsvLayout, line: int) -> str:
+    """A row of `count` cells without the empty ones that spreadsheets add past the last column."""
+    extra = count - layout.width
+    if extra > 0 and (empty := re.search(rf'(?:[{layout.mark}] *(?:"")?){{{extra}}}\n\Z', row)):
+        return row[: empty.start()] + "\n"
+    first = "header" if layout.header else "first row"
+    raise Malformed(
+        line,
+        f"{count} cells where the {first} has {layout.width}; put quotes around a cell that holds "
+        "the delimiter",
+    )
 
 
-def _split(line: str, mark: str) -> list[str]:
-    if mark == _FOR_COLONS:
-        return line.rstrip("\r\n").split(_COLONS)
-    return next(csv.reader([line[:100_000]], delimiter=mark, skipinitialspace=True), [])
+def _is_unquoted_tsv(file: Path, layout: CsvLayout, size: int) -> bool:
+    """Many writers of TSV quote nothing, and then a cell may start with a quotation mark.
+
+    In such a file, every line has the same number of tabs.
+    """
+    if layout.mark != "\t" or layout.width < 2:
+        return False
+    tabs = set()
+    for block in _blocks(file, layout.above - bool(layout.header), size):
+        lines = _lines(block)
+        filled = lines.filter(pc.invert(pc.utf8_is_space(lines)))
+        tabs.update(pc.count_substring(filled, "\t").unique().to_pylist())
+        if len(tabs) > 1:
+            return False
+    return True
 
 
-def _is_header(first: list[str], rows: list[list[str]]) -> bool:
-    """It counts from 0, as pandas does, or has no number, and a word above a column of numbers."""
-    if [cell for cell in first if cell] == list(map(str, range(len(first) - (not first[0])))):
-        return True
-    rows = [row for row in rows if len(row) == len(first)]
-    numbered = (all(re.search("[0-9]", row[at]) for row in rows) for at in range(len(first)))
-    above_numbers = [cell for cell, is_numbered in zip(first, numbered, strict=True) if is_numbered]
-    is_word = any(not re.search("[0-9]", cell) for cell in above_numbers)
-    return bool(rows) and is_word and not any(re.match(r"\s*[0-9]", cell) for cell in first)
-
-
-def _has_even_lines(file: Path, layout: CsvLayout) -> bool:
-    lines = filter(str.strip, islice(text_lines(file), layout.above - bool(layout.header), None))
-    tabs = next(lines).count("\t")
-    return all(line.count("\t") == tabs for line in lines)
-
-
-def _unquoted(cell: str) -> str:
-    whole = cell.startswith('"') and _IN_QUOTES.fullmatch(cell)
-    return whole[1].replace('""', '"') if whole else cell
+def _unquoted(cells: pa.Array) -> pa.Array:
+    """The content of each cell that is wholly in quotes, and the others as they are."""
+    cells = pc.utf8_ltrim(cells, " ")
+    is_quoted = pc.match_substring_regex(cells, f"^{_QUOTED}$")
+    inside = pc.utf8_slice_codeunits(cells.filter(is_quoted), 1, -1)
+    return pc.replace_with_mask(cells, is_quoted, pc.replace_substring(inside, '""', '"'))

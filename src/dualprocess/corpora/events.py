@@ -1,10 +1,10 @@
 """Tables of events, or sessions by line, as arrays in the order of group and time."""
 
 from collections.abc import Container, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
-from typing import Literal, Self
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,14 @@ from ..common.errors import InputError
 from ..common.progress import Progress, warn
 from .cells import BadCell, id_text
 from .config import ReadSettings
-from .copies import chained_keys, equal_to_last, is_sorted_by_id, ranges, without_copies
+from .copies import (
+    chained_keys,
+    equal_to_last,
+    is_sorted_by_id,
+    places_within,
+    ranges,
+    without_copies,
+)
 from .documents import Document, Files, find_files
 from .sorting import LINE_BITS, Rows, mixed, sort_rows
 from .symbols import TAB
@@ -65,17 +72,6 @@ class Events:
         """The groups in the order of their first rows."""
         return np.minimum.reduceat(self.places, self.starts[:-1]).argsort()
 
-    def select(self, chosen: np.ndarray) -> Self:
-        """The events under a mask. Items keep their codes; groups are numbered anew."""
-        arrays = ("items", "ticks", "times", "keys", "places", "held_out")
-        taken = {name: old[chosen] for name in arrays if (old := getattr(self, name)) is not None}
-        groups = self.groups[chosen]
-        opens = ~equal_to_last(groups)
-        names = None if self.group_names is None else self.group_names[groups[opens]]
-        tied = self.tied[chosen] & ~opens & equal_to_last(taken["ticks"])
-        groups = opens.cumsum(dtype=np.int32) - 1
-        return replace(self, **taken, groups=groups, group_names=names, tied=tied)
-
     def latest(self, share: float, among: np.ndarray | None = None) -> np.ndarray:
         """A mask of about that `share` of them. Events of one time stay on one side."""
         ticks = self.ticks if among is None else self.ticks[among]
@@ -104,11 +100,15 @@ class Events:
         order = self.ticks[index[edges[:-1]]].argsort(kind="stable")
         starts, sizes = edges[order], np.diff(edges)[order]
         earlier = index[starts] - self.starts[self.groups[index[starts]]]
-        most = np.where(earlier + sizes > window, window // 2, sizes) if window else _LONGEST
-        counts = -(-sizes // most)
-        offsets = ranges(0 * counts, counts) * (most := np.repeat(most + 0 * sizes, counts))
-        starts, sizes, earlier = (np.repeat(column, counts) for column in (starts, sizes, earlier))
-        starts, sizes = starts + offsets, np.minimum(sizes - offsets, most)
+        longest = np.full(len(sizes), _LONGEST)
+        if window:
+            longest = np.where(earlier + sizes > window, window // 2, sizes)
+        pieces = np.ceil(sizes / longest).astype(int)
+        starts, sizes, earlier, longest = (
+            np.repeat(column, pieces) for column in (starts, sizes, earlier, longest)
+        )
+        offsets = places_within(pieces) * longest
+        starts, sizes = starts + offsets, np.minimum(sizes - offsets, longest)
         earlier = np.clip(window - sizes, 0, earlier + offsets)
 
         names = np.array(self.item_names, object)
@@ -145,17 +145,14 @@ def events_of(
     *,
     quiet: bool,
     as_given: bool = False,
-    legacy: bool = False,
     known: Container[str] = (),
 ) -> Events:
     sources = [*files["train"], *files.get("dev", ())]
     timed = bool(settings.order)
-    by_rows = legacy or settings.ties == "rows" or not (timed or settings.ties)
-    rows, group_names, cells, digests = sort_rows(
-        sources, settings, by_rows=by_rows, legacy=legacy, quiet=quiet
-    )
+    by_rows = settings.ties == "rows" or not (timed or settings.ties)
+    rows, group_names, cells, digests = sort_rows(sources, settings, by_rows=by_rows, quiet=quiet)
     count = len(rows.keys)
-    if by_rows and not legacy:
+    if by_rows:
         if settings.has_events or not as_given:
             rows = without_copies(rows, digests, timed=timed, paired=not settings.ties)
         rows = rows._replace(keys=chained_keys(rows, timed=timed))
@@ -170,7 +167,7 @@ def events_of(
     if not by_rows and not timed:  # A basket is as old as its first row.
         rows.ticks[:] = pd.Series(rows.ticks).groupby(rows.groups).transform("min")
 
-    kind = "id" if legacy else settings.cells or _kind_of(cells, count, len(group_names), known)
+    kind = settings.cells or _kind_of(cells, count, len(group_names), known)
     has_sessions = kind == "session" or pc.any(pc.ends_with(cells, TAB)).as_py()
     if has_sessions and not settings.group:
         rows = rows._replace(groups=np.arange(len(rows.keys), dtype=np.int32))
@@ -188,7 +185,7 @@ def events_of(
     order = np.asarray(pc.sort_indices(cells))
     order.argsort().astype(np.int32).take(rows.items, out=rows.items)
     names = cells.take(order).to_pylist()
-    if not (as_given or legacy):
+    if not as_given:
         _refuse_sorted(rows, names, settings, sources[0], has_sessions=has_sessions)
     held_out = rows.places >= len(files["train"]) << LINE_BITS
     if held_out.all():
@@ -275,7 +272,7 @@ def _unpacked(
         ids = names.dictionary_encode().take(ids.indices)
     offsets = lists.offsets.to_numpy()
     sizes = np.diff(offsets)[rows.items]
-    within = ranges(0 * sizes, sizes)
+    within = places_within(sizes)
     rows = rows.take(np.repeat(np.arange(len(sizes)), sizes))
     items = ids.indices.to_numpy()[offsets[rows.items] + within]
     rows = rows._replace(items=items, keys=mixed(rows.keys, within))

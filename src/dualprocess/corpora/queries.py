@@ -176,7 +176,8 @@ def _as_trained(settings: ReadSettings, trained: Mapping[str, Any]) -> ReadSetti
 
     then = _flags(trained)
     # Numbers would fit any lines with spaces, so only names are taken over.
-    if settings.columns == [DEFAULT_FIELD] != then.columns and not then.field.isdecimal():
+    has_named_columns = then.columns != [DEFAULT_FIELD] and not then.field.isdecimal()
+    if settings.columns == [DEFAULT_FIELD] and has_named_columns:
         sources = find_sources(settings.text, then.columns)
         if all(_has_columns(source, then) for source in sources):
             settings = replace(settings, field=then.field, group=then.group, order=then.order)
@@ -190,10 +191,7 @@ def _as_trained(settings: ReadSettings, trained: Mapping[str, Any]) -> ReadSetti
 
 def _flags(trained: Mapping[str, Any]) -> ReadSettings:
     names = ("field", "group", "order", "time_format", "ties", "cells")
-    flags = {name: trained[name] for name in names if name in trained}
-    if "ties" not in flags and flags.get("order"):  # Version 0.1 kept the order of rows.
-        flags["ties"] = "rows"
-    return ReadSettings(**flags)
+    return ReadSettings(**{name: trained[name] for name in names if name in trained})
 
 
 def _has_columns(source: "Source", settings: ReadSettings) -> bool:
@@ -208,12 +206,10 @@ def _has_columns(source: "Source", settings: ReadSettings) -> bool:
 def _opens_table(first_line: Path, trained: Mapping[str, Any]) -> bool:
     """Whether it is the header of a table such as was trained on."""
     then = _flags(trained)
-    is_named = then.has_events and not then.field.isdecimal()
-    if (
-        not is_named
-        or then.field.lower()
-        not in first_line.read_text("utf-8", "replace").replace("\0", "").lower()
-    ):
+    if not then.has_events or then.field.isdecimal():
+        return False
+    text = first_line.read_text("utf-8", "replace").replace("\0", "")  # UTF-16 has nulls.
+    if then.field.lower() not in text.lower():
         return False
     from .tables import DELIMITED, Source
 

@@ -57,13 +57,13 @@ class Sorted(NamedTuple):
 
 
 def sort_rows(
-    sources: Sequence[Source], settings: ReadSettings, *, by_rows: bool, legacy: bool, quiet: bool
+    sources: Sequence[Source], settings: ReadSettings, *, by_rows: bool, quiet: bool
 ) -> Sorted:
     """Rows of one time are sorted `by_rows`, or else by key, the last of equal ones first."""
     times = Times(settings.time_columns, settings.time_format)
     with _database() as database, Progress("Reading events", None, quiet=quiet) as progress:
         while True:  # A second time if a late date shows that the early ones were misread.
-            reader, count = _Reader(settings, times, legacy), 0
+            reader, count = _Reader(settings, times), 0
             for batch in reader.batches(sources):
                 database.register("batch", batch)
                 target = "INSERT INTO events" if count else "CREATE OR REPLACE TABLE events AS"
@@ -159,8 +159,8 @@ class _Names:
 class _Reader:
     """Turns the cells of whole rows into numbers, and counts the rows that have a gap."""
 
-    def __init__(self, settings: ReadSettings, times: Times, legacy: bool) -> None:
-        self._settings, self._times, self._legacy = settings, times, legacy
+    def __init__(self, settings: ReadSettings, times: Times) -> None:
+        self._settings, self._times = settings, times
         self.groups, self.cells = _Names(), _Names()
         self.warnings: list[str] = []
         self.digests: list[int] = []
@@ -201,7 +201,7 @@ class _Reader:
         columns, has = [], []
         for name, cells in zip(self._settings.columns or [""], batch.columns, strict=True):
             is_field, is_time = name == self._settings.field, name in self._settings.time_columns
-            tidy = cell_symbol if self._legacy else _ids if is_field else id_text
+            tidy = _ids if is_field else id_text
             try:
                 if not self._settings.has_events:
                     column = pa.array(cells).dictionary_encode()
@@ -219,7 +219,7 @@ class _Reader:
             texts = column if is_time else column.dictionary
             is_gap = np.asarray(texts.is_null(nan_is_null=True))
             if texts.type in (pa.string(), pa.large_string()):
-                missing = [""] if is_field or self._legacy else list(MISSING)
+                missing = [""] if is_field else list(MISSING)
                 is_gap = is_gap | np.asarray(pc.is_in(texts, pa.array(missing, texts.type)))
             columns.append(column)
             has.append(~is_gap if is_time else ~is_gap[column.indices.to_numpy()])

@@ -24,7 +24,8 @@ from ..common.text import (
     text_lines,
 )
 from .columns import Batch, Column, NoColumn, Rows, batch_of, no_column, place_of, places_of
-from .delimited import first_lines, is_delimited, layout_of, parsed_rows, regular_batches
+from .csv_layout import first_lines, is_delimited, layout_of
+from .delimited import csv_batches
 from .folders import COMPRESSED
 from .lines import quoted, read_lines
 
@@ -57,24 +58,21 @@ class Source(NamedTuple):
         with named(self.file, "the text"):
             if self.format == PLAIN:
                 yield from _plain(self.file)
-            elif self.format == DELIMITED:
-                yield from parsed_rows(self.file, layout_of(self.file, names))
             elif self.format in (JSON, JSON_LINES):
                 yield from _fields(self, names)
             else:
-                for numbers, columns in _columnar(self, names, _DOCUMENTS_AT_A_TIME):
+                for numbers, columns in self.batches(names, small=True):
                     cells = zip(*map(python_cells, columns), strict=True)
                     yield from zip(numbers.tolist(), cells, strict=True)
 
-    def batches(self, names: Sequence[str]) -> Iterator[Batch]:
+    def batches(self, names: Sequence[str], *, small: bool = False) -> Iterator[Batch]:
         """The same as `rows`, by the column, which is many times faster."""
         with named(self.file, "the text"):
             if self.format in (PARQUET, ARROW, FRAME):
-                yield from _columnar(self, names, 5 * _ROWS_AT_A_TIME)
+                size = _DOCUMENTS_AT_A_TIME if small else 5 * _ROWS_AT_A_TIME
+                yield from _columnar(self, names, size)
             elif self.format == DELIMITED:
-                layout = layout_of(self.file, names)
-                if (done := (yield from regular_batches(self.file, layout))) is not None:
-                    yield from batched(parsed_rows(self.file, layout, after=done))
+                yield from csv_batches(self.file, layout_of(self.file, names), small=small)
             else:
                 yield from batched(self.rows(names))
 
@@ -238,11 +236,13 @@ def _columnar(source: Source, names: Sequence[str], size: int) -> Iterator[Batch
                 wanted = [header[at] for at in places if isinstance(at, int)]
                 batches = parquet.iter_batches(size, columns=wanted, use_threads=False)
             else:
-                is_file = raw.peek().startswith(b"ARROW1")
-                batches = arrow = (pa.ipc.open_file if is_file else pa.ipc.open_stream)(raw)
-                if is_file:
+                if raw.peek().startswith(b"ARROW1"):
+                    arrow = pa.ipc.open_file(raw)
                     batches = map(arrow.get_batch, range(arrow.num_record_batches))
-                places = places_of(header := arrow.schema.names, names, source.file)
+                else:
+                    batches = arrow = pa.ipc.open_stream(raw)
+                header = arrow.schema.names
+                places = places_of(header, names, source.file)
             for batch in batches:
                 batch.validate(full=True)
                 yield batch_of(done, batch, header, places)

@@ -63,8 +63,8 @@ class Times:
             read.append(column.read(cells, where))
         for at in range(len(read) - 1, 0, -1):
             if self._columns[at].is_clock and self._columns[at - 1].is_date:
-                day, clock = read[at - 1], read[at]
-                read[at - 1 : at + 1] = (day[0] + clock[0], clock[1]), (0 * day[0], 0 * day[1])
+                (day, _), (clock, rest) = read[at - 1], read[at]
+                read[at - 1], read[at] = (day + clock, rest), _nothing(len(day))
         return [
             key
             for column, (value, rest) in zip(self._columns, read, strict=True)
@@ -73,7 +73,8 @@ class Times:
 
     def settle(self) -> bool:
         """Refuse what the last batch has left open. False if the batches must be read again."""
-        return all([column.settle() for column in self._columns])  # noqa: C419
+        settled = [column.settle() for column in self._columns]
+        return all(settled)
 
     def _formatted(self, columns: Sequence[pa.Array], where: Where) -> list[tuple]:
         """The format describes the first column, or the first few with spaces between them."""
@@ -94,7 +95,7 @@ class Times:
                 f"{where(at)}: {quoted(joined[at])} does not fit --time-format {self._format!r}"
             )
         micros, rest = self._columns[0].read(pa.array(dates), where)
-        return [(micros, rest), *[(0 * micros, 0 * rest)] * (count - 1)]
+        return [(micros, rest), *(_nothing(len(micros)) for _ in range(1, count))]
 
 
 class _Column:
@@ -131,8 +132,9 @@ class _Column:
                 )
         # One zone alone gives the same order whatever it means. CST is China's too.
         is_american = set(self._zones) <= {*_AMERICAN, "UTC", "GMT", "Z"}
-        for zone, place in self._zones.items() if len(self._zones) > 1 else ():
-            if (zone not in _ZONES and "/" not in zone) or (zone == "CST" and not is_american):
+        for zone, place in self._zones.items():
+            is_unknown = zone not in _ZONES and "/" not in zone
+            if len(self._zones) > 1 and (is_unknown or (zone == "CST" and not is_american)):
                 raise InputError(f"{place} is in {zone}, which may be several zones; write +05:30")
         readings = {form: [_day(day, form) or 0 for day in self._days] for form in self._forms}
         # A log is not from the future: read with its year first, 31/01/24 would be.
@@ -200,7 +202,9 @@ class _Column:
             for part in (hour, minute, second, fraction)
         )
         has_half = _matching(half, ".")
-        self._refuse(cells, (hour > 24 - 12 * has_half) | (minute > 59) | (second > 60), where)
+        self._refuse(
+            cells, (hour > np.where(has_half, 12, 24)) | (minute > 59) | (second > 60), where
+        )
         hour = np.where(has_half, hour % 12 + 12 * _matching(half, "[Pp]"), hour)
         micros = ((hour * 60 + minute) * 60 + second) * _SECOND + nanos // 1_000
         days = pc.binary_join_element_wise(before, after, "\n").dictionary_encode()
@@ -232,6 +236,11 @@ class _Column:
             self._refuse(cells, there & moments.isna(), where)  # The hour that autumn has twice.
             micros = np.where(there, moments.astype("int64"), micros)
         return micros
+
+
+def _nothing(size: int) -> tuple[np.ndarray, np.ndarray]:
+    """The keys of a column that has been added to the one before it."""
+    return np.zeros(size, np.int64), np.zeros(size, np.int64)
 
 
 def _date_and_zone(around_clock: str) -> tuple[str, str, int]:

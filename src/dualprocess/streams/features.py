@@ -58,7 +58,10 @@ def candidates(
     time_unit: float,
     sampler: np.random.Generator | None = None,
 ) -> Candidates:
-    """No history is empty. With a `sampler`, for training, most unlikely candidates are dropped."""
+    """The candidates of each history, none of which is empty.
+
+    With a `sampler`, for training, most unlikely candidates are dropped.
+    """
     every = np.arange(len(histories))
     seen = _Seen(histories, time_unit)
     links = _Links(seen, counts)

@@ -44,7 +44,7 @@ def cuts(events: GroupedEvents) -> list[int]:
 
 
 class Passes(NamedTuple):
-    """Over the new targets, each time with a fresh draw of older ones so that they are not lost."""
+    """Epochs over the new targets, each with a fresh draw of older ones, lest those be lost."""
 
     epochs: int
     new: int
@@ -73,7 +73,7 @@ def fitting_cost(sizes: list[int], *, scorers: int) -> int:
 def _with_what_is_missing(
     histories: Histories, known: int, random: np.random.Generator
 ) -> Histories:
-    """A request may be short, or hold new items, even if the log has next to none such."""
+    """The histories, with short ones and new items added if the log has next to none such."""
     if (histories.lengths == 1).mean() < 0.02:  # Some are cut to between 1 and 63 events.
         lengths = (64 ** random.random(len(histories))).astype(int)
         is_cut = (random.random(len(histories)) < 0.2) & (lengths < histories.lengths)
@@ -94,8 +94,11 @@ def _with_what_is_missing(
 
 @dataclass
 class Learner:
-    """Every epoch and scorer has a generator and a checkpoint of its own, so a resumed fit ends
-    as an unbroken one does. Counts and examples are quick, and are made again."""
+    """Trains a model on its log.
+
+    Every epoch and scorer has a generator and a checkpoint of its own, so a resumed fit ends as an
+    unbroken one does. Counts and examples are quick, and are made again.
+    """
 
     model: TwoPaths
     events: GroupedEvents
@@ -107,18 +110,11 @@ class Learner:
         return np.random.default_rng([self.seed, *purpose])
 
     def take_in(self, start: int, stop: int, *, is_update: bool = False) -> None:
-        """Into the counts and the weights."""
+        """Add `log[start:stop]` to the counts, and train the weights on it."""
         model, events, name = self.model, self.events, f"weights-{stop}"
         if start:
             model.counts.choose_blend(model.log.items[start:stop])
-            openers = events.items[np.intersect1d(events.between(start, stop), events.begins)]
-            were_new = (openers if len(openers) >= 30 else model.log.items[start:stop]) >= len(
-                model.counts
-            )
-            weight = min(len(were_new) / 50, 1)  # A few events move it little.
-            model.new_share += weight * (
-                (were_new.sum() + 0.5) / (len(were_new) + 1) - model.new_share
-            )
+            self._follow_new_share(start, stop)
         model.counts.add(events, start, stop)
 
         new, old = events.histories(start, stop), events.histories(0, start)
@@ -137,11 +133,22 @@ class Learner:
                 self.store.write_checkpoint(name, arrays, epoch + 1)
         model.weights_changed()
 
-    def examples(self, start: int, stop: int) -> Examples:
-        """Some are described with less than the model has, as requests will be.
+    def _follow_new_share(self, start: int, stop: int) -> None:
+        """Move the chance that a group opens with a new item towards its share in these events."""
+        model, events = self.model, self.events
+        items = events.items[np.intersect1d(events.between(start, stop), events.begins)]
+        if len(items) < 30:  # Few groups open here, so all events stand in for their first ones.
+            items = model.log.items[start:stop]
+        share = ((items >= len(model.counts)).sum() + 0.5) / (len(items) + 1)
+        weight = min(len(items) / 50, 1)  # A few events move it little.
+        model.new_share += weight * (share - model.new_share)
 
-        An item that was only observed has counts but no row, and a line has no times. With no rows
-        at all, the scorer learns what the path in context gives alone.
+    def examples(self, start: int, stop: int) -> Examples:
+        """The scorer's examples from `log[start:stop]`, which the model has not taken in.
+
+        Some are described with less than the model has, as requests will be: an item that was only
+        observed has no row, and a line has no times. With no rows at all,
+        the scorer learns what the path in context gives alone.
         """
         model, random = self.model, self.random(2, stop)
         histories = self.events.histories(start, stop).sample(_MOST_EXAMPLES, random)
@@ -165,7 +172,7 @@ class Learner:
         return Examples.joined(parts)
 
     def train_scorer(self, tenths: list[Examples]) -> None:
-        """From the start. The chance of a new item is set by the latest tenth."""
+        """Train a new scorer on the `tenths`. The latest sets the chance of a new item."""
         name, cost = f"scorer-{len(tenths)}", _SCORER_COST * SCORER_EPOCHS * sum(map(len, tenths))
         if saved := read_checkpoint(self.store.path, name):
             tensors = {key: torch.from_numpy(value) for key, value in saved[0].items()}

@@ -3,7 +3,7 @@
 import json
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -59,7 +59,7 @@ class ItemNumbers:
 
 @dataclass
 class TwoPaths:
-    """It knows the first `len(counts)` of `names`. While it is being fitted there are more."""
+    """A fit's model. It knows the first `len(counts)` of `names`; during a fit there are more."""
 
     names: ItemNumbers
     log: EventLog
@@ -164,7 +164,7 @@ class TwoPaths:
         parts: dict[str, Mapping[str, Any]] = {"log": vars(self.log)}
         for name, rows in (("pairs", counts.pairs), ("triples", counts.triples)):
             rows.compact()
-            parts[name] = {spec.name: getattr(rows, spec.name) for spec in fields(rows)[:-1]}
+            parts[name] = {key: value for key, value in vars(rows).items() if key != "used"}
         parts |= {"weights": self.weights.tensors, "scorer": self.scorer.state_dict()}
         for part, values in parts.items():
             arrays |= {f"{part}/{name}": np.asarray(value) for name, value in values.items()}
@@ -202,7 +202,7 @@ class TwoPaths:
 
 
 def _write_arrays(file: Path, arrays: dict[str, ndarray], state: str) -> None:
-    """For `read_arrays`. `encode_arrays` would hold gigabytes in memory several times over."""
+    """Write what `read_arrays` reads, without the copies in memory that `encode_arrays` makes."""
     crc = zlib.crc32(state.encode())
     for name in sorted(arrays):
         arrays[name] = np.ascontiguousarray(arrays[name])

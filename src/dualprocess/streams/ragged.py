@@ -57,7 +57,7 @@ def occurrence(keys: ndarray) -> ndarray:
 
 
 def best_first(owners: ndarray, scores: ndarray) -> tuple[ndarray, ndarray]:
-    """An order by owner and then by falling score, which is not negative; and the ranks in it."""
+    """The order by owner and then by falling score, and each rank in it. No score is negative."""
     as_integers = scores.astype(np.float32).view(np.int32)  # These sort as the floats do.
     order = stable_order(owners << 31 | (2**31 - 1 - as_integers))
     return order, spread(np.bincount(owners))[1]

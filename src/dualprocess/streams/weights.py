@@ -154,11 +154,11 @@ class Embeddings:
     last: Tensor
 
     def without(self, hidden: ndarray) -> "Embeddings":
-        """As if these items had arrived after training."""
+        """The embeddings as if the `hidden` items had arrived after training."""
         return replace(self, bias=self.bias.index_fill(0, torch.from_numpy(hidden), NO_ROW))
 
     def blank(self) -> "Embeddings":
-        """As if every item had."""
+        """The embeddings with no row for any item."""
         return replace(self, rows=torch.zeros(1, WIDTH), bias=torch.full([1], NO_ROW))
 
     def row_of(self, items: ndarray) -> ndarray:
@@ -216,7 +216,10 @@ class Embeddings:
 
 
 def _largest_rows(values: ndarray, count: int) -> ndarray:
-    """For each column. Folded, the largest of all lie under the largest maxima."""
+    """The rows of each column's `count` largest values.
+
+    The rows are folded into a few layers. The largest values lie where the layers' maxima are.
+    """
     rows, columns = values.shape
     if rows % _FOLD or rows <= _FEW_ROWS:
         return _largest(values.T.astype(np.int32, order="C"), count)
