@@ -21,7 +21,7 @@ def prepared(folder, family, **changes):
     rows, new = len(old), extend_tokenizer(old, toy.lines(), 6)
     replace_vocabulary(model, old, new)
     settings = AdaptSettings(models="m", text=toy.write(folder) / "text.txt", length=20, batch=4)
-    settings = completed(settings, is_older=False)
+    settings = completed(settings)
     data = Sequences(toy.tokens_of(settings, folder / "out", new), settings, causal=True)
     change = Change(Vocabulary(old), Vocabulary(new), rows)
     stage = new_rows.NewRowStage(

@@ -9,7 +9,6 @@ import pytest
 import torch
 
 from dualprocess import InputError
-from dualprocess.common.methods.base import Technique
 from dualprocess.corpora.documents import Document
 from dualprocess.models.framing import frame_of
 from dualprocess.training.data import token_store, vocabulary
@@ -137,14 +136,3 @@ def test_masks_follow_the_recipe_and_rows_can_be_made_alone(numbered):
     reseeded = numbered(False, length=22, seed=1)
     assert not torch.equal(reseeded.batch(7, range(4, 6))["labels"], part["labels"])
     assert torch.equal(next(reseeded.held_out())["labels"], next(data.held_out())["labels"])
-
-
-def test_a_technique_that_renames_reaches_the_batches(files, tmp_path):
-    class Merging(Technique):
-        def renamed(self, ids, seed, step):
-            return ids.clamp(max=7)
-
-    settings = toy.settings(files, "llama")
-    data = Sequences(toy.tokens_of(settings, tmp_path, causal=True), settings, causal=True)
-    plain, merged = (data.batch(0, range(4), chosen)["input_ids"] for chosen in ([], [Merging()]))
-    assert plain.max() > 7 and torch.equal(merged, plain.clamp(max=7))

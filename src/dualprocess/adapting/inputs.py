@@ -38,7 +38,7 @@ def tokens_to_add(path: Path) -> list[str]:
     return list(tokens)
 
 
-def undertrained(folder: Path, files: Files, *, is_older: bool) -> list[int]:
+def undertrained(folder: Path, files: Files) -> list[int]:
     """The ids whose rows start again: not those that the audit's prompts cleared, nor padding."""
     table, rows = read_tokens(folder), files.config.get_text_config().vocab_size
     if len(table) != rows:
@@ -46,8 +46,6 @@ def undertrained(folder: Path, files: Files, *, is_older: bool) -> list[int]:
             f"{folder} is about a model of {len(table):,} tokens, and {files.source} has {rows:,}"
         )
     table = table[table["undertrained"]]
-    if is_older:
-        return table["id"][table["kind"] == "ordinary"].tolist()
     _check_audited(folder, files)
     is_cleared = table["verified"].eq(0).fillna(False)
     is_padding = table["id"] == special_ids(files.tokenizer)["pad_token_id"]
@@ -58,7 +56,7 @@ def undertrained(folder: Path, files: Files, *, is_older: bool) -> list[int]:
 
 
 def _check_audited(folder: Path, files: Files) -> None:
-    """An audit by version 0.1 has a digest of a local model's weights, and a hub model's name."""
+    """Refuse an audit of other weights. One that has no digest of them goes by their name."""
     shape = {"signatures?": {str: str | None}, "table?": {"source": str, "weights_digest?": str}}
     note = read_note(folder.expanduser(), "tokens", shape) or {}
     if audited := note.get("table"):
@@ -70,9 +68,7 @@ def _check_audited(folder: Path, files: Files) -> None:
             )
 
 
-def with_treebanks_apart(
-    settings: AdaptSettings, *, is_older: bool
-) -> tuple[AdaptSettings, Labelling | None, object]:
+def with_treebanks_apart(settings: AdaptSettings) -> tuple[AdaptSettings, Labelling | None, object]:
     """The settings with text alone in `dev`; the probe's task; and a digest of its sentences."""
     banks = [path for path in settings.dev if _is_treebank(path, read=bool(settings.train))]
     if not settings.train:
@@ -89,8 +85,7 @@ def with_treebanks_apart(
             dev=tuple(banks),
             sentences=settings.sentences,
             dev_sentences=settings.sentences,
-        ),
-        keep_overlap=is_older,
+        )
     )
     text = tuple(path for path in settings.dev if path not in banks)
     return replace(settings, dev=text), cast(Labelling, found.tasks[0]), found.digest

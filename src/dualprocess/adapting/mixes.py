@@ -121,8 +121,10 @@ def _means(sources: dict[int, list[int]], shape: tuple[int, int], lean: float = 
     """Each source weighs `lean` times as much as the one before it."""
     rows = np.array([at for at, ids in sources.items() for _ in ids], int)
     columns = np.array([source for ids in sources.values() for source in ids], int)
-    # Counted from the heaviest, so that no power overflows.
-    places = [at - len(ids) * (lean > 1) for ids in sources.values() for at in range(len(ids))]
-    weights = lean ** np.array(places, float)
+    powers: list[int] = []
+    for ids in sources.values():
+        heaviest = len(ids) if lean > 1 else 0  # Counted from there, so that no power overflows.
+        powers += [place - heaviest for place in range(len(ids))]
+    weights = lean ** np.array(powers, float)
     weights = (weights / np.bincount(rows, weights)[rows]).astype(np.float32)
     return Mix((weights, (rows, columns)), shape=shape)

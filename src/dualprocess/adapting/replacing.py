@@ -46,8 +46,6 @@ class Change(NamedTuple):
     """Of the old table, which may be longer or shorter than its vocabulary."""
     again: Sequence[int] = ()
     """Ids of a vocabulary that stays, whose rows start again."""
-    is_older: bool = False
-    """Version 0.1 drew the rows of new special tokens at random."""
     extends: bool = False
     """Whether the old rows are to stay, even if no token is new."""
 
@@ -66,9 +64,7 @@ class Change(NamedTuple):
         """Of the new tokens. Among trained rows, a new special token is made of its letters too."""
         special = self.new.special.intersection(self.fresh) if self.is_partial else set()
         name = self.new.tokenizer.convert_ids_to_tokens
-        return self.new.spellings | {
-            at: str(name(at)).encode() for at in special if not self.is_older
-        }
+        return self.new.spellings | {at: str(name(at)).encode() for at in special}
 
     def pieces(self, tokens: Sequence[int]) -> dict[int, list[int]]:
         """For each of these new tokens, the old ones that spell it and keep their rows."""
@@ -245,7 +241,7 @@ def _kept(change: Change, rule: Rule) -> dict[int, int]:
     """The new ids that copy an old row. The body relies on the special tokens' in any case."""
     if change.is_partial:
         kept = {at: at for at in set(range(change.rows)).difference(change.fresh)}
-        roles = {} if change.is_older else change.new.shared(change.old)
+        roles = change.new.shared(change.old)
         # A new end token starts as the old one, which the model already says where a text ends.
         special = change.new.special.intersection(change.fresh)
         return kept | {at: roles[at] for at in special if roles.get(at) in kept}

@@ -121,17 +121,13 @@ class AdaptSettings(LanguageSettings):
             object.__setattr__(self, name, tuple(dict.fromkeys(getattr(self, name))))
 
 
-def completed(settings: AdaptSettings, *, is_older: bool) -> AdaptSettings:
-    """With the sizes that were left open. Version 0.1 replaced the vocabulary by default."""
-    is_given = settings.tokenizer or settings.add_tokens or settings.undertrained or settings.extend
-    replaces = bool(settings.vocab or settings.symbols or (is_older and not is_given))
-    usual: dict[str, Any] = dict(
-        _FOR_WHOLE_TABLES if replaces or settings.tokenizer or is_older else _FOR_NEW_ROWS
-    )
-    if replaces:
-        usual["vocab"] = VOCAB
-    if is_older:
-        usual["lr"] = TABLE_LR
-    return replace(
-        settings, **{name: usual[name] for name in usual if getattr(settings, name) is None}
-    )
+def completed(settings: AdaptSettings) -> AdaptSettings:
+    """`settings`, with the sizes that were left open."""
+    learns_vocabulary = settings.vocab or settings.symbols
+    usual: dict[str, Any] = _FOR_NEW_ROWS
+    if learns_vocabulary:
+        usual = _FOR_WHOLE_TABLES | {"vocab": VOCAB}
+    elif settings.tokenizer:
+        usual = _FOR_WHOLE_TABLES
+    left_open = {name: value for name, value in usual.items() if getattr(settings, name) is None}
+    return replace(settings, **left_open)

@@ -4,7 +4,6 @@ import copy
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import islice
@@ -110,11 +109,12 @@ class SourceModel:
         self._name, self._files, self._change, self._data = name, files, change, data
         self._settings, self._tagging, self._launch = settings, tagging, launch
         self._outline = model = outline(change.config(files.config))
-        self._processor = [] if launch.is_older else self._processor_files()
+        self._processor = self._processor_files()
         self._precision = saving.stored_precision(files)
         starting.check_fit(model, data, settings.length)
         has_head = isinstance(model.get_output_embeddings(), nn.Linear)
-        self._drills = change.is_partial and data.causal and has_head and not launch.is_older
+        by_rows = change.is_partial and not launch.earlier.trains_whole_tables
+        self._drills = by_rows and data.causal and has_head
         self._trained = self._trainable() if change.is_partial else None
         tables = sum(table.numel() for table in token_tables(model))
         if self._drills:  # Only the new rows have gradients, but old ones are copied in bf16.
@@ -156,8 +156,6 @@ class SourceModel:
             facts=lambda step: {"std": drawn_std(self._outline), "keep": keep},
             model_folder=row["folder"],
         )
-        if self._launch.is_older:
-            return plan
         guards = change.is_partial and not settings.full_steps
         return AdaptRun(**vars(plan), guards_old_language=guards, saver=self._save)
 
@@ -179,13 +177,13 @@ class SourceModel:
             model = starting.untrained(copy.deepcopy(config), seed).to(device)
         else:
             model = load_model(self._files, auto_class(config), device)
-        old = [] if is_floor or self._launch.is_older else self._old_text(model)
+        old = [] if is_floor else self._old_text(model)
         if is_floor not in self._before:
             is_main = is_main_process()
             self._before[is_floor] = (
                 self._measured(model, old[::2], is_floor) if is_main else Before()
             )
-        with nullcontext() if self._launch.is_older else FastLinears():
+        with FastLinears():
             apply(self._change, model, rule, self._sample, seed)
         if isinstance(stage, NewRowStage):
             rows = len(model.get_input_embeddings().weight)
@@ -222,19 +220,17 @@ class SourceModel:
             splice = Splice(self._tagging, model, self._files.tokenizer, self._launch.out)
             before = before._replace(splice=splice)
         # Windows would leave unknown symbols unscored, and give the original events' history.
-        needs_passages = change.is_partial or data.unknown is not None or data.spans is not None
-        by_passages = needs_passages and not self._launch.is_older
-        if not self._launch.is_older:
-            comparison = Comparison(
-                None if is_floor else model,
-                change,
-                new_text=self._new_text,
-                old_text=old,
-                counts=data.counts,
-                special=untrained_special(data.tokenizer, self._files, change.again),
-                scores_new_text=by_passages,
-            )
-            before = before._replace(comparison=comparison)
+        by_passages = change.is_partial or data.unknown is not None or data.spans is not None
+        comparison = Comparison(
+            None if is_floor else model,
+            change,
+            new_text=self._new_text,
+            old_text=old,
+            counts=data.counts,
+            special=untrained_special(data.tokenizer, self._files, change.again),
+            scores_new_text=by_passages,
+        )
+        before = before._replace(comparison=comparison)
         if data.causal and not is_floor and not by_passages:
             before = before._replace(original=original_scores(model, data, change))
         return before

@@ -11,12 +11,13 @@ from ..results import Results
 from ..training import starting
 from ..training.data import vocabulary
 from ..training.data.batches import Sequences
-from ..training.launch import Launch, is_older
+from ..training.launch import Launch
+from ..training.migration import EarlierFolder
 from ..training.model_config import outline
 from ..training.plan import RunPlan
 from . import inputs
 from .replacing import Change
-from .settings import VOCAB, AdaptSettings, completed
+from .settings import AdaptSettings, completed
 from .sources import FLOOR, SourceModel, check_kinds, model_folder, run_names
 from .spellings import Vocabulary
 from .tokenizing import given_tokenizer, tokenised
@@ -27,14 +28,9 @@ def adapt(settings: AdaptSettings, *, out: str | PathLike[str], device: str = "a
 
     Under `torchrun`, every process makes this call.
     """
-    older = is_older(Path(out))
-    settings = completed(settings, is_older=older)
+    settings = completed(EarlierFolder(Path(out)).completed(settings))
     manifest = {"command": "adapt"} | recorded(settings)
-    if older:
-        manifest["vocab"] = settings.vocab or VOCAB  # It was recorded even where it had no use.
-    settings, tagging, manifest["treebank_digest"] = inputs.with_treebanks_apart(
-        settings, is_older=older
-    )
+    settings, tagging, manifest["treebank_digest"] = inputs.with_treebanks_apart(settings)
     launch = Launch(settings, out, device)
     added = inputs.tokens_to_add(settings.add_tokens) if settings.add_tokens else []
     sources = {}
@@ -44,16 +40,12 @@ def adapt(settings: AdaptSettings, *, out: str | PathLike[str], device: str = "a
     check_kinds(sources, settings)
     if not changed(settings, ["length"]):
         settings = replace(settings, length=min(settings.length, *map(_longest, sources.values())))
-    given = {
-        name: given_tokenizer(settings, files, added, is_older=older)
-        for name, files in sources.items()
-    }
-    again = {
-        name: inputs.undertrained(settings.undertrained, files, is_older=older)
-        if settings.undertrained
-        else []
-        for name, files in sources.items()
-    }
+    given = {name: given_tokenizer(settings, files, added) for name, files in sources.items()}
+    again: dict[str, list[int]] = {name: [] for name in sources}
+    if settings.undertrained:
+        for name, files in sources.items():
+            earlier = launch.earlier.restarted_ids(name)
+            again[name] = earlier or inputs.undertrained(settings.undertrained, files)
     manifest |= {
         "length": settings.length,
         "weights_digest": [signature(files.weights.parent) for files in sources.values()],
@@ -67,13 +59,11 @@ def adapt(settings: AdaptSettings, *, out: str | PathLike[str], device: str = "a
         planned: list[RunPlan] = []
         floor: list[RunPlan] = []
         for name, files in sources.items():
-            tokens = tokenised(launch, settings, files, given[name], again[name])
+            tokens = tokenised(launch, settings, name, files, given[name], again[name])
             old, new = Vocabulary(files.tokenizer), Vocabulary(tokens.tokenizer)
-            rows, extends = (
-                files.config.get_text_config().vocab_size,
-                not (given[name] or settings.vocab),
-            )
-            change = Change(old, new, rows, again[name], is_older=older, extends=extends)
+            rows = files.config.get_text_config().vocab_size
+            extends = not (given[name] or settings.vocab)
+            change = Change(old, new, rows, again[name], extends=extends)
             data = Sequences(tokens, settings, causal=files.is_decoder)
             source = SourceModel(name, files, change, data, settings, launch, tagging)
             planned += source.runs()

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterable, Sequence
 from functools import partial
 
-from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 from transformers import GenerationConfig, PreTrainedTokenizerBase, PreTrainedTokenizerFast
 
 from ..common.errors import InputError
@@ -29,15 +29,14 @@ _SENTENCE = "It is 12, or more."
 
 
 def given_tokenizer(
-    settings: AdaptSettings, files: Files, added: Sequence[str], *, is_older: bool
+    settings: AdaptSettings, files: Files, added: Sequence[str]
 ) -> PreTrainedTokenizerBase | None:
     """None if it is to be learned from the text."""
     if settings.tokenizer:
-        tokenizer = load_tokenizer(settings.tokenizer)
-        tokenizer = tokenizer if is_older else _suited(tokenizer, files)
+        tokenizer = _suited(load_tokenizer(settings.tokenizer), files)
     elif added:
         tokenizer = copy.deepcopy(files.tokenizer)
-        ids = (_add_as_before if is_older else add_symbols)(tokenizer, added)
+        ids = add_symbols(tokenizer, added)
         rows = files.config.get_text_config().vocab_size
         if len(tokenizer) == len(files.tokenizer) and max(ids) < rows:
             raise InputError(f"{files.source} already has every token of --add-tokens")
@@ -52,6 +51,7 @@ def given_tokenizer(
 def tokenised(
     launch: Launch,
     settings: AdaptSettings,
+    model: str,
     files: Files,
     given: PreTrainedTokenizerBase | None,
     again: Sequence[int],
@@ -61,8 +61,6 @@ def tokenised(
         vocabulary.digest(given) if given else [settings.symbols, settings.vocab, files.is_decoder]
     )
     make = (lambda: given) if given else partial(_learned, launch, settings, files)
-    if launch.is_older:
-        return launch.tokens(key, make)
 
     def encoder(tokenizer: PreTrainedTokenizerBase) -> vocabulary.Encoder:
         return chat.encoder(tokenizer, untrained_special(tokenizer, files, again))
@@ -72,7 +70,7 @@ def tokenised(
         vocabulary.digest(files.tokenizer),
         files.tokenizer.chat_template,
     ]
-    return launch.tokens([key, old, again, _limits(settings)], make, encoder)
+    return launch.tokens([key, old, again, _limits(settings)], make, encoder, model)
 
 
 def untrained_special(
@@ -105,11 +103,11 @@ def _learned(launch: Launch, settings: AdaptSettings, files: Files) -> PreTraine
     launch.say("Training a tokenizer.")
     if settings.symbols:
         new = vocabulary.symbol_tokenizer(texts.documents("train"), settings.vocab, causal=causal)
-    elif launch.is_older or not _needs_its_kind(files):
+    elif not _needs_its_kind(files):
         new = vocabulary.subword_tokenizer(texts.sample(), settings.vocab, causal=causal)
     else:
         new = _of_its_kind(files, texts.sample(), settings.vocab)
-    return new if launch.is_older else _suited(new, files)
+    return _suited(new, files)
 
 
 def _extended(launch: Launch, settings: AdaptSettings, files: Files) -> PreTrainedTokenizerBase:
@@ -191,15 +189,3 @@ def _of_its_kind(files: Files, texts: Iterable[str], size: int) -> PreTrainedTok
     )
     inputs = ["input_ids", "attention_mask"]
     return PreTrainedTokenizerFast(tokenizer_object=new, model_input_names=inputs, **roles)
-
-
-def _add_as_before(tokenizer: PreTrainedTokenizerBase, words: Sequence[str]) -> list[int]:
-    """By the rule of version 0.1, whose folders resume: each word is cut out as it is written."""
-    known = tokenizer.get_vocab()
-    if isinstance(tokenizer.backend_tokenizer.model, models.WordLevel):
-        return add_symbols(tokenizer, words)
-    for word in (word for word in words if word not in known):
-        is_whole = (word[0] + word[-1]).replace("_", "a").isalnum()
-        tokenizer.add_tokens([AddedToken(word, single_word=is_whole, normalized=False)])
-    known = tokenizer.get_vocab()
-    return [known[word] for word in words]

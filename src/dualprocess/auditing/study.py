@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -33,8 +32,7 @@ from ..models.network import Network, NotFinite, Unseen
 from ..models.open_model import OpenModel
 from ..models.open_network import OpenNetwork, is_open
 from ..models.series import Checkpoint, find_checkpoints
-from ..results.folder_format import MANIFEST, Metric
-from ..results.notes import read_manifest
+from ..results.folder_format import Metric
 from ..results.token_files import KEEP, LOOKS_UNUSED, TABLE, mend_keep, read_tokens, write_tokens
 from ..results.writer import ResultsWriter
 from . import verdicts
@@ -63,10 +61,7 @@ def tokens(
     if len(seeds := sorted({one.seed or 0 for one in latest_first})) > 1:
         raise InputError(f"{settings.model} has the seeds {seeds}; choose one with --model-seeds")
     place = resolve_device(device)
-    corpus = None
-    if settings.text:
-        legacy = _is_of_first_release(Path(out))
-        corpus = Corpus(settings, hold_out=False, quiet=settings.quiet, legacy=legacy)
+    corpus = Corpus(settings, hold_out=False, quiet=settings.quiet) if settings.text else None
     look = partial(outline, tokenizer=settings.tokenizer, allow_pickle=settings.allow_pickle)
     config, tokenizer = first_sound(latest_first, look)
     check_weights_fit(settings.model, config, place)
@@ -84,12 +79,6 @@ def tokens(
         audit = read_tokens(out)
         mend_keep(writer.path, audit)
         return audit
-
-
-def _is_of_first_release(out: Path) -> bool:
-    """Whether release 0.1 has read a checkpoint into `out`, and the text by its own rules."""
-    is_used = (out / MANIFEST).exists() and any((out / name).exists() for name in (TABLE, KEEP))
-    return is_used and "ties" not in read_manifest(out)["settings"]
 
 
 def _read(

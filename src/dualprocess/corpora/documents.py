@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from ..common.errors import InputError
 from ..common.progress import Progress, warn
 from ..common.text import ARROW, MAX_LINE, PARQUET, binary_format, named
-from .cells import BadCell, cell_symbol, cell_text, chat_messages, id_text, listed
+from .cells import BadCell, cell_text, chat_messages, id_text, listed
 from .columns import NoColumn
 from .config import DEFAULT_FIELD, ReadSettings
 from .folders import Listing, list_folder, some_of
@@ -95,16 +95,14 @@ def find_sources(paths: Sequence[Path], columns: Sequence[str]) -> list[Source]:
     return sources
 
 
-def documents_of(
-    source: Source, field: str, *, legacy: bool = False, blanks: bool = False
-) -> Iterator[Document]:
+def documents_of(source: Source, field: str, *, blanks: bool = False) -> Iterator[Document]:
     """Each line of plain text, or each cell of a table's column `field`. Few need the `blanks`."""
     found, field = False, source.chats or field
     for number, (cell,) in source.rows([field]):
         try:
             document = Document(source.file, number, cell)
             if source.format != PLAIN:
-                document = _with_content(document, cell, source, legacy)
+                document = _with_content(document, cell, source)
         except BadCell as error:
             raise source.refusal(number, field, error) from None
         if document.text or blanks:
@@ -138,14 +136,14 @@ def _sources_in(listing: Listing, columns: Sequence[str]) -> list[Source]:
     return usable or lacking
 
 
-def _with_content(document: Document, cell: object, source: Source, legacy: bool) -> Document:
+def _with_content(document: Document, cell: object, source: Source) -> Document:
     """A chat's messages, a list of symbols, or a text."""
     items: tuple[str, ...] = ()
     messages = chat_messages(cell, written=source.format in (DELIMITED, FRAME))
     if messages:
         text = "\n".join(message["content"] for message in messages if message["content"])
-    elif (elements := None if legacy and isinstance(cell, str) else listed(cell)) is not None:
-        items = tuple(filter(None, map(cell_symbol if legacy else id_text, elements)))
+    elif (elements := listed(cell)) is not None:
+        items = tuple(filter(None, map(id_text, elements)))
         text = " ".join(items)
     elif (text := cell_text(cell)) and not isinstance(cell, str):
         raise BadCell(f"holds the number {text}, not text; for events, see --group")

@@ -67,12 +67,10 @@ class OpenVocabulary:
 class OpenModel(nn.Module):
     """It is saved as its body alone, for plain `from_pretrained`, with any copy head beside it."""
 
-    def __init__(
-        self, body: PreTrainedModel, vocabulary: OpenVocabulary, *, alias_step: int | None = None
-    ) -> None:
+    def __init__(self, body: PreTrainedModel, vocabulary: OpenVocabulary) -> None:
         super().__init__()
         self.body, self.config, self.vocabulary = body, body.config, vocabulary
-        self._aliasing, self._alias_step = vocabulary.aliasing(NEW), alias_step
+        self._aliasing = vocabulary.aliasing(NEW)
         self.head = None
         if vocabulary.new_tokens == "copy":
             width = body.get_output_embeddings().weight.shape[1]
@@ -123,7 +121,7 @@ class OpenModel(nn.Module):
 
         Both are `[batch, length]`. Pad on the right, with any known token.
         """
-        vocabulary, aliased = self.vocabulary, self._aliasing(tokens, self._alias_step)
+        vocabulary, aliased = self.vocabulary, self._aliasing(tokens)
         hidden, logits = self._run(aliased.input_ids, asked)
         if self.head is not None:
             places = self.head._scores(hidden, tokens, logits.shape[-1])[asked]

@@ -17,20 +17,18 @@ from ..common.processes import is_main_process
 from ..common.progress import Progress
 from ..common.settings import absent_values
 from ..results import Results, load
-from ..results.folder_format import DIVERGED, MANIFEST, MODEL, UNFINISHED, Metric
-from ..results.notes import read_manifest
-from ..results.writer import ResultsWriter, Store, has_progress
+from ..results.folder_format import DIVERGED, UNFINISHED, Metric
+from ..results.writer import ResultsWriter, Store
 from .data.batches import Sequences
-from .data.token_store import Texts, TokenStore, discard, tokenise
+from .data.token_store import TokenStore, discard, tokenise
 from .data.vocabulary import Encoder, text_encoder
 from .loop import LanguageLoop
+from .migration import RULES, EarlierFolder
 from .plan import Model, RunPlan
 from .settings import LanguageSettings
 from .trainer import check_launch, training_arguments
 
 _MANY_EPOCHS, MUCH_UNKNOWN = 10, 0.01
-_RULES = 2
-"""In the manifest. It rises when the same settings come to give other results."""
 
 
 class Launch:
@@ -41,13 +39,13 @@ class Launch:
         check_launch(settings, self.device)
         self._quiet = settings.quiet or not is_main_process()
         self.say = Progress("", 0, quiet=self._quiet).note
-        self.is_older = is_older(self.out)
-        if self.is_older:
+        self.earlier = EarlierFolder(self.out)
+        if self.earlier.settings:
             self.say(
-                f"Version 0.1 began {self.out}, so it goes on by that version's rules, under which "
-                "training and the tokenizer may see held-out text. A new --out keeps it apart."
+                f"An earlier version began {self.out}. It keeps its tokens and its held-out text, "
+                "and goes on under today's rules, so it may end on other numbers."
             )
-        self.texts = Texts(replace(settings, quiet=self._quiet), self.out, legacy=self.is_older)
+        self.texts = self.earlier.texts(replace(settings, quiet=self._quiet))
 
     def folder(
         self,
@@ -57,11 +55,11 @@ class Launch:
         absent: Mapping[str, Any] | None = None,
     ) -> ResultsWriter:
         """`models` are the folders that its runs will save. `absent` is as for `ResultsWriter`."""
-        rules = {} if self.is_older else {"rules": _RULES}
+        settings = {**manifest, "rules": RULES, "text_digest": self.texts.survey.digest}
         return ResultsWriter(
             self.out,
             kind=kind,
-            settings={**manifest, **rules, "text_digest": self.texts.survey.digest},
+            settings=self.earlier.manifest(settings),
             absent={**absent_values(self._settings), **(absent or {})},
             device=str(self.device),
             also=models,
@@ -72,10 +70,20 @@ class Launch:
         key: object,
         make: Callable[[], PreTrainedTokenizerBase],
         encoder: Callable[[PreTrainedTokenizerBase], Encoder] = text_encoder,
+        model: str | None = None,
     ) -> TokenStore:
-        """As `tokenise`. Call it while the runs are planned, when the folder is reserved."""
-        store = Store(self.out)
-        return tokenise(self.texts, key, make, store, quiet=self._quiet, encoder=encoder)
+        """As `tokenise`. Call it while the runs are planned, when the folder is reserved.
+
+        `model` says whose tokens they are, in a folder of several models.
+        """
+
+        def tokenizer() -> PreTrainedTokenizerBase:
+            return self.earlier.tokenizer() or make()
+
+        tokens = self.earlier.tokens(model) or tokenise(
+            self.texts, key, tokenizer, Store(self.out), quiet=self._quiet, encoder=encoder
+        )
+        return self.earlier.cut(tokens)
 
     def describe(self, data: Sequences, model: Model) -> None:
         self.say(
@@ -130,10 +138,3 @@ class Launch:
             runs_lost = " and ".join(diverged)
             raise RunsFailed(f"{runs_lost}, and left no model. Lower --lr, and choose a new --out.")
         return load(folder.path)
-
-
-def is_older(out: Path) -> bool:
-    """Whether version 0.1 began to train in the folder, which then keeps its rules."""
-    if not (out / MANIFEST).is_file():
-        return False
-    return "rules" not in read_manifest(out)["settings"] and has_progress(out, [MODEL])

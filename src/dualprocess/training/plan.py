@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from torch.optim import AdamW, Optimizer
 from transformers import PreTrainedModel, TrainerCallback
 
-from ..common.methods.base import Technique
 from ..common.settings import recorded
 from ..models.open_model import OpenModel
 from ..models.predictions import Batch, mean_loss
@@ -35,7 +34,6 @@ class Stage:
     lr: float
     weight_decay: float
     data: Sequences
-    techniques: Sequence[Technique] = ()
 
     def parameters(self, model: nn.Module) -> Iterable[nn.Parameter]:
         """Those that it trains. The loop freezes the others."""
@@ -59,7 +57,7 @@ class Stage:
 
     def batch(self, step: int, rows: range) -> Batch:
         """Those `rows` of the step's batch. To resume exactly, it must follow from these alone."""
-        return self.data.batch(step, rows, self.techniques)
+        return self.data.batch(step, rows)
 
     def loss(self, model: nn.Module, batch: Batch) -> Tensor:
         """A mean over the batch. With several processes, `model` is wrapped in DDP."""

@@ -16,9 +16,8 @@ from ..common.answers import Answer, Guess
 from ..common.devices import advising_on_memory, resolve_device
 from ..common.errors import InputError
 from ..common.labels import IGNORED
-from ..corpora.cells import BadCell, id_text
 from ..corpora.queries import Query
-from ..corpora.symbols import Line, splitter
+from ..corpora.symbols import Line, line_ids, splitter
 from ..forgetting.monitor import undisturbed
 from ..models.framing import frame_of
 from ..models.loading import fetch, load_model
@@ -70,7 +69,8 @@ class DecoderPredictor:
         is_open = isinstance(self._model, OpenModel)
         read = [self._symbols(line) if is_open else (self._subwords(line), []) for line in lines]
         answers: dict[int, Answer] = {}
-        with undisturbed(self._model), torch.no_grad():
+        in_float32 = torch.autocast(self._device.type, enabled=False)
+        with undisturbed(self._model), torch.no_grad(), in_float32:
             for group in _groups([len(ids) for ids, _ in read]):
                 rows = [torch.tensor(read[at][0], device=self._device) for at in group]
                 tokens = pad_sequence(rows, batch_first=True, padding_value=read[group[0]][0][0])
@@ -111,15 +111,7 @@ class DecoderPredictor:
         return answers
 
     def _named(self, line: Line) -> list[str]:
-        if isinstance(line, str):
-            line = self._split(_tidied(line))
-        elif not isinstance(line, Iterable):
-            raise InputError(f"a line must be text or a list, not {type(line).__name__}")
-        try:
-            named = [_tidied(one) if isinstance(one, str) else id_text(one) for one in line]
-        except BadCell as error:
-            raise InputError(f"a line {error}") from None
-        return list(filter(None, named))
+        return line_ids(line, self._split, self._known)
 
     def _symbols(self, line: Line) -> tuple[list[int], list[str]]:
         ids, names = true_ids(self._named(line)[1 - self._length :], self._known)

@@ -7,7 +7,7 @@ from typing import Literal
 
 from ..common import shared_flags
 from ..common.errors import InputError
-from ..common.methods import refuse_idle_flags, takes_techniques
+from ..common.methods import refuse_idle_flags
 from ..common.schedule import Schedule
 from ..common.settings import changed, setting
 from ..corpora.config import TextSettings
@@ -99,7 +99,6 @@ class ForgettingSettings(LanguageSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-@takes_techniques("pretrain")
 class PretrainSettings(ForgettingSettings):
     """Train a new masked or causal language model on your text, with or without forgetting.
 
@@ -146,6 +145,8 @@ class PretrainSettings(ForgettingSettings):
         above=0,
         help="The table's initial scale, if not the model's. 1 without resets is the control.",
     )
+    reset_bias: bool = shared_flags.reset_bias(True)
+    reset_optimizer: bool = shared_flags.reset_optimizer(True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -169,7 +170,6 @@ class PretrainSettings(ForgettingSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-@takes_techniques("finetune")
 class FinetuneSettings(ForgettingSettings):
     """Fine-tune a pretrained language model with probabilistic forgetting, and then its control.
 

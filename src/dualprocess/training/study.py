@@ -6,12 +6,14 @@ from functools import partial
 from os import PathLike
 from typing import Any
 
+from transformers import TrainerCallback
+
 from ..common.errors import InputError
 from ..common.methods import Method
 from ..common.settings import recorded
 from ..forgetting.counting import commonest
 from ..forgetting.tables.targets import Tables
-from ..integrations import transformers as adapters
+from ..integrations.transformers import ForgettingCallback, ProbabilisticForgettingCallback
 from ..models.loading import is_decoder, signature
 from ..results import Results
 from ..results.folder_format import CONTROL_MODEL, MODEL
@@ -38,6 +40,7 @@ def pretrain(
     Under `torchrun`, every process makes this call.
     """
     launch = Launch(settings, out, device)
+    settings = launch.earlier.completed(settings)
     config = starting.new_config(settings)
     if not settings.new_tokens:  # Otherwise it depends on how long the lines are.
         check_step(config, settings, launch.device)
@@ -48,7 +51,7 @@ def pretrain(
     if settings.model_config:
         inputs["architecture"] = starting.described(config)
     manifest = {"command": "pretrain"} | _keep_digest(settings) | inputs | recorded(settings)
-    manifest["reset_std"] = reset_std = settings.reset_std or (1.0 if launch.is_older else "init")
+    manifest["reset_std"] = reset_std = settings.reset_std or "init"
 
     def plan() -> list[RunPlan]:
         data = treatment.data()
@@ -65,13 +68,7 @@ def pretrain(
         def start() -> Model:
             return treatment.model(starting.new_model(config, data.tokenizer, settings), data)
 
-        # Version 0.1 bounded a redrawn row's first Adam step alone.
-        resets: dict[str, Any] = {"bounded_steps": 1 if launch.is_older else None}
-        if (peak := settings.table_lr) and (period := settings.every):
-            resets["table_lr"] = lambda age: peak * rate_share(age, period, settings.warmup)
-        run = _plan(
-            settings, data, method, keep, initial, row, start, resets, length=settings.length
-        )
+        run = _plan(settings, data, method, keep, initial, row, start, length=settings.length)
         run.saves_series = True
         return [treatment.amended(run)]
 
@@ -105,10 +102,10 @@ def finetune(
         std = _initial_std(model) if settings.reset_std == "init" else settings.reset_std
         keep, asked = _method(settings, data, std)
         launch.describe(data, model)
-        methods = [asked, Method()] if asked.techniques and settings.control else [asked]
+        methods = [asked, Method()] if asked.forgets and settings.control else [asked]
         runs = []
         for method, folder in zip(methods, _MODELS, strict=False):
-            name = method.name if method.techniques else "control"
+            name = method.name if method.forgets else "control"
             row = run_row(name, settings, model, data) | method.row("finetune")
             spared = len({*keep} - {*data.special})
             row |= {"p": row["p"] or 0.0, "reset_std": std, "keep_top": spared}
@@ -128,24 +125,17 @@ def _plan(
     initial_std: float,
     row: dict[str, Any],
     start: Callable[[], Model],
-    resets: dict[str, Any] | None = None,
     **facts: int,
 ) -> RunPlan:
-    """A run of one stage that forgets by `method`, sparing `keep`. `resets` are more options."""
+    """A run of one stage that forgets by `method`, sparing `keep`."""
     stage = Stage(
         steps=range(settings.steps),
         lr=settings.lr,
         weight_decay=settings.weight_decay,
         data=data,
-        techniques=method.techniques,
     )
-    callbacks = []
-    for kind, options in filter(None, (technique.callback() for technique in method.techniques)):
-        if kind == "ForgettingCallback":
-            options |= resets or {}
-        callbacks.append(getattr(adapters, kind)(**options, keep=keep, seed=settings.seed))
     std_at = partial(method.last_std, model_std=initial_std)
-    spared = sorted(keep) if method.techniques else []
+    spared = sorted(keep) if method.forgets else []
     return RunPlan(
         name=row["method"],
         row=row,
@@ -155,8 +145,31 @@ def _plan(
         evaluator=partial(Evaluator, data=data, settings=settings, std_at=std_at),
         samples=partial(closed_samples, data=data),
         facts=lambda step: {"std": std_at(step), "keep": spared, **facts},
-        callbacks=callbacks,
+        callbacks=_callbacks(settings, method, keep),
     )
+
+
+def _callbacks(
+    settings: ForgettingSettings, method: Method, keep: list[int]
+) -> list[TrainerCallback]:
+    shared: dict[str, Any] = {"keep": keep, "seed": settings.seed}
+    if swap := method.swap:
+        return [ProbabilisticForgettingCallback(p=swap.p, std=swap.reset_std, **shared)]
+    if not (reset := method.reset):
+        return []
+    assert isinstance(settings, PretrainSettings)
+    if peak := settings.table_lr:
+        shared["table_lr"] = lambda age: peak * rate_share(age, reset.every, settings.warmup)
+    callback = ForgettingCallback(
+        every=reset.every,
+        start=reset.start,
+        until=reset.until,
+        std=reset.reset_std,
+        reset_bias=reset.reset_bias,
+        reset_optimizer=reset.reset_optimizer,
+        **shared,
+    )
+    return [callback]
 
 
 def _method(

@@ -46,7 +46,7 @@ class Runner:
 
     @property
     def saved_step(self) -> int:
-        """The best one. Version 0.1 saved the last."""
+        """The step whose weights were saved: the best, or the last if none was chosen."""
         settings = self.run.settings
         best = settings.get("best_step") if self.has_finished else None
         return int(settings["last_step"] if best is None else best)

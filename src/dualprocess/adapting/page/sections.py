@@ -95,7 +95,7 @@ def findings(*results: Results) -> Iterator[str]:
 
 
 def _compared(field: Sequence[Runner]) -> list[Runner]:
-    """Those that were set beside their originals in full, as version 0.1 did not."""
+    """The finished runs whose original was scored on the same passages."""
     return [one for one in field if one.has_finished and len(one.curve("original_text_tokens"))]
 
 

@@ -1,7 +1,6 @@
 """Batches from a stream of tokens. Each depends on the seed and the step alone."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -10,13 +9,11 @@ from torch import Tensor
 from ...common import draws
 from ...common.errors import InputError
 from ...common.labels import IGNORED
-from ...common.methods.base import Technique
 from ...models.framing import frame_of
 from ...models.predictions import Batch
 from ..settings import LanguageSettings
 from .token_store import Stream, TokenStore
 
-_MOST_HELD_OUT = 0.1
 _TOKENS_IN_A_HELD_OUT_BATCH = 1_024
 
 
@@ -63,14 +60,12 @@ class Sequences:
         """How many times the whole run goes through the text."""
         return self._settings.steps * self._settings.batch / (len(self.train) // self._span)
 
-    def batch(self, step: int, rows: range, techniques: Sequence[Technique] = ()) -> Batch:
+    def batch(self, step: int, rows: range) -> Batch:
         """Those `rows` of the step's batch."""
         windows, shifts = self._order(step, rows, len(self.train) // self._span)
         starts, seed = windows * self._span + shifts % self._span, self._settings.seed
         starts = starts.clip(max=len(self.train) - self._span)
         ids = self.train.windows(starts.tolist(), self._span)
-        for technique in techniques:
-            ids = technique.renamed(ids, seed, step)
         return self._example(ids, seed, step, rows)
 
     def held_out(self) -> Iterator[Batch]:
@@ -154,18 +149,12 @@ class Sequences:
         return places, shifts
 
     def _split(self, parts: dict[str, Stream]) -> tuple[Stream, Stream]:
-        train, settings, span = parts["train"], self._settings, self._span
-        if "dev" in parts:
-            dev = parts["dev"]
-            if len(dev) < span and (settings.dev or settings.has_events):
-                raise InputError(
-                    f"{(settings.dev or settings.text)[0]} has {len(dev):,} tokens, fewer than "
-                    f"one sequence of {span:,} to score on; give more text, or lower --length"
-                )
-        else:  # A folder of version 0.1.
-            held = min(max(int(len(train) * _MOST_HELD_OUT) // span, 1), settings.eval_size) * span
-            cut = max(len(train) - held, 0)
-            train, dev = replace(train, stop=cut), replace(train, start=cut)
+        train, dev, settings, span = parts["train"], parts["dev"], self._settings, self._span
+        if len(dev) < span and (settings.dev or settings.has_events):
+            raise InputError(
+                f"{(settings.dev or settings.text)[0]} has {len(dev):,} tokens, fewer than "
+                f"one sequence of {span:,} to score on; give more text, or lower --length"
+            )
         if len(train) < settings.batch * span:
             raise InputError(
                 f"{settings.text[0]} is shorter than one batch: it leaves {len(train):,} tokens to "

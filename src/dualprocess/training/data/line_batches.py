@@ -1,6 +1,6 @@
 """Batches for an open vocabulary: a sequence is one line, or a piece of a long one."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -8,47 +8,19 @@ import torch
 from scipy.optimize import brentq
 from torch import Tensor
 
-from ...common.errors import InputError
 from ...common.labels import IGNORED
-from ...common.methods.base import Technique
-from ...corpora.documents import Document
 from ...forgetting.aliasing import Aliased, Order, chances
 from ...models.open_model import NEW, OpenVocabulary
 from ...models.predictions import Batch
-from ..settings import LanguageSettings, PretrainSettings
+from ..settings import PretrainSettings
 from .batches import Sequences
-from .token_store import Stream, Texts, TokenStore
+from .token_store import Stream, TokenStore
 from .vocabulary import spare_ids
 
 _AT_A_TIME = 2**20
 _SAMPLED_SEQUENCES = 512
 _TOKENS_IN_A_HELD_OUT_BATCH = 2_048
 _LEAST_HIDDEN, _MOST_HIDDEN = 1e-3, 0.5
-
-
-def training_end(sizes: np.ndarray, settings: LanguageSettings) -> int:
-    """How many symbols of lines of these `sizes` are trained on, where the rest is held out.
-
-    It is the cut that `Texts` makes, for folders of version 0.1, whose tokens are one stream.
-    """
-    ends = sizes.cumsum()
-    wanted = max(min(int(ends[-1]) // 10, settings.eval_size * settings.length), 1)
-    whole = ends[np.searchsorted(ends, ends[-1] - wanted)]
-    return int(whole if ends[-1] - whole >= wanted / 2 else ends[-1] - wanted)
-
-
-def split_documents(texts: Texts, settings: PretrainSettings, part: str) -> Iterator[Document]:
-    """A part's lines. Where the text is still whole, it is cut as `LineSequences` will cut it."""
-    if "dev" in texts.parts:
-        yield from texts.documents(part, window=texts.window)
-        return
-    sizes = np.fromiter((len(one.symbols()) for one in texts.documents("train")), np.int64)
-    left = training_end(sizes, settings)
-    for document in texts.documents("train"):
-        symbols = document.symbols()
-        if piece := symbols[left:] if part == "dev" else symbols[:left]:
-            yield document._replace(text=" ".join(piece), items=tuple(piece))
-        left = max(left - len(symbols), 0)
 
 
 class LineSequences(Sequences):
@@ -91,11 +63,9 @@ class LineSequences(Sequences):
         """The share of training events that are outside the vocabulary, or treated so."""
         return self.hidden_share + 1 - int(self.counts.sum()) / int(self._pieces[:, 1].sum())
 
-    def batch(self, step: int, rows: range, techniques: Sequence[Technique] = ()) -> Batch:
+    def batch(self, step: int, rows: range) -> Batch:
         whole = self._pieces[self._order(step, range(self._settings.batch), len(self._pieces))[0]]
         tokens, real = self._read(self.train, whole[rows])
-        for technique in techniques:
-            tokens = technique.renamed(tokens, self._settings.seed, step)
         batch = self._make_example(tokens, real, self._aliasing(tokens, step, real))
         return batch | {"events": torch.tensor(whole[:, 1].mean() * len(rows), dtype=torch.float32)}
 
@@ -120,15 +90,7 @@ class LineSequences(Sequences):
             yield {"tokens": tokens[:, :-1], "labels": labels, "costs": costs}
 
     def _split(self, parts: dict[str, Stream]) -> tuple[Stream, Stream]:
-        if "dev" in parts:
-            return parts["train"], parts["dev"]
-        whole = parts["train"]
-        sizes = self._lines(whole)[:, 1]
-        symbols = training_end(sizes, self._settings)
-        if not symbols:
-            raise InputError(f"{self._settings.text[0]} is too short to hold any of it out")
-        cut = symbols + int(np.searchsorted(sizes.cumsum(), symbols, "right"))  # With separators.
-        return replace(whole, stop=cut), replace(whole, start=cut)
+        return parts["train"], parts["dev"]
 
     def _lines(self, stream: Stream) -> np.ndarray:
         """`[lines, 2]`: where each line starts, and its symbols."""

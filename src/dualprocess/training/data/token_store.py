@@ -4,7 +4,7 @@ import hashlib
 import json
 import sys
 from array import array
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -56,27 +56,26 @@ class Survey(NamedTuple):
 class Texts(Corpus):
     """The text of a training run, whose parts `train` and `dev` share no document.
 
-    Without `--dev`, the end is held out here, before any tokenizer sees it. With `legacy`, as in
-    version 0.1, the text stays whole until it is tokens, and nothing is left out of training.
+    Without `--dev`, the end is held out here, before any tokenizer sees it.
     """
 
-    def __init__(self, settings: LanguageSettings, out: Path, *, legacy: bool = False) -> None:
-        super().__init__(settings, quiet=settings.quiet, legacy=legacy)
+    def __init__(self, settings: LanguageSettings, out: Path) -> None:
+        super().__init__(settings, quiet=settings.quiet)
         self._columns = [settings.field, settings.group, settings.order]
-        if settings.has_events and not legacy:
+        if settings.has_events:
             self._columns += [settings.time_format, settings.ties, settings.cells]
-        self._quiet, self._out, self._given = settings.quiet, out, list(self.parts)
+        self._quiet, self._out, self.given_parts = settings.quiet, out, list(self.parts)
         self._note = Progress("", 0, quiet=settings.quiet).note_once
-        self._separates = not legacy and not settings.has_events  # Events have times to go by.
+        self._separates = not settings.has_events  # Events have times to go by.
         self.holds_out_end = self._separates and "dev" not in self.parts
         self._symbols = getattr(settings, "symbols", False)
         unit = 1 if self._symbols else _CHARACTERS_IN_A_TOKEN
         self._most_held_out = settings.eval_size * settings.length * unit
-        self.split_key = [] if legacy else ["apart"]
+        self.split_key = ["apart"]
         """All that decides the parts, besides the files."""
         self.window = 0
         """The most events in a held-out document and its history. Other text has no history."""
-        if settings.has_events and not legacy:  # A packed sequence holds special tokens too.
+        if settings.has_events:  # A packed sequence holds special tokens too.
             self.window = settings.length - (0 if getattr(settings, "new_tokens", None) else 2)
             self.split_key += [f"window {self.window}"]
         if self.holds_out_end:
@@ -117,10 +116,10 @@ class Texts(Corpus):
 
     @cached_property
     def _scan(self) -> tuple[Survey, Cut]:
-        digest, characters = hashlib.blake2b(digest_size=8), dict.fromkeys(self._given, 0)
+        digest, characters = hashlib.blake2b(digest_size=8), dict.fromkeys(self.given_parts, 0)
         end, held_out = End(self._most_held_out, symbols=self._symbols), set()
         with Progress("Checking the text", None, quiet=self._quiet) as progress:
-            for part in self._given:
+            for part in self.given_parts:
                 for document in super().documents(part):
                     text = TAB.join(document.items) or document.text
                     digest.update(f"{part}\0{text}\0".encode())
@@ -232,12 +231,24 @@ def tokenise(
                 folder_format.write_atomically(
                     draft / "about.json", folder_format.encode_json(about)
                 )
-    about = _about(folder)
+    return _opened(folder)
+
+
+def stored_tokens(out: Path, digests: Collection[object]) -> TokenStore | None:
+    """The tokens in the results folder `out` that have one of `digests`, if they are whole."""
+    for file in (out / folder_format.TOKENS).glob("*/about.json"):
+        if digests and _about(file.parent).get("digest") in digests and _is_whole(file.parent):
+            return _opened(file.parent)
+    return None
+
+
+def _opened(folder: Path) -> TokenStore:
+    about, unknown, spans = _about(folder), None, None
     parts = {part: Stream(folder / f"{part}.bin", 0, n) for part, n in about["tokens"].items()}
-    unknown = None
     if (folder / _UNKNOWN).exists():
         unknown = UnknownTokens(**folder_format.read_arrays(folder / _UNKNOWN)[0])
-    spans = folder_format.read_arrays(folder / _SPANS)[0]["places"] if texts.window else None
+    if (folder / _SPANS).exists():
+        spans = folder_format.read_arrays(folder / _SPANS)[0]["places"]
     return TokenStore(load_tokenizer(str(folder)), parts, about["digest"], unknown, spans)
 
 
@@ -279,9 +290,8 @@ def _write(
                 lines, ids = encode(group), array("i")
                 if window:
                     whole, read = (np.array(list(map(len, found))) for found in (lines, histories))
-                    starts = (
-                        sizes[part] + (whole + len(separator)).cumsum() - whole - len(separator)
-                    )
+                    taken = whole + len(separator)
+                    starts = sizes[part] + taken.cumsum() - taken
                     spans.append(np.stack([starts, starts + read, starts + whole], 1))
                 for line in lines:
                     ids.fromlist(line + separator)
@@ -291,7 +301,7 @@ def _write(
     if texts.window:
         places = np.concatenate([np.zeros((0, 3), int), *spans])
         (folder / _SPANS).write_bytes(folder_format.encode_arrays({"places": places}))
-    if (unknown := names.found()) and not texts.legacy:
+    if unknown := names.found():
         (folder / _UNKNOWN).write_bytes(folder_format.encode_arrays(unknown._asdict()))
     return {"tokens": sizes, "digest": _digest(folder, sizes)}
 

@@ -29,7 +29,7 @@ class OpenEvaluator:
     def measure(self, step: int) -> dict[str, float]:
         with undisturbed(self._model):
             scores = open_scores(self._model.odds, self._batches, self._model.body.device)
-        if "first_loss" in scores and not self._has_costs:  # A folder of version 0.1.
+        if "first_loss" in scores and not self._has_costs:  # It would flatter the model.
             del scores["loss"]
         return scores
 

@@ -17,7 +17,7 @@ from ...models.predictions import Batch
 from .. import starting
 from ..data import vocabulary
 from ..data.batches import Sequences
-from ..data.line_batches import LineSequences, split_documents
+from ..data.line_batches import LineSequences
 from ..launch import MUCH_UNKNOWN, Launch
 from ..plan import Model, RunPlan, Stage
 from ..settings import PretrainSettings
@@ -78,7 +78,7 @@ class OpenTreatment(ClosedVocabulary):
         return "recent"
 
     def tokenizer(self) -> PreTrainedTokenizerBase:
-        documents = split_documents(self.launch.texts, self.settings, "train")
+        documents = self.launch.texts.documents("train")
         size = self.settings.vocab
         return vocabulary.symbol_tokenizer(documents, size, causal=True, spare=self.spare())
 
@@ -96,8 +96,7 @@ class OpenTreatment(ClosedVocabulary):
         assert isinstance(data, LineSequences)
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed((self.settings.seed + 1) % 2**63)
-            # Version 0.1 evaluated with the random aliases of a training step.
-            return OpenModel(body, data.vocabulary, alias_step=0 if self.launch.is_older else None)
+            return OpenModel(body, data.vocabulary)
 
     def amended(self, run: RunPlan) -> RunPlan:
         """It is named by its treatment, and by its forgetting if it has any."""
@@ -116,7 +115,8 @@ class OpenTreatment(ClosedVocabulary):
     def _samples(self, data: LineSequences, model: OpenModel) -> dict[str, Any]:
         """The tokens on disk lack the names of new symbols, so the held-out text is read again."""
         length, count = self.settings.length, self.settings.eval_size
-        documents = islice(split_documents(self.launch.texts, self.settings, "dev"), count)
+        texts = self.launch.texts
+        documents = islice(texts.documents("dev", window=texts.window), count)
         return open_samples(model, data, documents, length)
 
 
