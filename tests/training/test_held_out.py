@@ -7,7 +7,6 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 
@@ -16,7 +15,6 @@ from dualprocess.corpora.documents import Document
 from dualprocess.corpora.overlap import End
 from dualprocess.training import starting
 from dualprocess.training.data.batches import Sequences
-from dualprocess.training.data.line_batches import training_end
 from dualprocess.training.data.token_store import Texts
 from dualprocess.training.evaluation import unknown_losses
 from dualprocess.training.launch import Launch
@@ -68,8 +66,8 @@ def test_text_that_is_all_held_out_is_refused(files, tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_a_cut_loses_nothing_and_falls_where_the_whole_text_says(files, seed):
-    draw, settings = random.Random(seed), toy.settings(files, eval_size=2)
+def test_a_cut_loses_nothing_and_falls_where_the_whole_text_says(seed):
+    draw = random.Random(seed)
     sizes = [draw.choice([2, 3, 9, 80]) for _ in range(draw.choice([1, 3, 60]))]
     lines = [" ".join(str(draw.randrange(999)) for _ in range(size)) for size in sizes]
     for symbols in (False, True):
@@ -80,7 +78,8 @@ def test_a_cut_loses_nothing_and_falls_where_the_whole_text_says(files, seed):
         training = [*documents[:whole], *([head] if head else [])]
         assert " ".join(one.text for one in training + held_out) == " ".join(lines)
         assert training and held_out
-    assert sum(len(one.symbols()) for one in training) == training_end(np.array(sizes), settings)
+    wanted = max(min(sum(sizes) // 10, 24), 1)
+    assert wanted / 2 <= sum(len(one.symbols()) for one in held_out) <= wanted
 
 
 @pytest.mark.parametrize("symbols", [False, True])

@@ -16,7 +16,7 @@ from torch.nn.functional import cross_entropy, pad
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from ..common.labels import IGNORED
-from ..forgetting.monitor import undisturbed
+from ..forgetting.outputs import undisturbed
 from ..models.framing import frame_of
 from ..models.loading import is_decoder
 from ..models.network import Network, Unseen

@@ -10,7 +10,7 @@ import torch
 from transformers import PreTrainedModel
 
 from ..common import draws
-from ..forgetting.monitor import undisturbed
+from ..forgetting.outputs import undisturbed
 from ..models.copying import can_repeat, copies_words
 from ..models.framing import frame_of
 from ..models.loading import hushed, is_decoder

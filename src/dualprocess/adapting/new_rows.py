@@ -24,7 +24,7 @@ from transformers import PreTrainedModel
 from transformers.utils import ModelOutput
 
 from ..common.labels import IGNORED
-from ..forgetting.monitor import undisturbed
+from ..forgetting.outputs import undisturbed
 from ..forgetting.tables.lookup import unwrapped
 from ..models.deferred import Step, after, deferring
 from ..models.predictions import Batch

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from transformers import PreTrainedModel
 
-from ..forgetting.monitor import undisturbed
+from ..forgetting.outputs import undisturbed
 from ..models.predictions import Batch, predict
 from ..training.plan import Stage
 from .replacing import token_tables

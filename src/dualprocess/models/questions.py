@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from ..common.labels import IGNORED
-from ..forgetting.monitor import undisturbed
+from ..forgetting.outputs import undisturbed
 from .framing import frame_of
 from .network import Network
 from .products import FastLinears

@@ -18,7 +18,7 @@ from ..common.errors import InputError
 from ..common.labels import IGNORED
 from ..corpora.queries import Query
 from ..corpora.symbols import Line, line_ids, splitter
-from ..forgetting.monitor import undisturbed
+from ..forgetting.outputs import undisturbed
 from ..models.framing import frame_of
 from ..models.loading import fetch, load_model
 from ..models.network import Network

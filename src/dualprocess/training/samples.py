@@ -8,7 +8,7 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from ..common.labels import IGNORED
-from ..forgetting.monitor import undisturbed
+from ..forgetting.outputs import undisturbed
 from ..models.predictions import predict
 from .data.batches import Sequences
 from .predicting import token_text
