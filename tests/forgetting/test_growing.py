@@ -234,3 +234,23 @@ def test_the_tokenizer_is_unchanged_when_the_model_is_refused():
     with pytest.raises(InputError, match="meta device"):
         add_tokens(Plain().to("meta"), ["ab"], std=1.0, tokenizer=tokenizer)
     assert len(tokenizer) == VOCAB
+
+
+def test_embeddings_that_peft_has_copied_are_refused():
+    class Copied(nn.Module):
+        """As peft wraps each of its `modules_to_save`."""
+
+        def __init__(self, table):
+            super().__init__()
+            self.original_module = table
+            self.modules_to_save = nn.ModuleDict({"default": copy.deepcopy(table)})
+
+        weight = property(lambda self: self.modules_to_save.default.weight)
+
+        def forward(self, ids):
+            return self.modules_to_save.default(ids)
+
+    model = tiny("llama")
+    model.set_input_embeddings(Copied(model.get_input_embeddings()))
+    with pytest.raises(InputError, match="before get_peft_model"):
+        add_tokens(model, 1)

@@ -160,3 +160,16 @@ def test_bad_input(family, batches, options, cause):
     model = tiny(family) if family else nn.Embedding(VOCAB, 2)
     with pytest.raises(InputError, match=cause):
         Monitor(model, batches, **{"head": HEAD, "std": 1.0, **options}).measure()
+
+
+@pytest.mark.parametrize("family", ["gpt2", "llama"])
+@pytest.mark.parametrize("has_labels", [False, True])
+def test_padding_on_the_left_changes_no_loss(family, has_labels):
+    model, ids = tiny(family, initializer_range=0.5), batch(0)
+    mask = torch.arange(ids.shape[1]) >= torch.arange(len(ids))[:, None]
+    together = {"input_ids": ids * mask, "attention_mask": mask.long()}
+    if has_labels:
+        together["labels"] = ids.where(mask, -100)
+    apart = [{"input_ids": row[None, start:]} for start, row in enumerate(ids)]
+    expected = Monitor(model, apart, head=HEAD, std=0.5).measure()
+    assert Monitor(model, [together], head=HEAD, std=0.5).measure() == pytest.approx(expected)

@@ -1,7 +1,10 @@
 import copy
+from dataclasses import replace
+from itertools import product
 
 import pytest
 import torch
+from tokenizers import Tokenizer, decoders, models
 
 from dualprocess import InputError, Monitor, ProbabilisticForgetting, TokenPrior, add_tokens
 from dualprocess.forgetting.prior import rows_of, token_targets
@@ -17,6 +20,7 @@ from tests.forgetting.models import (
     tiny,
     weights,
 )
+from tests.forgetting.tokenizer_families import ids_of, trained
 
 NEW = [VOCAB, VOCAB + 1]
 
@@ -176,3 +180,54 @@ def test_an_untrained_model_takes_rows_of_any_scale():
 def test_the_swap_needs_a_prior_or_a_scale(rows):
     with pytest.raises(InputError, match="either prior"):
         ProbabilisticForgetting(Plain(), **rows)
+
+
+def vocabulary(*kinds):
+    """A tokenizer with 1,000 tokens of each kind, which is a function of four letters."""
+    stems = ["".join(letters) for letters in product("abcdefghij", repeat=3)]
+    names = ["?", *(kind(f"q{stem}") for kind in kinds for stem in stems)]
+    tokenizer = Tokenizer(models.WordLevel({name: at for at, name in enumerate(names)}, "?"))
+    tokenizer.decoder = decoders.Metaspace()
+    return tokenizer
+
+
+@pytest.mark.parametrize(
+    ("kinds", "first"),
+    [
+        ((str, lambda stem: f"▁{stem.title()}", "▁{}".format), 1501),
+        (("▁{}".format, str), 501),
+        (("{}0".format, lambda stem: "".join(chr(0x4E00 + ord(c)) for c in stem)), 1501),
+    ],
+)
+def test_the_rarer_names_are_fitted_or_else_words_or_else_letters(kinds, first):
+    tokenizer = vocabulary(*kinds)
+    model = Plain(vocab=tokenizer.get_vocab_size())
+    expected = rows_of(token_targets(model), range(first, first + 500)).mean(0)
+    torch.testing.assert_close(TokenPrior.fit(model, tokenizer).mean, expected)
+
+
+def test_the_offset_to_a_word_without_its_space_is_the_models_own():
+    tokenizer, model = vocabulary("▁{}".format, str), Plain(vocab=2001)
+    model.table.weight.data[1001:] = model.table.weight[1:1001] + torch.arange(WIDTH)
+    prior = TokenPrior.fit(model, tokenizer)
+    torch.testing.assert_close(prior.parts(prior.unspaced)["input"], torch.arange(WIDTH).float())
+
+
+@pytest.mark.parametrize("family", ["GPT2", "Llama", "T5"])
+def test_a_words_two_forms_are_one_word(family):
+    tokenizer = copy.deepcopy(trained(family))
+    model = Plain(tied=False, vocab=len(tokenizer))
+    prior = TokenPrior.fit(model, tokenizer)
+    prior = replace(prior, unspaced=torch.linspace(0, 1, len(prior.mean)))
+    (spaced,) = add_tokens(model, ["blorp"], tokenizer=tokenizer, prior=prior)
+    bare = ids_of(tokenizer, "a (blorp")[-1]
+    rows = rows_of(token_targets(model), [spaced, bare])
+    torch.testing.assert_close(rows[1] - rows[0], prior.unspaced)
+
+
+def test_at_a_scale_the_two_forms_point_the_same_way():
+    tokenizer = copy.deepcopy(trained("GPT2"))
+    model = Plain(vocab=len(tokenizer))
+    (spaced,) = add_tokens(model, ["blorp"], tokenizer=tokenizer, std=1.0)
+    (bare,) = ids_of(tokenizer, "blorp")
+    torch.testing.assert_close(model.table.weight[bare], 0.9 * model.table.weight[spaced])

@@ -74,3 +74,17 @@ def test_what_would_not_come_back_is_refused(family, token):
     with pytest.raises(InputError, match="cannot be one token"):
         add_symbols(new, ["blorp", token])
     assert new.get_vocab() == trained(family).get_vocab()
+
+
+@pytest.mark.parametrize("family", [family for family in FAMILIES if family != "Bert"])
+@pytest.mark.parametrize("mark", ["\n", "\t", "<a b>"])
+def test_a_mark_comes_back_without_a_space_or_is_refused(family, mark):
+    tokenizer, text = copy.deepcopy(trained(family)), f"the cat{mark}the dog"
+    try:
+        (token,) = add_symbols(tokenizer, [mark])
+    except InputError as error:
+        assert "other text" in str(error) and family in ("T5", "XLMRoberta", "old Llama", "ours")
+        assert len(tokenizer) == len(trained(family))
+    else:
+        assert token in ids_of(tokenizer, text)
+        assert read_back(tokenizer, text).lstrip() == text

@@ -95,7 +95,9 @@ def add_tokens(
     else:
         first, addition = _size(tokenizer), Addition(tokenizer, symbols)
         ids, unspaced = addition.apply(), addition.unspaced()
-        end = _size(tokenizer) if _size(tokenizer) > first else max(ids, default=-1) + 1
+        # The tokenizer may already have had some of the tokens, without the model having rows.
+        has_grown = _size(tokenizer) > first
+        end = _size(tokenizer) if has_grown else max(ids, default=-1) + 1
         new = range(min(first, rows), end)
     if new:
         _grow(found, targets, optimizers, _NewRows(new, unspaced, prior, seed))
@@ -122,6 +124,11 @@ def _check_growable(model: nn.Module, targets: list[Target], optimizers: Optimiz
     if len({len(target.parameter) for target in targets if not target.part}) > 1:
         raise InputError("the tables must have equally many rows; add to one vocabulary at a time")
     for target in targets:
+        if {"modules_to_save", "original_module"} & set(target.name.split(".")):
+            raise InputError(
+                f"peft keeps two copies of {target.name}, for modules_to_save, and its adapter "
+                "would not load again; add tokens before get_peft_model"
+            )
         check_loaded(target.name, target.parameter)
         optimizers.check(model, target.parameter)
 
@@ -177,27 +184,30 @@ def _grow(found: Tables, targets: list[Target], optimizers: Optimizers, new_rows
     rows, new = len(targets[0].parameter), new_rows.ids
     size = max(rows, new.stop)
     tensors, drawn = tensors_of(found.model), {target.parameter for target in targets}
+    # All else that the ids index, such as a buffer, or a head with a column for each token.
     unusual = [tensors[name] for name in found.indexed() if tensors[name] not in drawn]
     states = states_of(optimizers, [*drawn, *unusual])
 
-    # A model with a shorter further table has its own rule for the ids past its end.
-    growing: dict[Tensor, int] = {table: 0 for table in drawn if rows <= len(table) < size}
+    # The axis along which each tensor grows. A shorter further table stays as it is: its model has
+    # a rule of its own for the ids past its end.
+    axes: dict[Tensor, int] = {table: 0 for table in drawn if rows <= len(table) < size}
     if size > rows:
-        growing |= {tensor: tensor.shape.index(rows) for tensor in unusual if rows in tensor.shape}
-    old_sizes = {tensor: tensor.shape[axis] for tensor, axis in growing.items()}
-    for tensor, axis in growing.items():
+        axes |= {tensor: tensor.shape.index(rows) for tensor in unusual if rows in tensor.shape}
+    old_sizes = {tensor: tensor.shape[axis] for tensor, axis in axes.items()}
+    for tensor, axis in axes.items():
         fill = 0 if tensor in drawn else new_rows.unusual(tensor, axis, size, targets[0].std)
         _extend(tensor, axis, size - old_sizes[tensor], fill)
     new_rows.write(targets)
 
-    for tensor, axis in growing.items():
+    for tensor, axis in axes.items():
         for state in states[tensor]:
             if not state.grow(axis, old_sizes[tensor]):
                 kind = type(state.optimizer).__name__
                 warnings.warn(f"{kind}'s state cannot grow, and starts anew", stacklevel=3)
     if new.start < rows:  # Spare rows have a history as wrong answers.
         others = torch.cat([torch.arange(new.start), torch.arange(new.stop, size)])
-        for target in (replace(target, kept=others) for target in targets):
+        for target in targets:
+            target = replace(target, kept=others)
             for state in states[target.parameter]:
                 state.clear(target)
                 for key in state.copies & state.entries.keys():
@@ -206,7 +216,7 @@ def _grow(found: Tables, targets: list[Target], optimizers: Optimizers, new_rows
 
 
 def _extend(tensor: Tensor, axis: int, count: int, fill: Tensor | float) -> None:
-    """The tensor stays the same object, so whatever ties or trains it goes on doing so."""
+    """Lengthen a tensor in place. It stays the same object, so it stays tied and trained."""
     values, grad = extended(tensor.detach(), axis, count, fill), tensor.grad
     tensor.grad = None
     if tensor.requires_grad:

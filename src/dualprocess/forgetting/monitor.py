@@ -78,7 +78,9 @@ class Monitor:
             outputs.language_model(model)
             for batch in self._batches:
                 outputs.check_batch(model, batch)
-            self._batches = [outputs.unpacked(batch) for batch in self._batches]
+            self._batches = [
+                outputs.unpacked(outputs.right_padded(model, batch)) for batch in self._batches
+            ]
         self._tables.refuse_misses("keeps its rows in the monitor", output=True)
         targets = self._tables.targets(output=True, bias=True)
         if self._prior is not None:
@@ -138,12 +140,16 @@ class Monitor:
             scored.append(labels[positions].cpu())
         labels = torch.cat(scored)
         if not len(labels):
-            raise InputError(f"the held-out batches have no label to score: all are {IGNORED}")
+            raise InputError(
+                f"the held-out batches have no label to score: all are {IGNORED}; pass batches "
+                "with labels"
+            )
         check_range("labels", int(labels.max()), table)
         return torch.cat(losses), labels
 
 
 def means(sets: Mapping[str, Tensor]) -> dict[str, float]:
+    """The mean of each set of losses that is not empty."""
     return {name: float(part.double().mean()) for name, part in sets.items() if len(part)}
 
 
@@ -163,6 +169,7 @@ def held_out(batches: Iterable[Any]) -> list[Any]:
 
 
 def _members(name: str, ids: Ids, table: Target) -> Tensor:
+    """A mask over the table's rows, of the option called `name`."""
     listed = checks.token_ids(name, ids)
     check_ids(name, listed, table)
     members = torch.zeros(len(table.parameter), dtype=torch.bool)

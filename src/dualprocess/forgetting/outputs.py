@@ -16,6 +16,7 @@ from .tables.twin import generators_restored
 
 
 def language_model(model: nn.Module) -> Any:
+    """The Hugging Face model that `model` is, or wraps."""
     found = lookup.owners(model)
     if len(found) != 1 or not hasattr(found[0], "can_generate"):
         raise InputError(
@@ -26,6 +27,7 @@ def language_model(model: nn.Module) -> Any:
 
 
 def check_batch(model: nn.Module, batch: object) -> None:
+    """Refuse a held-out batch that `predict` could not score."""
     if not isinstance(batch, Mapping) or "input_ids" not in batch:
         raise InputError("each held-out batch must be a mapping with input_ids, or pass predict")
     if not isinstance(batch["input_ids"], Tensor) or batch["input_ids"].ndim != 2:
@@ -34,33 +36,58 @@ def check_batch(model: nn.Module, batch: object) -> None:
         raise InputError("the held-out batches need labels, since the model is not causal")
 
 
+def right_padded(model: nn.Module, batch: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The batch with its padding after the text.
+
+    Padding on the left would predict a text's first token, and shift learnt positions.
+    """
+    ids, mask = batch["input_ids"], batch.get("attention_mask")
+    has_decoder = getattr(language_model(model).config, "is_encoder_decoder", False)
+    if mask is None or mask.shape != ids.shape or has_decoder:
+        return batch
+    order = (mask == 0).argsort(dim=1, stable=True)
+    moved = {key: values.gather(1, order) for key, values in _per_token(batch).items()}
+    return {**batch, **moved}
+
+
+def _per_token(batch: Mapping[str, Any]) -> dict[str, Tensor]:
+    """The batch's tensors that have one value for each token."""
+    shape = batch["input_ids"].shape
+    return {
+        key: value
+        for key, value in batch.items()
+        if isinstance(value, Tensor) and value.shape == shape
+    }
+
+
 def unpacked(batch: Mapping[str, Any]) -> Mapping[str, Any]:
     """A padding-free or packed batch with a row for each example, so that none sees another."""
     ids, mask = batch["input_ids"], batch.get("attention_mask")
     if mask is not None and mask.shape != ids.shape:  # A mask over pairs keeps them apart itself.
         return batch
     real = torch.ones_like(ids, dtype=torch.bool) if mask is None else mask != 0
-    per_token = {
-        key: value[real]
-        for key, value in batch.items()
-        if isinstance(value, Tensor) and value.shape == ids.shape
-    }
+    per_token = {key: values[real] for key, values in _per_token(batch).items()}
     rows = real.nonzero()[:, 0]
-    starts = rows.diff() != 0  # Whether each token after the first begins an example.
+    starts_row = rows.diff() != 0
+    starts = starts_row.clone()  # Whether each token after the first begins an example.
     if "position_ids" in per_token:
         starts |= per_token["position_ids"].diff() <= 0
     elif "seq_idx" in per_token:
         starts |= per_token["seq_idx"].diff() != 0
     elif batch.get("cu_seq_lens_q") is not None:
         starts[batch["cu_seq_lens_q"][1:-1] - 1] = True
-    if starts.equal(rows.diff() != 0):
+    if starts.equal(starts_row):
         return batch
     cuts = (starts.nonzero()[:, 0] + 1).tolist()
     per_token["attention_mask"] = torch.ones_like(rows)
     per_token.pop("seq_idx", None)
     return {
-        key: pad_sequence(list(value.tensor_split(cuts)), True, IGNORED if key == "labels" else 0)
-        for key, value in per_token.items()
+        key: pad_sequence(
+            list(values.tensor_split(cuts)),
+            batch_first=True,
+            padding_value=IGNORED if key == "labels" else 0,
+        )
+        for key, values in per_token.items()
     }
 
 
@@ -96,7 +123,7 @@ def undisturbed(model: nn.Module) -> Iterator[None]:
 
 
 def _logits(model: nn.Module, inputs: dict[str, Any], labels: Tensor) -> Tensor:
-    """Without those of the virtual tokens that prompt tuning puts first."""
+    """The logits of the text, without those of the virtual tokens of prompt tuning."""
     logits = model(**inputs).logits
     prompted = getattr(getattr(model, "active_peft_config", None), "num_virtual_tokens", 0)
     return logits[:, -labels.shape[1] :] if prompted else logits

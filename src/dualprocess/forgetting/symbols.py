@@ -55,7 +55,7 @@ class Pieces:
         return [word for word, _ in self.backend.pre_tokenizer.pre_tokenize_str(text)]
 
     def split(self, word: str) -> list[str]:
-        """Its old pieces. A letter that the vocabulary lacks is a piece of its own."""
+        """A word's old pieces. A letter that the vocabulary lacks is a piece of its own."""
         tokens = self.backend.model.tokenize(word)
         if self.is_bytewise or self.kind in ("WordPiece", "WordLevel"):
             return [token.value for token in tokens]
@@ -74,19 +74,19 @@ class Pieces:
         return left + right.removeprefix(self._inner)
 
     def add(self, piece: str, score: float = 0.0) -> None:
-        """`score` is its log-probability, which only Unigram asks for."""
+        """Add a piece. `score` is its log-probability, which only Unigram asks for."""
         if piece not in self.ids:
             self.ids[piece], self.size = self.size, self.size + 1
             self._scores[piece] = score
 
     def merge(self, left: str, right: str) -> None:
-        """BPE applies it after all earlier merges, and Unigram prefers it to the two pieces."""
+        """Add the two pieces' join. BPE makes it after all earlier merges; Unigram prefers it."""
         both = self._scores.get(left, 0.0) + self._scores.get(right, 0.0)
         self.add(self.joined(left, right), both + 0.01)
         self._merges.setdefault((left, right), len(self._merges))
 
     def add_word(self, word: str) -> str:
-        """As one token, whose name is returned.
+        """Add a word as one token, and return that token's name.
 
         BPE can only reach it two pieces at a time, so each step on the way is a token too.
         """
@@ -100,12 +100,14 @@ class Pieces:
             # The first pair's token will turn up in other words, so it should be a long one.
             pairs = list(pairwise(pieces))
             known = [pair for pair in pairs if pair in self._merges]
-            pair = min(known, key=self._merges.__getitem__) if known else max(pairs, key=_length)
+            earliest = min(known, key=self._merges.__getitem__, default=None)
+            pair = earliest or max(pairs, key=_length)
             self.merge(*pair)
             pieces = self.merged(pieces, pair)
         return pieces[0]
 
     def merged(self, pieces: Sequence[str], pair: tuple[str, str]) -> list[str]:
+        """The pieces after one merge."""
         result: list[str] = []
         for piece in pieces:
             if result and (result[-1], piece) == pair:
@@ -159,7 +161,10 @@ def backend_of(tokenizer: FastTokenizer) -> "Tokenizer":
 
     backend = getattr(tokenizer, "backend_tokenizer", tokenizer)
     if not isinstance(backend, Tokenizer):
-        raise InputError(f"{type(tokenizer).__name__} is not a fast Hugging Face tokenizer")
+        raise InputError(
+            f"{type(tokenizer).__name__} is not a fast Hugging Face tokenizer; load one with "
+            "AutoTokenizer"
+        )
     return backend
 
 
@@ -210,7 +215,7 @@ class Addition:
         is_known = token in self.pieces.ids and not self._is_taken_for_bytes(token)
         if not self._keeps_spaces:
             return token if is_known else self._add_without_spaces(token)
-        if _is_word(token) and not _UNSPACED.match(token):
+        if _is_word(token) and not is_unspaced(token):
             name = self._add_word(token)
             is_old = self.pieces.backend.token_to_id(name) is not None
             return token if is_known and is_old and self.pieces.is_bytewise else name
@@ -223,21 +228,24 @@ class Addition:
         return self._cut(token)
 
     def _add_without_spaces(self, token: str) -> str:
-        """WordPiece would find a word of its vocabulary at the start of longer words."""
+        """Plan a token for a tokenizer that drops spaces.
+
+        WordPiece would find a word of its vocabulary at the start of longer words, so cut it out.
+        """
         words = self.pieces.words(token)
         if len(words) == 1 and (self.pieces.kind == "WordLevel" or words[0] in self.pieces.ids):
             return self.pieces.add_word(words[0])
         return self._cut(token)
 
     def _add_word(self, word: str) -> str:
-        """A token with the space before it, and one for the start of a line or of a quotation."""
+        """Plan a word's token with the space before it, and one for the start of a line."""
         spaced, bare = self._inside(f" {word}"), self._inside(word)
         if len(spaced) > 1 or len(bare) > 1:  # No token of the vocabulary can span these parts.
             if self._is_taken_for_bytes(word):
                 return self._cut(f" {word}")
             return self._both_forms(self._cut(word), self._cut(f" {word}"))
         if not spaced or not bare:
-            raise InputError(f"this tokenizer drops {word!r} from any text")
+            raise InputError(f"this tokenizer drops {word!r} from any text; leave it out")
         if spaced[0] in self.pieces.ids and self.pieces.words(word) == spaced:
             return spaced[0]
         if self.pieces.kind == "Unigram" or not self._can_cut or self._would_split(spaced[0]):
@@ -253,10 +261,12 @@ class Addition:
         return spaced
 
     def _cut(self, text: str) -> str:
-        if self._is_taken_for_bytes(text) or (_is_word(text) and not self._can_cut):
+        """Plan `text` as an added token, which is cut out before the tokenizer proper runs."""
+        if self._is_taken_for_bytes(text) or not self._can_cut:
             raise InputError(
-                f"{text.strip()!r} cannot be one token of this tokenizer, which would give back "
-                "other text in its place; add its parts one by one"
+                f"{text.strip() or text!r} cannot be one token of this tokenizer, which would give "
+                "back other text in its place; add its parts one by one, or accept that by passing "
+                "a tokenizers.AddedToken"
             )
         token, normalizer = self._added_token(text), self.pieces.backend.normalizer
         seen = normalizer.normalize_str(text) if normalizer and token.normalized else text
@@ -266,18 +276,20 @@ class Addition:
         """Markup such as `<image>` is found as it is written, even where it touches a word."""
         from tokenizers import AddedToken
 
-        is_whole = bool(re.match(r"\w\w", text[0] + text[-1])) and not _UNSPACED.search(text)
+        has_letters_at_ends = bool(re.match(r"\w", text[0]) and re.match(r"\w", text[-1]))
+        is_whole = has_letters_at_ends and not _UNSPACED.search(text)
         normalized = _is_word(text) and self._normalizes
         return AddedToken(text, single_word=is_whole, normalized=normalized)
 
     def _inside(self, text: str) -> list[str]:
         """The model's words for `text` where it does not open a sentence."""
-        lead, words = self.pieces.words("0"), self.pieces.words(f"0{text}")
-        rest = words[len(lead) - 1 :]
-        return list(filter(None, [rest[0].removeprefix(lead[-1]), *rest[1:]]))
+        lead = self.pieces.words("0")
+        first, *others = self.pieces.words(f"0{text}")[len(lead) - 1 :]
+        first = first.removeprefix(lead[-1])  # The text may have joined the lead's last word.
+        return [word for word in (first, *others) if word]
 
     def _would_split(self, word: str) -> bool:
-        """Whether it is a token or begins one. Cut out, ` cat` would be found in ` category`."""
+        """Whether `word` is a token or begins one: cut out, ` cat` would split ` category`."""
         after = bisect_right(self._sorted, word)
         longer = self._sorted[after : after + 1]
         return word in self.pieces.ids or any(token.startswith(word) for token in longer)
@@ -289,13 +301,18 @@ class Addition:
         return self.pieces.is_bytewise and decoders.ByteLevel().decode([text]) != text
 
     def _cutting_is_exact(self) -> bool:
-        """Not if the space before a cut is lost, or one is put after it."""
+        """Whether text survives a cut. Some tokenizers lose the space before it, or add one."""
         trial = self.pieces.built()
         letter = min((one for one in self.pieces.ids if one.isalnum()), key=len, default="a")[0]
         text = f"{letter} {letter * 9}"
         before = trial.decode(trial.encode(text, add_special_tokens=False).ids)
         trial.add_tokens([self._added_token(text[1:-1])])
         return trial.decode(trial.encode(text, add_special_tokens=False).ids) == before
+
+
+def is_unspaced(text: str) -> bool:
+    """Whether it begins in a script that puts no space between words."""
+    return bool(_UNSPACED.match(text))
 
 
 def _is_word(text: str) -> bool:
