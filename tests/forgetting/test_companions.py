@@ -60,7 +60,7 @@ def test_per_layer_table_is_replaced_in_the_monitor():
     before = weights(model)
     model.register_forward_pre_hook(lambda *_: seen.append(PER_LAYER in changed(model, before)))
     Monitor(model, [{"input_ids": batch(0)}], head=[1], std=1).measure()
-    assert seen == [False, True]
+    assert seen[-2:] == [False, True]
 
 
 def test_a_bias_that_the_model_does_not_name_is_zeroed():

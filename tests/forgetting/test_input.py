@@ -26,7 +26,7 @@ def make(model=None, optimizer=None, **options):
         ({"keep": torch.ones(5, dtype=torch.bool)}, "a mask of 5 places"),
         ({"keep": [True, 2]}, "each id in keep"),
         ({"std": {}}, "no scale for"),
-        ({"bounded_steps": -1}, "bounded_steps must be"),
+        ({"wipe_pretrained": 1}, "wipe_pretrained must be"),
         ({"keep": 5}, "collection of token ids"),
         ({"keep": {"hidden": [1]}}, r"keep names \['hidden.weight'\]"),
         ({"tables": []}, "tables must hold"),

@@ -7,7 +7,7 @@ import torch
 import transformers
 from torch import nn
 
-from dualprocess import Forgetting
+from dualprocess import Forgetting, InputError
 from tests.forgetting.models import (
     FAMILIES,
     VOCAB,
@@ -129,16 +129,35 @@ def test_wrappers(tables):
     assert model.transformer.wte.weight.equal(drawn(1, std=0.02))
 
 
-def test_pretrained_table_is_really_reset_with_a_warning(tmp_path):
+@pytest.fixture
+def loaded(tmp_path):
     tiny("gpt2").save_pretrained(tmp_path)
-    loaded = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
-    for model in (copy.deepcopy(loaded), loaded):
-        with pytest.warns(UserWarning, match="pretrained, and a reset destroys"):
-            reset(model, std="init")
-        assert model.transformer.wte.weight.equal(drawn(1, std=0.02))
+    return transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
 
-    config = transformers.AutoConfig.from_pretrained(tmp_path)
-    assert reset(transformers.AutoModelForCausalLM.from_config(config))  # New, so no warning.
+
+@pytest.mark.parametrize("first_step", [0, 1])
+def test_a_pretrained_table_is_wiped_only_if_that_is_meant(loaded, first_step):
+    before = loaded.transformer.wte.weight.clone()
+    for model in (copy.deepcopy(loaded), loaded):
+        forgetting = Forgetting(model, torch.optim.AdamW(model.parameters()), every=1, std="init")
+        for _ in range(2):  # Asking again does not get past it.
+            with pytest.raises(InputError, match=r"is pretrained.*wipe_pretrained=True"):
+                forgetting.before_step(first_step)
+        assert model.transformer.wte.weight.equal(before)
+        reset(model, std="init", wipe_pretrained=True)
+        assert model.transformer.wte.weight.equal(drawn(1, std=0.02))
+    assert reset(transformers.AutoModelForCausalLM.from_config(loaded.config))  # A new table.
+
+
+def test_a_run_that_resumes_from_a_saved_model_is_not_refused(loaded):
+    optimizer = torch.optim.AdamW(loaded.parameters())
+    with pytest.warns(UserWarning, match="step 8 is taken for that of a resumed run"):
+        assert Forgetting(loaded, optimizer, every=4, std=1.0).before_step(8)
+    loaded(torch.tensor([[1, 2]])).logits.sum().backward()
+    optimizer.step()
+    assert Forgetting(loaded, optimizer, every=4, std=1.0).before_step(4)
+    with pytest.raises(InputError, match="is pretrained"):  # A new run on a used optimizer.
+        Forgetting(loaded, optimizer, every=4, std=1.0).before_step(0)
 
 
 def test_output_over_another_vocabulary_is_left_with_a_warning():

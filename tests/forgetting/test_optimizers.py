@@ -120,13 +120,10 @@ def test_spared_rows_keep_their_state_and_reset_rows_lose_their_momentum(name):
 
 @pytest.mark.parametrize("name", ["adamw", "foreach", "fused"])
 @pytest.mark.parametrize("closure", [None, "positional", "named"])
-@pytest.mark.parametrize("bounded_steps", [None, 1])
-def test_selective_forgetting_follows_the_rule_written_out(name, closure, bounded_steps):
+def test_selective_forgetting_follows_the_rule_written_out(name, closure):
     model, (optimizer,) = trained(name, steps=0)
     reference, (plain,) = trained(name, steps=0)
-    forgetting = Forgetting(
-        model, optimizer, every=3, std=2.0, keep=KEEP, bounded_steps=bounded_steps
-    )
+    forgetting = Forgetting(model, optimizer, every=3, std=2.0, keep=KEEP)
     for step in range(8):
         forgetting.before_step(step)
         backward = partial(lambda step: model(batch(step)).backward(), step)
@@ -143,8 +140,7 @@ def test_selective_forgetting_follows_the_rule_written_out(name, closure, bounde
             reference.table.weight.data[RESET] = drawn(step, std=2.0)[RESET]
             reference.head.bias.data[RESET] = 0
         reference(batch(step)).backward()
-        is_bounded = step in (3, 6) if bounded_steps else step >= 3
-        for parameter in (reference.table.weight, reference.head.bias) if is_bounded else ():
+        for parameter in (reference.table.weight, reference.head.bias) if step >= 3 else ():
             state, age = plain.state[parameter], step % 3 + 1
             floor = (1 - 0.999 ** (step + 1)) / age * parameter.grad**2
             if step in (3, 6):
@@ -227,7 +223,7 @@ def test_a_row_first_used_some_steps_after_its_reset_takes_no_oversized_step(
 
     # In the fourth step after the reset. A new Adam would move it by 0.58.
     assert late_move() == pytest.approx(4**0.5 * (1 if name == "adafactor" else 0.1), rel=0.1)
-    assert late_move(bounded_steps=1) > 2.9
+    assert late_move(reset_optimizer=False) > 2.9  # Unbounded.
 
 
 @pytest.mark.parametrize("age", [1, 2, 10, 100, 999])

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from dualprocess import Forgetting
-from dualprocess.forgetting.tables import rows
+from dualprocess.forgetting import core
 from tests.forgetting.models import VOCAB, Operations, Plain, changed, drawn, others, train, weights
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -27,7 +27,7 @@ def test_follows_the_reference_for_any_options(monkeypatch):
         padding = rng.choice([None, rng.randrange(vocab)])
         keep = rng.sample(range(vocab), rng.randrange(vocab))
         std, seed, step = rng.uniform(0.01, 2), rng.randrange(2**40), rng.randint(1, 10**6)
-        monkeypatch.setattr(rows, "_CPU_CHUNK", rng.choice([1, 100, 10**6]))
+        monkeypatch.setattr(core, "_CPU_CHUNK", rng.choice([1, 100, 10**6]))
         model = Plain(vocab=vocab, width=width, padding_idx=padding)
         before = weights(model)
 

@@ -77,7 +77,10 @@ def table_refs(name: str, value: object) -> tuple[TableRef, ...] | None:
 
 
 def next_step(step: int, last: int | None) -> int:
-    """A count that began again would miss the later resets, and repeat the earlier draws."""
+    """`step`, if it is not before the `last` one.
+
+    A count that began again would miss the later resets, and repeat the earlier draws.
+    """
     step = whole_number("step", step)
     if last is not None and step < last:
         raise InputError(
@@ -105,7 +108,7 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "reset_output": flag,
     "reset_bias": flag,
     "reset_optimizer": flag,
-    "bounded_steps": partial(convert, kind=int | None, least=0),
+    "wipe_pretrained": flag,
     "table_lr": function,
     "predict": function,
     "seed": seed,

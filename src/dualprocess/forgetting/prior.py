@@ -17,13 +17,14 @@ from ..common import draws
 from ..common.errors import InputError
 from . import checks
 from .checks import Ids, TableRefs
+from .core import chunks
 from .prior_gaussian import fit_gaussian
 from .prior_words import Words
 from .support import check_loaded, check_model
 from .symbols import FastTokenizer
 from .tables import lookup
 from .tables.companions import companions
-from .tables.rows import chunks, swapped
+from .tables.rows import swapped
 from .tables.shards import is_sharded, shard_of
 from .tables.targets import Tables, Target, check_ids
 

@@ -1,15 +1,17 @@
-"""Active, temporary and selective forgetting."""
+"""`Forgetting`: the reset of core.py, with guards for real models and optimizers."""
 
+import math
 import warnings
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
 
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from ..common.errors import InputError
 from ..common.schedule import Schedule
-from ..common.settings import convert
-from . import checks
+from . import checks, core
 from .checks import Keep, Stds, TableRefs
 from .optimizer.copies import Watch, bring_up_to_date, held_elsewhere
 from .optimizer.state import State, states_of
@@ -18,11 +20,9 @@ from .optimizer.table_rate import TableRate, checked_rate, rate_at
 from .optimizer.wrappers import Optimizers, is_stock
 from .support import check_loaded, check_model
 from .tables import lookup
-from .tables.rows import redraw
+from .tables.rows import plain_table
 from .tables.shards import require_agreement, shard_of
 from .tables.targets import Tables, Target
-
-_ADAMS_MEMORY = 1_000  # Steps, at the usual beta2.
 
 
 class Forgetting:
@@ -56,11 +56,12 @@ class Forgetting:
         reset_output: Also redraw those rows of an untied output table.
         reset_bias: Zero those rows of the output bias.
         reset_optimizer: Clear the optimizer's state for those rows. With `keep`, the step count
-            stays, and the reset rows' steps are bounded instead.
-        bounded_steps: For how many steps after a reset they are bounded. By default until the next
-            one, or for 1,000 steps if that is longer.
+            stays, and the reset rows' steps are bounded instead: until the next reset, or for
+            1,000 steps if that is longer.
         table_lr: The tables' own learning rate, as a function of the steps since the period
             began (0 to `every - 1`). Use it to replay warm-up and decay after each reset.
+        wipe_pretrained: Say that a table which `from_pretrained` loaded is meant to be reset.
+            Otherwise the first `before_step` refuses it, unless the run is being resumed.
         seed: Chooses the values drawn. It must be the same on every rank.
 
     Raises:
@@ -82,18 +83,19 @@ class Forgetting:
         reset_output: bool = True,
         reset_bias: bool = True,
         reset_optimizer: bool = True,
-        bounded_steps: int | None = None,
         table_lr: Callable[[int], float] | None = None,
+        bounded_steps: int | None = None,
+        wipe_pretrained: bool = False,
         seed: int = 0,
     ) -> None:
         self._schedule = Schedule(every, start, until)
         require_a_reset(self._schedule)
+        self._bounded_steps = bounded_steps or self._schedule.bounded_steps
         self._seed = checks.seed("seed", seed)
         self._reset_output = checks.flag("reset_output", reset_output)
         self._reset_bias = checks.flag("reset_bias", reset_bias)
         self._reset_optimizer = checks.flag("reset_optimizer", reset_optimizer)
-        bounded_steps = convert("bounded_steps", bounded_steps, int | None, least=0)
-        self._bounded_steps = max(every, _ADAMS_MEMORY) if bounded_steps is None else bounded_steps
+        wipe_pretrained = checks.flag("wipe_pretrained", wipe_pretrained)
         self._table_lr = checks.function("table_lr", table_lr)
         if table_lr is not None:
             checked_rate(table_lr, 0)
@@ -109,10 +111,12 @@ class Forgetting:
 
         self._targets = self._look_up()
         if all(len(target.kept) >= len(target.parameter) for target in self._targets):
-            raise InputError("keep holds every row of the tables, so nothing would ever be reset")
+            raise InputError(
+                "keep holds every row of the tables, so nothing would ever be reset; keep fewer"
+            )
         self._tables.refuse_misses("is not reset", output=reset_output)
-        for message in _advice(self._tables, self._targets):
-            warnings.warn(message, stacklevel=2)
+        _warn_of_untied_heads(self._tables, self._targets)
+        self._pretrained = [] if wipe_pretrained else _pretrained_tables(model, self._targets)
         self._rates = [TableRate(inner) for inner in self._optimizers] if table_lr else []
 
     def before_step(self, step: int) -> bool:
@@ -130,7 +134,7 @@ class Forgetting:
             if self._watch.done:
                 self._watch.remove()
         if self._step is None:
-            self._start()
+            self._start(step)
         elif due:
             self._targets = self._look_up()
         # An optimizer's state exists from the second step on. Refuse it then, not hours later.
@@ -161,18 +165,19 @@ class Forgetting:
                 self._optimizers.require_training(target.name, target.parameter)
         return targets
 
-    def _start(self) -> None:
-        """The model may have been wrapped or loaded since this object was made."""
+    def _start(self, step: int) -> None:
+        """Check the model again: it may have been wrapped or loaded since this object was made."""
+        self._refuse_pretrained(step)
         self._targets = self._look_up()
         check_model(self._tables.model)
         for target in self._targets:
             check_loaded(target.name, target.parameter)
-        flags = self._reset_output, self._reset_bias, self._reset_optimizer, self._bounded_steps
+        flags = self._reset_output, self._reset_bias, self._reset_optimizer
         settings = self._schedule, self._seed, flags, self._tables.settings
         require_agreement(settings, self._tables.model, self._targets[0].parameter)
 
     def _states_and_copies(self) -> tuple[dict[Tensor, list[State]], list[tuple[Target, Tensor]]]:
-        """What a reset must reach besides the tables. It is refused if it cannot."""
+        """The optimizers' state and the copies, which a reset must reach besides the tables."""
         model, targets = self._tables.model, self._targets
         states = states_of(self._optimizers, [target.parameter for target in targets])
         copies = held_elsewhere(model, targets, self._optimizers, self._callbacks, self._copies)
@@ -190,35 +195,67 @@ class Forgetting:
     def _reset(
         self, step: int, states: dict[Tensor, list[State]], copies: list[tuple[Target, Tensor]]
     ) -> None:
+        """Hand the core this rank's part of each table and of its optimizers' state."""
         if self._copies and not copies:
-            raise InputError(f"copies holds no copy of {self._targets[0].name}")
+            raise InputError(
+                f"copies holds no copy of {self._targets[0].name}; pass the module, tensor or "
+                "object that holds one, or leave copies out"
+            )
         self._watch = self._watch or Watch(self._targets, self._optimizers)
-        for target in self._targets:
-            redraw(target, shard_of(target.parameter), target.reset_rows, self._seed, "reset", step)
-            if self._reset_optimizer:
-                for state in states[target.parameter]:
-                    state.clear(target)
+        with ExitStack() as stack:
+            tables = []
+            for target in self._targets:
+                to_clear = states[target.parameter] if self._reset_optimizer else []
+                entries = [stack.enter_context(state.clearing(target)) for state in to_clear]
+                table = plain_table(target, shard_of(target.parameter), "reset")
+                tables.append(replace(table, optimizer_states=entries))
+            core.before_step(tables, self._schedule, step, self._seed)
         for target, copy in copies:
             bring_up_to_date(copy, target)
         self._watch.accept()
 
     def _bound_steps(self, step: int) -> None:
-        """The steps that remain follow from the schedule, so a resumed run has the same."""
+        """Put the bounds on the optimizers for as long after a reset as the schedule says.
+
+        That follows from the step alone, so a resumed run has the same bounds.
+        """
         resets = self._schedule.resets(step + 1)
-        left = resets[-1] + self._bounded_steps - step if resets and self._reset_optimizer else 0
-        if left <= 0:
+        since_reset = step - resets[-1] if resets else math.inf
+        if not self._reset_optimizer or since_reset >= self._bounded_steps:
             while self._bounds:
                 self._bounds.pop().remove()
-        elif not self._bounds:
+            return
+        if not self._bounds:
+            # With nothing spared, one of torch's optimizers starts anew and needs no bound.
             spares = any(len(target.kept) for target in self._targets)
             hookable = [inner for inner in self._optimizers if isinstance(inner, Optimizer)]
             self._bounds = [StepBound(inner) for inner in hookable if spares or not is_stock(inner)]
         for bound in self._bounds:
-            bound.targets, bound.updates, bound.age = self._targets, left, step - resets[-1] + 1
+            bound.targets = self._targets
+            bound.age = step - resets[-1] + 1
+            bound.updates = resets[-1] + self._bounded_steps - step
+
+    def _refuse_pretrained(self, step: int) -> None:
+        """Refuse to wipe a loaded table, unless the run is resumed and the table is its own.
+
+        A resumed run is past its first reset, or is past step 0 with its optimizer's state.
+        """
+        if not self._pretrained:
+            return
+        has_state = any(getattr(inner, "state", None) for inner in self._optimizers)
+        if step > 0 and has_state:
+            return
+        danger = f"{self._pretrained[0]} is pretrained, and a reset destroys what it has learned"
+        if step <= self._schedule.first:
+            raise InputError(
+                f"{danger}. For fine-tuning, use ProbabilisticForgetting; if you do mean to wipe "
+                "it, pass wipe_pretrained=True"
+            )
+        warnings.warn(f"{danger}; step {step:,} is taken for that of a resumed run", stacklevel=4)
 
 
 def require_a_reset(schedule: Schedule, steps: int | None = None) -> None:
-    """`steps` is the length of the run, where a framework knows it."""
+    """Refuse a schedule that never resets. `steps` is the length of the run, if it is known."""
     if not schedule.due(schedule.first):
         limit = f"until={schedule.until}"
     elif steps is not None and not schedule.resets(steps):
@@ -227,27 +264,34 @@ def require_a_reset(schedule: Schedule, steps: int | None = None) -> None:
         return
     raise InputError(
         f"the forgetting schedule never fires: its first reset would be at step {schedule.first}, "
-        f"which is not before {limit}"
+        f"which is not before {limit}; lower every or start"
     )
 
 
-def _advice(tables: Tables, targets: Sequence[Target]) -> Iterable[str]:
-    """About resets that do just what was asked, though that may not serve their user."""
+def _pretrained_tables(model: nn.Module, targets: Sequence[Target]) -> list[str]:
+    """The names of the input tables that `from_pretrained` loaded, and that a reset would change.
+
+    They are known by the marks that it leaves: a model made from a published config has a name too.
+    """
+    names = []
+    for target in targets:
+        if target.role == "input" and len(target.kept) < len(target.parameter):
+            owner = lookup.owner_of(model, target.parameter)
+            is_marked = getattr(target.parameter, "_is_hf_initialized", False)
+            if is_marked or getattr(owner, "_weight_conversions", None) is not None:
+                names.append(target.name)
+    return names
+
+
+def _warn_of_untied_heads(tables: Tables, targets: Sequence[Target]) -> None:
     for target in targets:
         if target.role != "input" or target.part:
             continue
-        # `from_pretrained` leaves these marks. A model made from a published config has a name too.
-        owner = lookup.owner_of(tables.model, target.parameter)
-        is_loaded = getattr(target.parameter, "_is_hf_initialized", False)
-        if is_loaded or getattr(owner, "_weight_conversions", None) is not None:
-            yield (
-                f"{target.name} is pretrained, and a reset destroys what it has learned; for "
-                "fine-tuning, use ProbabilisticForgetting"
-            )
         heads = [head for head in tables.heads(target) if len(head) == len(target.parameter)]
         if heads and not any(head is target.parameter for head in heads):
-            yield (
+            warnings.warn(
                 f"{lookup.name_of(tables.model, heads[0])} is an untied head, so the model cannot "
                 "learn to copy a token whose row was redrawn; tie it to the input table if the "
-                "model should predict new tokens"
+                "model should predict new tokens",
+                stacklevel=3,
             )

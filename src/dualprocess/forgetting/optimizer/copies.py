@@ -11,7 +11,7 @@ from torch.nn.functional import cosine_similarity
 from torch.optim.swa_utils import AveragedModel
 
 from ...common.errors import InputError
-from ..tables.rows import chunks
+from ..core import chunks
 from ..tables.shards import local, shard_of
 from ..tables.targets import Target
 from .wrappers import Optimizers, before_update, group_of, is_stock

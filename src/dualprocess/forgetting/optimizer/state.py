@@ -1,21 +1,21 @@
 """What an optimizer remembers about a table's rows: clearing it, and making room in it."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..tables.rows import fill
+from ..core import MOMENTA, clear_optimizer, fill
+from ..tables.rows import plain_table
 from ..tables.shards import Shard, shard_of
 from ..tables.targets import Target
 from .copies import resembles
 from .wrappers import Optimizers, group_of
 
 # State is known by its key, which optimizers share across libraries.
-_ROW_HISTORY = {"exp_avg", "momentum_buffer", "grad_avg", "sum", "s", "grad_sum_sq"}
 # Clearing these for some rows, under a step count that goes on, would inflate the rows' steps.
 _STEP_SIZES = {
     *("exp_avg_sq", "max_exp_avg_sq", "exp_inf", "square_avg", "acc_delta"),
@@ -23,7 +23,7 @@ _STEP_SIZES = {
 }
 _BY_COLUMN = {"col_var", "exp_avg_sq_col"}
 _COUNTS = {"step", "mu_product"}
-_KNOWN = _ROW_HISTORY | _STEP_SIZES | _COUNTS
+_KNOWN = MOMENTA | _STEP_SIZES | _COUNTS
 # Those of bitsandbytes begin at zero, but are packed in blocks. Its paged optimizers never free
 # what they have allocated, so these must be cleared in place.
 _PACKED = {"state1", "state2", "absmax1", "absmax2", "gnorm_vec", "unorm_vec"}
@@ -50,48 +50,53 @@ class State:
         return len(target.kept) > 0 or (in_group and not self.unknown)
 
     def stuck(self, target: Target) -> set[str]:
-        """The keys that hold something of the reset rows, and that `clear` cannot clear."""
+        """The keys that hold something of the reset rows, and that cannot be cleared."""
         by_row = {key for key in self.unknown if getattr(self.entries[key], "ndim", 0) > 0}
         if self.count_goes_on(target):
             return by_row
         return set() if self.rebuilt else by_row - _PACKED - _CODE_BOOKS
 
     def clear(self, target: Target) -> None:
-        """Forget the rows that were reset."""
+        """Forget the rows that `target` does not spare."""
+        table = plain_table(target, shard_of(target.parameter), "reset")
+        with self.clearing(target) as entries:
+            clear_optimizer(entries, table, target.reset_rows)
+
+    @contextmanager
+    def clearing(self, target: Target) -> Iterator[dict[str, Tensor]]:
+        """Yield the entries for the core to clear, as this rank's plain tensors.
+
+        Those of other kinds are cleared here: numbers, sparse tensors, and what does not begin at
+        zero. All are cleared in place, since a distributed checkpoint that lacks one does not load.
+        """
+        plain = {}
+        with ExitStack() as stack:
+            for key in self._keys_to_clear(target):
+                value, start = self.entries[key], self._start(key)
+                if not isinstance(value, Tensor):
+                    self.entries[key] = None if value is None else type(value)(start)
+                elif value.is_sparse:  # SGD's momentum under sparse gradients.
+                    value = self.entries[key] = value.coalesce()
+                    is_spared = torch.isin(value.indices()[0], target.kept.to(value.device))
+                    value.values()[~is_spared] = 0
+                else:
+                    shard = stack.enter_context(editable(value))
+                    if start == 0:
+                        plain[key] = shard.values
+                    elif value.shape == self.parameter.shape:
+                        fill(shard.values, target.unspared(shard), start)
+                    else:
+                        shard.values.fill_(start)
+            yield plain
+
+    def _keys_to_clear(self, target: Target) -> set[str]:
+        """If only the optimizer knows how some entries begin, all are dropped for it to remake."""
         if self.count_goes_on(target):
-            self._clear_rows(target)
-            return
+            return MOMENTA & self.entries.keys()
         unknown = self.unknown - _PACKED - _CODE_BOOKS
         if unknown and self.rebuilt:
-            self.entries.clear()  # Only the optimizer knows how these begin.
-            return
-        # In place: a distributed checkpoint with a missing entry does not load.
-        for key in self.entries.keys() - unknown - self.copies - _CODE_BOOKS:
-            value = self.entries[key]
-            if isinstance(value, Tensor) and value.is_sparse:
-                value.zero_()
-            elif isinstance(value, Tensor):
-                with editable(value) as shard:
-                    if value.shape == self.parameter.shape:
-                        fill(shard.values, target.unspared(shard), self._start(key))
-                    else:
-                        shard.values.fill_(self._start(key))
-            elif value is not None:
-                self.entries[key] = type(value)(self._start(key))
-
-    def _clear_rows(self, target: Target) -> None:
-        """Spared rows, step sizes and the step count stay."""
-        for key in _ROW_HISTORY & self.entries.keys():
-            value = self.entries[key]
-            if value is None:
-                continue
-            if value.is_sparse:  # SGD's momentum under sparse gradients.
-                value = self.entries[key] = value.coalesce()
-                spared = torch.isin(value.indices()[0], target.kept.to(value.device))
-                value.values()[~spared] = 0
-            else:
-                with editable(value) as shard:
-                    fill(shard.values, target.unspared(shard), self._start(key))
+            self.entries.clear()
+        return self.entries.keys() - unknown - self.copies - _CODE_BOOKS
 
     def grow(self, axis: int, old: int) -> bool:
         """Follow a parameter that had `old` places on `axis`. False if the state was dropped.
@@ -118,11 +123,12 @@ class State:
             if key in self.copies:
                 new = self.parameter.detach().narrow(axis, old, count)
             else:
-                new = self._start(key) if key in _ROW_HISTORY else value.mean(along, keepdim=True)
+                new = self._start(key) if key in MOMENTA else value.mean(along, keepdim=True)
             self.entries[key] = extended(value, along, count, new)
         return True
 
     def _start(self, key: str) -> float:
+        """The value that the entry `key` has in a new optimizer."""
         if key == "sum":
             group = group_of(self.optimizer, self.parameter) or {}
             return group.get("initial_accumulator_value", 0)
@@ -130,12 +136,16 @@ class State:
 
 
 def states_of(optimizers: Optimizers, parameters: list[Tensor]) -> dict[Tensor, list[State]]:
-    """Call it before the parameters change, while their copies still resemble them."""
+    """Each parameter's state in each optimizer.
+
+    Call it before the parameters change, while their copies still resemble them.
+    """
     states: dict[Tensor, list[State]] = {parameter: [] for parameter in parameters}
     for layer in optimizers.layers:
         state_of = getattr(layer, "state", {})
         held = {p: state_of[p] for p in parameters if isinstance(state_of.get(p), dict)}
-        copies = {  # A bias may be too near zero to tell by, but has the same keys as its table.
+        # A bias may be too near zero to recognise a copy of, so it goes by its table's keys.
+        copies = {
             key
             for parameter, entries in held.items()
             for key in entries.keys() - _KNOWN

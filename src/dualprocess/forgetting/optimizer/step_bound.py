@@ -17,8 +17,8 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
+from ..core import chunks
 from ..tables import kernels
-from ..tables.rows import chunks
 from ..tables.shards import gathered, is_sharded, local, shard_of
 from ..tables.targets import Target
 from .state import editable

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from ...common.errors import InputError
 from ..checks import Keep, MaskedIds, Stds, TableRef, TableRefs, kept_ids, scales, table_refs
+from ..core import unspared_rows
 from ..support import check_model, check_table
 from . import lookup
 from .companions import companions, tensors_of
@@ -36,8 +37,7 @@ class Target:
 
     def unspared(self, shard: Shard) -> Tensor:
         """The positions in `shard` of the rows that are not kept."""
-        chosen = torch.ones(len(shard.rows), dtype=torch.bool, device=shard.values.device)
-        return chosen.index_fill_(0, shard.local(self.kept), False).nonzero()[:, 0]
+        return unspared_rows(shard.values, shard.local(self.kept))
 
     @cached_property
     def reset_rows(self) -> Tensor:
