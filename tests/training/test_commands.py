@@ -49,22 +49,25 @@ def test_the_comparison_follows_the_metrics(files, tmp_path, monkeypatch):
     pretrain(toy.settings(files, "llama", every=2, reset_std="init"), out=tmp_path / "b")
     plain, active = load(tmp_path / "a"), load(tmp_path / "b")
 
+    names = "loss", "copy_unseen", "replaced_head_loss"
+
     def said(loss, copied, **settings):
-        for results, values in ((plain, (2.0, 0.5)), (active, (loss, copied))):
-            for metric, value in zip(("loss", "copy_unseen"), values, strict=True):
+        for results, values in ((plain, (2.0, 0.5, 3)), (active, (loss, copied, 3))):
+            for metric, value in zip(names, values, strict=True):
                 results.metrics.loc[results.metrics["metric"] == metric, "value"] = value
         changed = replace(active, runs=active.runs.assign(**settings))
         return " ".join(findings(plain, changed))
 
     assert "2.72 times as high" in said(3.0, 1)
-    assert "10.5% higher" in said(2.1, 1) and "1.00 against 0.50, better" in said(2.1, 1)
+    assert "10.5% higher" in said(2.1, 1) and "1.00 against 0.50, a gap" in said(2.1, 1)
     assert "9.5% lower" in said(1.9, 0) and "worse" in said(1.9, 0)
-    assert "no clear change" in said(2, 0.7) and "never stopped" in said(2, 0.7)
-    assert "helped: they also differ in seed" in said(2, 1, seed=1)
+    assert ": cannot tell." in said(2, 0.7) and "never stopped" in said(2, 0.7)
+    assert "also differ in warmup, weight_decay" in said(1.9, 1, warmup=0.5, weight_decay=0.3)
+    assert "the gap on perplexity and" in said(1.97, 1, seed=1)
     assert "cannot be compared" in said(2, 1, tokens_digest="other")
     assert "against" not in said(2, 1, status="diverged") and "has not learned" in said(9, 1)
-    assert "forgetting helped" in said(1.9, 1) and "did not help" in said(2.5, 1)
-    assert "cannot tell whether forgetting helped: it also drew" in said(1.9, 1, reset_std=1.0)
+    assert "helped, on perplexity" in said(1.9, 1) and "worse, on perplexity" in said(2.5, 1)
+    assert "Cannot tell whether forgetting helped: it also drew" in said(1.9, 1, reset_std=1.0)
     monkeypatch.setattr(page_findings, "saved_samples", lambda run: {"by_counts": 1.5})
     assert "helped: neither does better than guessing" in said(1.9, 1)
 

@@ -1,8 +1,9 @@
 """Training runs as the report needs them, apart from any drawing."""
 
+import json
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,8 @@ class RunView:
     method: Method
     curves: pd.DataFrame
     """One row per evaluated step, one column per metric."""
+    inputs: dict[str, str] = field(default_factory=dict)
+    """For a setting that names a file, what the file held, where the manifest says."""
 
     def final(self, metric: str) -> float:
         """The value at the last evaluation, or NaN if there is none."""
@@ -65,7 +68,7 @@ def run_views(results: Sequence[Results]) -> list[RunView]:
                 )
             is_clear = len(results) == 1 or name == row["run"]
             label = row["run"] if is_clear else f"{name}/{row['run']}"
-            views.append(RunView(label, folder.path, settings, method, curves))
+            views.append(RunView(label, folder.path, settings, method, curves, _inputs(folder)))
     return views
 
 
@@ -107,6 +110,11 @@ def settings_section(runs: Sequence[RunView]) -> Section:
 
 def setting_text(value: Any) -> str:
     return "" if value is None else str(value).removesuffix(".0")
+
+
+def _inputs(folder: Results) -> dict[str, str]:
+    config = folder.manifest["settings"].get("architecture")
+    return {"model_config": json.dumps(config, sort_keys=True)} if config else {}
 
 
 def _checked_method(folder: Results, row: dict[str, Any]) -> Method:

@@ -1,100 +1,112 @@
 """What the curves say, in plain words. Every threshold is named here and in the manual."""
 
-import math
 from collections import defaultdict
-from typing import NamedTuple
 
+from ...pages.comparison import Estimate, Gap
 from .curves import NO_LAYER, Curves
 
-CHANCE, ABOVE_CHANCE = 0.5, 0.6  # On the balanced sets.
-MOSTLY = 2 / 3
-FALL = 0.1
+CHANCE = Estimate(0.5)  # On the balanced sets.
+LEAST = 0.1
+"""The smallest gap in accuracy that matters: above chance, or below a peak."""
+MOSTLY = 1 / 6
+"""How far from chance the switched sets must be for one strategy to prevail: 2/3 or 1/3."""
 RISE_SHARE = 0.9
 
 
-class _Accuracy(NamedTuple):
-    value: float
-    low: float
-    high: float
-
-    def __str__(self) -> str:
-        return f"{self.value:.0%} ({self.low:.0%} to {self.high:.0%})"
-
-    @property
-    def beats_chance(self) -> bool:
-        return self.value >= ABOVE_CHANCE and self.low > CHANCE
-
-    @property
-    def is_at_chance(self) -> bool:
-        """Or below it. A wide interval is neither this nor `beats_chance`."""
-        return self.value < ABOVE_CHANCE and self.high < MOSTLY
+def by_step(model: Curves, metric: str, layer: int) -> dict[int, Estimate]:
+    """A metric at each step, with its error over words and that over seeds."""
+    low, high = model.interval(metric)
+    found = {}
+    for step, value in model.means[metric][layer].to_dict().items():
+        estimate = Estimate.of_interval(value, low[layer][step], high[layer][step])
+        if (error := model.errors[metric][layer][step]) > 0:
+            estimate = estimate.widened(Estimate(value, error, model.seeds - 1))
+        found[step] = estimate
+    return found
 
 
-def _by_step(model: Curves, metric: str, layer: int) -> dict[int, _Accuracy]:
-    metric = model.sturdiest(metric)
-    columns = [frame[layer] for frame in (model.means[metric], *model.interval(metric))]
-    return {step: _Accuracy(*(column[step] for column in columns)) for step in columns[0].index}
+def percent(accuracy: Estimate) -> str:
+    """Such as `80% (70% to 90%)`."""
+    low, high = max(accuracy.value - accuracy.reach, 0), min(accuracy.value + accuracy.reach, 1)
+    return f"{accuracy.value:.0%} ({low:.0%} to {high:.0%})"
 
 
-def _last(model: Curves, metric: str, layer: int) -> _Accuracy:
-    return [*_by_step(model, metric, layer).values()][-1]
+def _last(model: Curves, metric: str, layer: int) -> Estimate:
+    return list(by_step(model, model.sturdiest(metric), layer).values())[-1]
 
 
-def _why_not(model: Curves) -> str:
-    """Empty if the probe works. One that does not scores 50% on everything, whatever the model."""
+def _beats_chance(accuracy: Estimate) -> bool:
+    return Gap.between(accuracy, CHANCE, LEAST).outcome == "better"
+
+
+def _is_at_chance(accuracy: Estimate) -> bool:
+    """Whether it is at chance or below. With a wide interval it is neither this nor above."""
+    return Gap.between(accuracy, CHANCE, LEAST).outcome in ("alike", "worse")
+
+
+def why_not(model: Curves) -> str:
+    """Why the probe says nothing, or empty if it works.
+
+    One that fails on common words scores 50% on everything, whatever the model does.
+    """
     common = _last(model, "head", model.layer)
-    if common.beats_chance:
+    if _beats_chance(common):
         return ""
     return (
         f"the probe of layer {model.layer} is not clearly above chance even on common words in "
-        f"their usual places: {common}, where chance is 50%"
+        f"their usual places: {percent(common)}, where chance is 50%"
     )
 
 
 def strategy_in_words(model: Curves) -> str:
     """How the last checkpoint treats common, rare and unseen words."""
-    if reason := _why_not(model):
+    if reason := why_not(model):
         return (
             f"We cannot tell which strategy {model.title} uses: {reason}. So its scores on "
             "switched and unseen words say nothing. Train the model for longer, or fit the probe "
             "on more sentences in the model's language."
         )
     chosen = ", where the probe does best on dev" if model.fixed_layer is None else ", as asked"
-    return (
-        f"{model.title}, read at layer {model.layer}{chosen}: "
-        f"{_known_in_words(model, 'head', 'Common words')} "
-        f"{_known_in_words(model, 'tail', 'Rare words')} {_unseen_in_words(model)} {_basis(model)}"
-    )
+    sentences = [
+        f"{model.title}, read at layer {model.layer}{chosen}:",
+        _known_in_words(model, "head", "Common words"),
+        _known_in_words(model, "tail", "Rare words"),
+        _unseen_in_words(model),
+    ]
+    if "unseen_prior" in model.means:
+        from_prior = percent(_last(model, "unseen_prior", model.layer))
+        sentences.append(f"On tokens drawn from its fitted prior, it scores {from_prior}.")
+    return " ".join([*sentences, _basis(model)])
 
 
 def _known_in_words(model: Curves, end: str, words: str) -> str:
     usual, switch = (_last(model, name, model.layer) for name in (end, f"{end}_switch"))
-    if not usual.beats_chance:
-        return f"{words} are not told apart, even in their usual places: {usual}."
-    evidence = f"when two are switched, place wins {switch}"
-    if switch.value >= MOSTLY:
-        strategy = "mostly in context" if switch.low > CHANCE else "perhaps mostly in context"
-    elif switch.value <= 1 - MOSTLY:
-        strategy = f"{'' if switch.high < CHANCE else 'perhaps '}mostly from the weights"
-    elif switch.low < 1 - MOSTLY and switch.high > MOSTLY:
+    if not _beats_chance(usual):
+        return f"{words} are not told apart, even in their usual places: {percent(usual)}."
+    evidence = f"when two are switched, place wins {percent(switch)}"
+    outcome = Gap.between(switch, CHANCE, MOSTLY).outcome
+    if outcome == "unclear":
         return f"We cannot tell how {words.lower()} are read, as the interval is wide: {evidence}."
-    else:
-        strategy = "both from the weights and in context"
-    return f"{words} are read {strategy}: {evidence}."
+    strategy = {
+        "better": "mostly in context",
+        "worse": "mostly from the weights",
+        "alike": "both from the weights and in context",
+    }
+    return f"{words} are read {strategy[outcome]}: {evidence}."
 
 
 def _unseen_in_words(model: Curves) -> str:
     by_layer = {layer: _last(model, "unseen", layer) for layer in model.layers("unseen")}
-    here, best = by_layer[model.layer], max(by_layer, key=by_layer.__getitem__)
-    if here.is_at_chance:
+    here, best = by_layer[model.layer], max(by_layer, key=lambda layer: by_layer[layer].value)
+    if _is_at_chance(here):
         line = "It does not place unseen tokens from context here"
-    elif here.beats_chance and not _is_one_template(model):
+    elif _beats_chance(here) and not _is_one_template(model):
         line = "It does place unseen tokens from context here"
     else:
-        line = "Whether it places unseen tokens from context here is unclear"
-    line += f": {here}, where chance is 50%"
-    if by_layer[best].beats_chance and by_layer[best].value >= here.value + FALL:
-        line += f"; layer {best} reaches {by_layer[best]}"
+        line = "We cannot tell whether it places unseen tokens from context here"
+    line += f": {percent(here)}, where chance is 50%"
+    if _beats_chance(by_layer[best]) and by_layer[best].value >= here.value + LEAST:
+        line += f"; layer {best} reaches {percent(by_layer[best])}"
     return f"{line}."
 
 
@@ -111,22 +123,24 @@ def _basis(model: Curves) -> str:
     return f"Switches and unseen tokens {basis}. Intervals hold at 95% for all layers at once."
 
 
-def _unseen_where_probed(model: Curves, layer: int) -> dict[int, _Accuracy]:
-    """By step, without the steps at which the probe fails on common words too."""
-    common, unseen = (_by_step(model, metric, layer) for metric in ("head", "unseen"))
-    return {step: unseen[step] for step in unseen if common[step].beats_chance}
+def probed_steps(model: Curves, layer: int) -> list[int]:
+    """The steps at which the probe works: it is above chance on common words."""
+    common = by_step(model, "head", layer)
+    return [step for step, accuracy in common.items() if _beats_chance(accuracy)]
+
+
+def _unseen_where_probed(model: Curves, layer: int) -> dict[int, Estimate]:
+    unseen = by_step(model, model.sturdiest("unseen"), layer)
+    return {step: unseen[step] for step in probed_steps(model, layer)}
 
 
 def is_transient(model: Curves, layer: int) -> bool:
-    """Whether `unseen` rose clear of chance, then ended lower by `FALL`, by two standard errors
-    over seeds, and under the peak's interval."""
+    """Whether `unseen` rose above chance, and ended below that peak."""
     unseen, end = _unseen_where_probed(model, layer), model.steps[-1]
     if end not in unseen:
         return False
-    errors = model.errors[model.sturdiest("unseen")][layer].fillna(0)
-    peak = unseen[top := max(unseen, key=lambda step: unseen[step].value)]
-    noise = max(2 * math.hypot(errors[top], errors[end]), peak.value - peak.low)
-    return peak.beats_chance and bool(peak.value - unseen[end].value >= max(FALL, noise))
+    peak = max(unseen.values(), key=lambda accuracy: accuracy.value)
+    return _beats_chance(peak) and Gap.between(unseen[end], peak, LEAST).outcome == "worse"
 
 
 def transience_in_words(model: Curves) -> str:
@@ -134,17 +148,19 @@ def transience_in_words(model: Curves) -> str:
     layer, end = model.layer, model.steps[-1]
     unseen = _unseen_where_probed(model, layer)
     unknown = f"In {model.name}, we cannot tell whether structural in-context learning is transient"
-    if reason := _why_not(model):
+    if reason := why_not(model):
         return f"{unknown}: at the last step, {reason}."
     if len(unseen) < 2:
         return f"{unknown}: before the last step, the probe is at chance on common words too."
-    peak, last = unseen[top := max(unseen, key=lambda step: unseen[step].value)], unseen[end]
+    top = max(unseen, key=lambda step: unseen[step].value)
+    peak, last = unseen[top], unseen[end]
+    has_not_fallen = top == end or Gap.between(last, peak, LEAST).outcome == "alike"
     opening = f"In {model.name}, structural in-context learning"
     if is_transient(model, layer):
-        verdict = f"{opening} is {'partly ' if last.beats_chance else ''}transient"
-    elif all(accuracy.is_at_chance for accuracy in unseen.values()):
+        verdict = f"{opening} is {'partly ' if _beats_chance(last) else ''}transient"
+    elif all(map(_is_at_chance, unseen.values())):
         verdict = f"{opening} never appears"
-    elif last.beats_chance and peak.value - last.value < FALL:
+    elif _beats_chance(last) and has_not_fallen:
         verdict = f"{opening} persists"
     else:
         verdict = f"{unknown}, as it is too weak or too uneven"
@@ -154,9 +170,9 @@ def transience_in_words(model: Curves) -> str:
         steps += f" (and not {left_out} more, at which the probe fails on common words)"
     seeds = f"{model.seeds} seeds" if model.seeds > 1 else "one seed"
     return (
-        f"{verdict}: at layer {layer}, accuracy on unseen tokens peaks at {peak} at step {top:,} "
-        f"and ends at {last} at step {end:,}, over {steps} and {seeds}. Layers where it rises and "
-        f"then falls: {', '.join(fading) or 'none'}."
+        f"{verdict}: at layer {layer}, accuracy on unseen tokens peaks at {percent(peak)} at step "
+        f"{top:,} and ends at {percent(last)} at step {end:,}, over {steps} and {seeds}. Layers "
+        f"where it rises and then falls: {', '.join(fading) or 'none'}."
     )
 
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from ...pages.comparison import RULE
 from ...pages.page import Plot, Section, Table
 from ...results import Results
 from ..word_files import LISTS, WORDS
@@ -20,7 +21,7 @@ from .curves import (
     repeats,
     settings_of,
 )
-from .findings import order_in_words, strategy_in_words, transience_in_words
+from .findings import LEAST, order_in_words, strategy_in_words, transience_in_words
 
 _Blocks = Iterator[str | Table | Plot]
 _LEFT_OUT = {
@@ -104,6 +105,7 @@ def _strategy(models: Sequence[Curves]) -> _Blocks:
         "and are scored by place: 1 is wholly in context, and 0 wholly from the weights. The gain "
         "is what a layer adds to the accuracy of layer 0, the embeddings."
     )
+    yield f"{RULE} Here a gap of {LEAST} in accuracy matters."
     if any(VARIED[0] in model.means for model in models):
         yield "The varied templates are twelve, half of them with the adjective first."
     for number, model in enumerate(models, 1):

@@ -3,61 +3,70 @@
 import math
 from collections.abc import Iterator, Sequence
 
+from ...pages.comparison import (
+    Estimate,
+    Gap,
+    Replicates,
+    differences,
+    obstacle,
+    replicates,
+    seeds_text,
+    verdict,
+)
 from ...pages.views import RunView
+from ...results.folder_format import DIVERGED, FINISHED
 from . import plots
 from .metrics import TITLES
 from .samples import saved_samples
 
 TESTS = ("copy", "copy_unseen", "syllogism", "syllogism_unseen")
-_SAME_TEST = ("tokens_digest", "length", "eval_size", "causal", "mask_rate")
-_SAME_TRAINING = ("model", "architecture", "weights", "steps", "batch", "lr", "seed")
-_CLEAR = 0.02  # In nats. Seeds differ by about so much.
+LEAST_LOSS, LEAST_ACCURACY = 0.02, 0.05
+"""The smallest gaps that matter: in nats, and in the share of prompts."""
+SEED_SPREAD = 0.02
+"""The standard deviation of a loss between seeds that is assumed where there are too few."""
+
+_FORGETTING = {
+    *("method", "every", "start", "until", "p", "reset_std", "init_std", "table_lr", "prior"),
+    *("keep_top", "keep_mass", "keep_file", "keep_special", "reset_bias", "reset_optimizer"),
+}
+_NO_EFFECT = {"evals", "examples"}  # On the weights, or on what a metric means.
+# The columns that follow from how new symbols are treated.
+_TREATMENT = {"new_tokens", "alias_order", "hidden_share", "weights", "vocab"}
+_THE_TEST = ("tokens_digest", "length", "eval_size", "causal", "mask_rate")
+_JUDGED = {"loss": "perplexity", "replaced_head_loss": "the loss beside new tokens"}
 
 
 def unfinished(runs: Sequence[RunView]) -> Iterator[str]:
     for run in runs:
-        if run.settings["status"] != "finished":
+        if run.settings["status"] != FINISHED:
             done = f"step {run.settings['last_step']:,} of {run.settings['steps']:,}"
-            verb = "diverged" if run.settings["status"] == "diverged" else "is"
+            verb = "diverged" if run.settings["status"] == DIVERGED else "is"
             yield f"{run.label} {verb} at {done}."
 
 
-def _failure(run: RunView, metric: str) -> str:
-    """A warning if the run ended above the loss of a uniform guess."""
-    uniform = math.log(run.settings.get("vocab") or math.inf)
-    if (
-        metric == "loss" and "known_loss" in run.curves
-    ):  # The whole loss also pays for naming what has no row.
-        metric = "known_loss"
-    if not run.final(metric) > uniform:
-        return ""
-    return (
-        f"{run.label} has not learned the text: its loss of {run.final(metric):.2f} is worse than "
-        f"a uniform guess, which scores {uniform:.2f}."
-    )
-
-
 def against_plain(runs: Sequence[RunView]) -> Iterator[str]:
-    """Each finished run against a run without forgetting that met the same test.
+    """Each finished run that forgets, against the likest run that does not.
 
-    A run that forgets is set against a control that started at its resets' scale, if there is one.
+    That is a control which started at the scale of its resets, if there is one. Runs that differ
+    only in their seeds are taken together.
     """
-    ended = [run for run in runs if run.settings["status"] == "finished"]
-    plain = [run for run in ended if _is_plain(run) and not _failure(run, "loss")]
-    for run in ended:
-        if failed := _failure(run, "loss"):
-            yield failed
-        elif _is_plain(run):
+    ended = [run for run in runs if run.settings["status"] == FINISHED]
+    yield from filter(None, (_failure(run, "loss") for run in ended))
+    groups = replicates([run for run in ended if not _failure(run, "loss")])
+    for group in groups:
+        if _is_plain(group.first):
             continue
-        elif fitting := [
-            one for one in (*_controls(run, ended), *plain) if not _differing(run, one)
-        ]:
-            yield _comparison(run, min(fitting, key=lambda other: _distance(run, other)))
-        elif plain:
-            what = ", ".join(_differing(run, plain[0]))
-            yield f"{run.label} cannot be compared with {plain[0].label}: they differ in {what}."
+        baselines = [other for other in groups if _is_baseline(other.first, group.first)]
+        if tested_alike := [other for other in baselines if _met_one_test(group, other)]:
+            yield _comparison(group, min(tested_alike, key=lambda other: _distance(group, other)))
+        elif baselines:
+            other = baselines[0]
+            names = ", ".join(differences(group.first, other.first, _FORGETTING | _NO_EFFECT))
+            yield f"{_name(group)} cannot be compared with {_name(other)}: they differ in {names}."
         else:
-            yield f"{run.label} has no run without forgetting beside it, so its effect is unknown."
+            yield (
+                f"{_name(group)} has no run without forgetting beside it, so its effect is unknown."
+            )
     endless = [run.label for run in ended if run.method.reset and not run.method.reset.until]
     if endless:
         yield (
@@ -68,117 +77,140 @@ def against_plain(runs: Sequence[RunView]) -> Iterator[str]:
 
 def of_new_tokens(runs: Sequence[RunView]) -> Iterator[str]:
     """Each finished run with `--new-tokens`, against its twin that does not forget or `unknown`."""
-    ended = [run for run in runs if run.settings["status"] == "finished"]
+    ended = [run for run in runs if run.settings["status"] == FINISHED]
     yield from filter(None, (_failure(run, "open_loss") for run in ended))
-    ended = [run for run in ended if not _failure(run, "open_loss")]
-    for run in ended:
-        yield " ".join(_about_open(run, [other for other in ended if other is not run]))
+    groups = replicates([run for run in ended if not _failure(run, "open_loss")])
+    for group in groups:
+        yield " ".join(_about_open(group, groups))
 
 
-def _about_open(run: RunView, others: Sequence[RunView]) -> Iterator[str]:
-    yield (
-        f"{run.label} expects "
-        f"{run.final('new_mean'):.1%} of held-out symbols to be first uses of a new symbol, and "
-        f"{run.final('first_share'):.1%} are."
+def perplexity(loss: float) -> float:
+    return math.inf if loss > 700 else math.exp(loss)
+
+
+def _failure(run: RunView, metric: str) -> str:
+    """A warning if the run ended above the loss of a uniform guess; else empty."""
+    uniform = math.log(run.settings.get("vocab") or math.inf)
+    if metric == "loss" and "known_loss" in run.curves:
+        metric = "known_loss"  # The whole loss also pays for naming tokens that have no row.
+    if not run.final(metric) > uniform:
+        return ""
+    return (
+        f"{run.label} has not learned the text: its loss of {run.final(metric):.2f} is worse than "
+        f"a uniform guess, which scores {uniform:.2f}."
     )
-    if run.final("repeat_share") > 0:
+
+
+def _comparison(group: Replicates, plain: Replicates) -> str:
+    def has(metric: str) -> bool:
+        return metric in group.first.curves and metric in plain.first.curves
+
+    price = _change(group.mean("loss"), plain.mean("loss"))
+    sentences = [f"{_name(group)}, against {_name(plain)}: perplexity is {price}."]
+    for metric in filter(has, ("loss", "replaced_head_loss", "unseen_loss")):
+        sentences.append(f"{TITLES[metric]}: {_loss_gap(group, plain, metric).text()}.")
+    for metric in filter(has, ("copy_unseen", "syllogism_unseen")):
+        gap = Gap.between(_accuracy(group, metric), _accuracy(plain, metric), LEAST_ACCURACY)
+        outcome = "cannot tell" if gap.outcome == "unclear" else gap.outcome
+        sentences.append(f"{TITLES[metric]}: {gap.text()}: {outcome}.")
+    subject = "forgetting" if group.first.method.forgets else "the table's scale"
+    gaps = {_JUDGED[metric]: _loss_gap(group, plain, metric) for metric in filter(has, _JUDGED)}
+    doubt = _doubt(group, plain, _studied(group.first), "loss")
+    return " ".join([*sentences, f"{verdict(subject, gaps, doubt)} ({seeds_text(group, plain)})."])
+
+
+def _about_open(group: Replicates, groups: Sequence[Replicates]) -> Iterator[str]:
+    yield (
+        f"{_name(group)} expects {group.mean('new_mean'):.1%} of held-out symbols to be first uses "
+        f"of a new symbol, and {group.mean('first_share'):.1%} are."
+    )
+    if group.mean("repeat_share") > 0:
         yield (
-            f"Another {run.final('repeat_share'):.1%} repeat one, and its first guess names "
-            f"{run.final('repeat_top1'):.0%} of those."
+            f"Another {group.mean('repeat_share'):.1%} repeat one, and its first guess names "
+            f"{group.mean('repeat_top1'):.0%} of those."
         )
-    treatment = run.settings["new_tokens"]
-    plain = [one for one in others if not one.method.forgets and not _differing(run, one)]
-    twins = [one for one in plain if one.settings["new_tokens"] == treatment and run.method.forgets]
-    usual = [one for one in plain if one.settings["new_tokens"] == "unknown" != treatment]
-    for other in (twins or usual)[:1]:
-        loss, other_loss = run.final("open_loss"), other.final("open_loss")
-        yield f"Against {other.label}, perplexity is {_change(loss, other_loss)}."
-        if reason := _doubt(run, other, "open_loss"):
-            yield f"We cannot tell what made the difference: {reason}."
-        elif twins:
-            verb = "helped" if loss < other_loss - _CLEAR else "did not help"
-            yield f"On this one seed, forgetting {verb}."
+    treatment = group.first.settings["new_tokens"]
+    plain = [one for one in groups if not one.first.method.forgets and _met_one_test(group, one)]
+    twins = [one for one in plain if one.first.settings["new_tokens"] == treatment]
+    usual = [one for one in plain if one.first.settings["new_tokens"] == "unknown"]
+    if group.first.method.forgets and twins:
+        subject, others, studied = "forgetting", twins, _FORGETTING
+    elif treatment != "unknown" and usual:
+        subject = f"the treatment {treatment}"
+        subject += " with forgetting" if group.first.method.forgets else ""
+        others, studied = usual, _FORGETTING | _TREATMENT
+    else:
+        return
+    other = min(others, key=lambda one: _distance(group, one))
+    gap = _loss_gap(group, other, "open_loss")
+    yield f"Against {_name(other)}, perplexity is {_change(gap.one, gap.other)}."
+    yield f"{TITLES['open_loss']}: {gap.text()}."
+    doubt = _doubt(group, other, studied, "open_loss")
+    yield f"{verdict(subject, {'perplexity': gap}, doubt)} ({seeds_text(group, other)})."
 
 
-def _comparison(run: RunView, plain: RunView) -> str:
-    def pair(metric: str) -> str:
-        return f"{run.final(metric):.2f} against {plain.final(metric):.2f}"
+def _loss_gap(one: Replicates, other: Replicates, metric: str) -> Gap:
+    estimates = [group.estimate(metric, SEED_SPREAD) for group in (one, other)]
+    return Gap.between(estimates[0], estimates[1], LEAST_LOSS, lower_is_better=True)
 
-    price = _change(run.final("loss"), plain.final("loss"))
-    text = f"{run.label}, against {plain.label}: perplexity is {price}."
-    if "unseen_loss" in run.curves and "replaced_head_loss" in run.curves:
-        text += (
-            f" With new tokens in the text, the loss on common ones is "
-            f"{pair('replaced_head_loss')}, and on the new ones {pair('unseen_loss')}."
-        )
-    for metric in TESTS[1::2]:
-        gain = run.final(metric) - plain.final(metric)
-        if not math.isnan(gain):
-            noise = 2 * math.hypot(
-                plots.error(run, metric).iloc[-1], plots.error(plain, metric).iloc[-1]
-            )
-            verdict = "no clear change" if abs(gain) <= noise else "better" if gain > 0 else "worse"
-            text += f" {TITLES[metric]}: {pair(metric)}, {verdict}."
-    return f"{text} {_verdict(run, plain)}"
+
+def _accuracy(group: Replicates, metric: str) -> Estimate:
+    """With the error over prompts, which all seeds share, and that over seeds."""
+    over_prompts = Estimate.of_share(group.mean(metric), plots.prompts(group.first))
+    return over_prompts.widened(group.estimate(metric, seed_spread=0))
+
+
+def _name(group: Replicates) -> str:
+    others = len(group.runs) - 1
+    more = "another seed" if others == 1 else f"{others} more seeds"
+    return f"{group.first.label} with {more}" if others else group.first.label
 
 
 def _is_plain(run: RunView) -> bool:
     return run.settings["method"] == "vanilla" or run.settings.get("p") == 0
 
 
-def _controls(run: RunView, runs: Sequence[RunView]) -> list[RunView]:
-    scale = run.method.reset.reset_std if run.method.reset else None
-    controls = [one for one in runs if one.settings["method"] == "control"]
-    return [one for one in controls if scale and one.settings.get("init_std") == scale]
+def _is_baseline(other: RunView, run: RunView) -> bool:
+    """Whether `other` is an ordinary run, or a control that starts at the scale of the resets."""
+    if _is_plain(other):
+        return True
+    reset = run.method.reset
+    is_control = other.settings["method"] == "control"
+    return is_control and reset is not None and other.settings.get("init_std") == reset.reset_std
 
 
-def _differing(run: RunView, other: RunView, names: Sequence[str] = _SAME_TEST) -> list[str]:
-    found = [name for name in names if run.settings.get(name) != other.settings.get(name)]
-    return [name.replace("tokens_digest", "their text or tokenizer") for name in found]
+def _met_one_test(one: Replicates, other: Replicates) -> bool:
+    """Whether their losses are of the same held-out tokens."""
+    return all(one.first.settings.get(name) == other.first.settings.get(name) for name in _THE_TEST)
 
 
-def _distance(run: RunView, other: RunView) -> tuple[int, bool, bool]:
-    unlike = len(_differing(run, other, _alike(run)))
-    return unlike, _is_plain(other), run.folder != other.folder
+def _studied(run: RunView) -> set[str]:
+    """The settings in which `run` may differ from its baseline.
 
-
-def _alike(run: RunView) -> tuple[str, ...]:
-    """A fine-tuning run and its control are by default tested at the scale `reset_std`."""
-    names = (*_SAME_TRAINING, "unseen_std")
+    A fine-tuning run is by default tested at the scale `reset_std`, so its control must share that.
+    """
     if run.settings.get("p") and not run.settings.get("unseen_std"):
-        return (*names, "reset_std")
-    return names
+        return _FORGETTING - {"reset_std", "prior"}
+    return _FORGETTING
 
 
-def _verdict(run: RunView, plain: RunView) -> str:
-    """By the loss on ordinary text, and by how well the model reads past new tokens."""
-    what = "forgetting" if run.method.forgets else "the table's scale"
-    if reason := _doubt(run, plain, "loss"):
-        return f"We cannot tell whether {what} helped: {reason}."
-    price = run.final("loss") - plain.final("loss")
-    gain = plain.final("replaced_head_loss") - run.final("replaced_head_loss")
-    if price < -_CLEAR or (gain > _CLEAR and price <= _CLEAR):
-        return f"On this one seed, {what} helped, at no price in perplexity."
-    if gain > _CLEAR:
-        return f"On this one seed, {what} helped it read past new tokens, at a price."
-    return f"On this one seed, {what} did not help."
+def _distance(group: Replicates, other: Replicates) -> tuple[int, bool, bool]:
+    """Least for the best baseline: the likest one, then a control, then one in the same folder."""
+    unlike = differences(group.first, other.first, _studied(group.first) | _NO_EFFECT)
+    return len(unlike), _is_plain(other.first), group.first.folder != other.first.folder
 
 
-def _doubt(run: RunView, plain: RunView, loss: str) -> str:
-    """Why a difference between the two could not be put down to forgetting, if it could not."""
-    if names := _differing(run, plain, _alike(run)):
-        return f"they also differ in {', '.join(names)}"
-    reset, initial = run.method.reset, plain.settings.get("init_std")
+def _doubt(group: Replicates, plain: Replicates, studied: set[str], loss: str) -> str:
+    """Why a gap between the two cannot be put down to the `studied` settings; else empty."""
+    if reason := obstacle(group, plain, studied | _NO_EFFECT):
+        return reason
+    reset, initial = group.first.method.reset, plain.first.settings.get("init_std")
     if reset and initial and reset.reset_std != initial:
         return "it also drew embeddings at another scale, which alone changes how a model learns"
-    guessing = (saved_samples(plain) or {}).get("by_counts", math.inf)
-    if min(run.final(loss), plain.final(loss)) > guessing - _CLEAR:
+    guessing = (saved_samples(plain.first) or {}).get("by_counts", math.inf)
+    if min(group.mean(loss), plain.mean(loss)) > guessing - LEAST_LOSS:
         return "neither does better than guessing by how common each token is"
     return ""
-
-
-def perplexity(loss: float) -> float:
-    return math.inf if loss > 700 else math.exp(loss)
 
 
 def _change(loss: float, other: float) -> str:

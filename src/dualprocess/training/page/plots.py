@@ -22,9 +22,14 @@ _MOST_TICKS = 60
 def error(run: RunView, metric: str) -> pd.Series:
     """The standard error of an accuracy over the run's prompts, at each evaluation."""
     share = run.curves[metric]
+    return (share * (1 - share) / prompts(run)) ** 0.5
+
+
+def prompts(run: RunView) -> int:
+    """How many prompts each of the run's tests had."""
     if not run.settings.get("examples"):
         raise InputError(f"{run.folder / RUNS}, run {run.label!r}: the column examples is missing")
-    return (share * (1 - share) / run.settings["examples"]) ** 0.5
+    return run.settings["examples"]
 
 
 def curves(runs: Sequence[RunView], metrics: Sequence[str], unit: str) -> Figure:
@@ -45,7 +50,8 @@ def curves(runs: Sequence[RunView], metrics: Sequence[str], unit: str) -> Figure
             axis.set_ylim(0, 1.03)
         elif unit.startswith("Loss"):
             ends = [run.final(metric) for run in runs if run.final(metric) < float("inf")]
-            if ends and axis.get_ylim()[1] > (top := 1.6 * max(ends)) > 0:
+            top = 1.6 * max(ends, default=0)
+            if 0 < top < axis.get_ylim()[1]:
                 axis.set_ylim(min(ends) * 0.9, top)  # A large table's first losses are huge.
         axis.set(title=TITLES[metric], xlabel="Training step", ylabel=unit)
         axis.xaxis.set_major_locator(MaxNLocator(4, integer=True))

@@ -4,11 +4,20 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from ...pages.comparison import ENOUGH_SEEDS, RULE
 from ...pages.page import Plot, Section, Table
 from ...pages.views import RunView, run_views, settings_section
 from ...results import Results
 from . import plots
-from .findings import TESTS, against_plain, of_new_tokens, perplexity, unfinished
+from .findings import (
+    LEAST_LOSS,
+    SEED_SPREAD,
+    TESTS,
+    against_plain,
+    of_new_tokens,
+    perplexity,
+    unfinished,
+)
 from .metrics import METRICS, TITLES
 from .samples import samples_section
 
@@ -17,6 +26,11 @@ _LOSSES = ("loss", "head_loss", "tail_loss", "replaced_head_loss", "unseen_loss"
 _OPEN_LOSSES = ("open_loss", "known_loss", "first_loss", "repeat_loss")
 _SHARES = ("repeat_top1", "top1", "top10")
 _MOST_LINES = 14
+_OUR_RULE = (
+    f"In a loss, {LEAST_LOSS} nats matter. Runs that differ only in their seeds are taken "
+    f"together. With fewer than {ENOUGH_SEEDS} seeds, their losses are assumed to have a standard "
+    f"deviation of {SEED_SPREAD}."
+)
 _TREATMENTS = {
     "unknown": "One trained embedding stands for every symbol outside the vocabulary.",
     "rows": "Each new symbol has a random embedding of its own.",
@@ -52,6 +66,7 @@ def sections(results: Sequence[Results]) -> list[Section]:
     ]
     return [
         *found,
+        *([Section("How runs are compared", [RULE, _OUR_RULE])] if len(runs) > 1 else []),
         Section("What was trained", [Table(["Run", "Method"], [_described(run) for run in runs])]),
         *samples_section(runs),
         *_figures(closed, opened),
