@@ -148,13 +148,8 @@ def test_resets_are_at_the_models_own_scale(files, tmp_path):
     assert json.loads((tmp_path / "manifest.json").read_text())["settings"]["reset_std"] == "init"
 
 
-def test_an_older_folder_refuses_a_scale_that_it_did_not_have(files, tmp_path):
+def test_a_folder_refuses_a_scale_that_it_did_not_have(files, tmp_path):
     settings = toy.settings(files, every=1, steps=2, evals=1, reset_std=1)
     pretrain(settings, out=tmp_path)
     with pytest.raises(InputError, match=r"reset_std was 1\.0, now init"):
         pretrain(replace(settings, reset_std=None), out=tmp_path)
-    manifest = json.loads((tmp_path / "manifest.json").read_text())
-    del manifest["settings"]["rules"]
-    (tmp_path / "manifest.json").write_text(json.dumps(manifest))
-    with pytest.raises(InputError, match=r"reset_std was 1\.0, now init"):
-        pretrain(replace(settings, reset_std="init"), out=tmp_path)

@@ -25,7 +25,7 @@ from tests.training.toy import tokens_of
 def plain_loop(model, data, settings, forget=None, swap=None):
     groups = [[p for p in model.parameters() if (p.ndim > 1) == decays] for decays in (True, False)]
     optimizer = torch.optim.AdamW([{"params": groups[0]}, {"params": groups[1], "weight_decay": 0}])
-    forgetting = forget and Forgetting(model, optimizer, bounded_steps=None, **forget)
+    forgetting = forget and Forgetting(model, optimizer, **forget)
     swap = ProbabilisticForgetting(model, **swap or {"p": 0, "std": 1}) if not forget else None
     for step, share in enumerate([1 / 2, 1, 1, 5 / 6, 4 / 6, 3 / 6, 2 / 6, 1 / 6]):
         for group in optimizer.param_groups:

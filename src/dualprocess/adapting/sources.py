@@ -21,6 +21,7 @@ from ..models.network import Network
 from ..models.products import FastLinears
 from ..probing.tasks.base import Labelling
 from ..results.folder_format import MODEL
+from ..results.migrations import holds_whole_tables
 from ..results.notes import read_note
 from ..results.writer import Store
 from ..training import starting
@@ -113,7 +114,7 @@ class SourceModel:
         self._precision = saving.stored_precision(files)
         starting.check_fit(model, data, settings.length)
         has_head = isinstance(model.get_output_embeddings(), nn.Linear)
-        by_rows = change.is_partial and not launch.earlier.trains_whole_tables
+        by_rows = change.is_partial and not holds_whole_tables(launch.out)
         self._drills = by_rows and data.causal and has_head
         self._trained = self._trainable() if change.is_partial else None
         tables = sum(table.numel() for table in token_tables(model))

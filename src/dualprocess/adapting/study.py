@@ -8,11 +8,11 @@ from ..common.settings import changed, recorded
 from ..models.loading import Files, signature
 from ..models.network import Network
 from ..results import Results
+from ..results.migrations import restarted_ids, with_old_defaults
 from ..training import starting
 from ..training.data import vocabulary
 from ..training.data.batches import Sequences
 from ..training.launch import Launch
-from ..training.migration import EarlierFolder
 from ..training.model_config import outline
 from ..training.plan import RunPlan
 from . import inputs
@@ -28,7 +28,7 @@ def adapt(settings: AdaptSettings, *, out: str | PathLike[str], device: str = "a
 
     Under `torchrun`, every process makes this call.
     """
-    settings = completed(EarlierFolder(Path(out)).completed(settings))
+    settings = completed(with_old_defaults(settings, Path(out)))
     manifest = {"command": "adapt"} | recorded(settings)
     settings, tagging, manifest["treebank_digest"] = inputs.with_treebanks_apart(settings)
     launch = Launch(settings, out, device)
@@ -44,7 +44,7 @@ def adapt(settings: AdaptSettings, *, out: str | PathLike[str], device: str = "a
     again: dict[str, list[int]] = {name: [] for name in sources}
     if settings.undertrained:
         for name, files in sources.items():
-            earlier = launch.earlier.restarted_ids(name)
+            earlier = restarted_ids(launch.out, name)
             again[name] = earlier or inputs.undertrained(settings.undertrained, files)
     manifest |= {
         "length": settings.length,

@@ -29,9 +29,8 @@ class Corpus:
         *,
         hold_out: bool = True,
         quiet: bool = False,
-        legacy: bool = False,
     ) -> None:
-        self._settings, self.legacy = settings, False
+        self._settings = settings
         self._is_quiet = quiet or not is_main_process()
         self._sources = find_files(settings, quiet=self._is_quiet)
         self.files = {part: [one.file for one in found] for part, found in self._sources.items()}

@@ -57,6 +57,8 @@ def notice(path: Path) -> str:
 def not_compared(manifest: Mapping[str, Any]) -> set[str]:
     """The recorded settings that a command need not repeat in order to resume the folder."""
     settings, names = manifest["settings"], {"rules"}
+    if is_older(manifest) and settings.get("command") == "adapt":
+        names.add("tokenizer_digest")  # Words are now added otherwise. The stored tokens serve.
     if rules_of(manifest) > 1:
         return names
     # These two were recorded even where they had no use.
@@ -64,6 +66,8 @@ def not_compared(manifest: Mapping[str, Any]) -> set[str]:
         names.add("reset_std")
     if settings.get("command") == "adapt" and _has_given_tokens(settings):
         names.add("vocab")
+    if settings.get("command") == "adapt":  # These are now chosen by other rules.
+        names |= {"treebank_digest", "undertrained_ids"}
     has_events = settings.get("group") or settings.get("order")
     if has_events and "ties" not in settings:  # They are now read in another order.
         names.add("text_digest")
@@ -118,6 +122,26 @@ def stored_tokens(out: Path, model: str | None = None) -> StoredTokens | None:
                 parts = {"train": (ids, 0, cut), "dev": (ids, cut, sizes["train"])}
             return StoredTokens(folder, about["digest"], parts)
     return None
+
+
+def holds_whole_tables(out: Path) -> bool:
+    """Whether the checkpoints of `adapt` hold whole tables, even where only some rows are new."""
+    return bool(_of_first_release(out))
+
+
+def restarted_ids(out: Path, model: str) -> list[int]:
+    """The undertrained tokens of `model` that the first release chose, if it began `out`."""
+    settings = _of_first_release(out)
+    models, ids = settings.get("models", []), settings.get("undertrained_ids", [])
+    return dict(zip(models, ids, strict=False)).get(model, [])
+
+
+def _of_first_release(out: Path) -> dict[str, Any]:
+    """The folder's settings if the first release began it; else empty."""
+    if not (out / MANIFEST).is_file():
+        return {}
+    manifest = read_manifest(out)
+    return manifest["settings"] if rules_of(manifest) == 1 else {}
 
 
 def _has_given_tokens(settings: Mapping[str, Any]) -> bool:

@@ -10,22 +10,19 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from ..common.errors import InputError
 from ..common.processes import is_main_process
 from ..common.progress import warn
 from ..results.folder_format import (
     CHECKPOINTS,
-    DIVERGED,
     FINISHED,
     MODEL_FILES,
     UNFINISHED,
     Metric,
-    checkpoint_file,
     is_whole,
     model_files,
 )
-from ..results.notes import read_checkpoint
-from ..results.writer import ResultsWriter, differences
+from ..results.recovery import check_same_run, ended_run, saved_run
+from ..results.writer import ResultsWriter
 from .plan import RunPlan
 
 
@@ -51,26 +48,14 @@ class LanguageRecord:
 
     @classmethod
     def _saved(cls, folder: ResultsWriter, run: RunPlan) -> tuple[Self, dict[str, np.ndarray]]:
-        """An ended run needs no checkpoint."""
-        try:
-            saved = read_checkpoint(folder.path, run.name)
-        except InputError as error:
-            raise InputError(f"{error}. Delete it to train that run again") from None
-        if saved is None:
-            row = folder.runs.get(run.name, {})
-            if row.get("status") not in (FINISHED, DIVERGED):
-                return cls(), {}
-            step, metrics = folder.last_step(run.name), folder.metrics(run.name)
-            best = int(float(row["best_step"])) if row.get("best_step") else None
-            return cls(status=row["status"], step=step, metrics=metrics, best_step=best), {}
-        arrays, state = saved
-        # Settings that are newer than the checkpoint have been checked against the manifest.
-        if differences(state.pop("row", None), run.row, absent=run.row):
-            raise InputError(
-                f"{checkpoint_file(folder.path, run.name)} is of another run, model or tokenizer; "
-                "choose another folder with --out"
-            )
-        return cls(**state | {"metrics": [Metric(*row) for row in state["metrics"]]}), arrays
+        if saved := saved_run(folder.path, run.name):
+            arrays, state = saved
+            check_same_run(folder.path, run.name, state.pop("row", None), run.row)
+            return cls(**state), arrays
+        if ended := ended_run(folder, run.name):
+            best = folder.runs[run.name].get("best_step")
+            return cls(**ended._asdict(), best_step=int(float(best)) if best else None), {}
+        return cls(), {}
 
     def metrics_at(self, step: int) -> dict[str, float]:
         return {row.metric: row.value for row in self.metrics if row.step == step}
@@ -110,7 +95,7 @@ def _has_model(folder: ResultsWriter, run: RunPlan, step: int) -> bool:
     """Whether the final model is whole, or can be copied from the last of the series."""
     model, last = folder.path / run.model_folder, folder.path / CHECKPOINTS / f"step-{step}"
     has_copy = run.saves_series and is_whole(last, MODEL_FILES)
-    if is_whole(model, [*MODEL_FILES, *(file.name for file in model_files(last) if has_copy)]):
+    if is_whole(model, [*run.saved_files, *(file.name for file in model_files(last) if has_copy)]):
         return True
     remedy = f"copying it from {last}" if has_copy else f"training {run.name} again"
     warn(f"{model} is missing or damaged; {remedy}.")

@@ -18,12 +18,12 @@ from ..common.progress import Progress
 from ..common.settings import absent_values
 from ..results import Results, load
 from ..results.folder_format import DIVERGED, UNFINISHED, Metric
+from ..results.migrations import stored_tokens
 from ..results.writer import ResultsWriter, Store
 from .data.batches import Sequences
-from .data.token_store import TokenStore, discard, tokenise
+from .data.token_store import Texts, TokenStore, discard, reopened, tokenise
 from .data.vocabulary import Encoder, text_encoder
 from .loop import LanguageLoop
-from .migration import RULES, EarlierFolder
 from .plan import Model, RunPlan
 from .settings import LanguageSettings
 from .trainer import check_launch, training_arguments
@@ -39,13 +39,7 @@ class Launch:
         check_launch(settings, self.device)
         self._quiet = settings.quiet or not is_main_process()
         self.say = Progress("", 0, quiet=self._quiet).note
-        self.earlier = EarlierFolder(self.out)
-        if self.earlier.settings:
-            self.say(
-                f"An earlier version began {self.out}. It keeps its tokens and its held-out text, "
-                "and goes on under today's rules, so it may end on other numbers."
-            )
-        self.texts = self.earlier.texts(replace(settings, quiet=self._quiet))
+        self.texts = Texts(replace(settings, quiet=self._quiet), self.out)
 
     def folder(
         self,
@@ -55,11 +49,10 @@ class Launch:
         absent: Mapping[str, Any] | None = None,
     ) -> ResultsWriter:
         """`models` are the folders that its runs will save. `absent` is as for `ResultsWriter`."""
-        settings = {**manifest, "rules": RULES, "text_digest": self.texts.survey.digest}
         return ResultsWriter(
             self.out,
             kind=kind,
-            settings=self.earlier.manifest(settings),
+            settings={**manifest, "text_digest": self.texts.survey.digest},
             absent={**absent_values(self._settings), **(absent or {})},
             device=str(self.device),
             also=models,
@@ -76,14 +69,9 @@ class Launch:
 
         `model` says whose tokens they are, in a folder of several models.
         """
-
-        def tokenizer() -> PreTrainedTokenizerBase:
-            return self.earlier.tokenizer() or make()
-
-        tokens = self.earlier.tokens(model) or tokenise(
-            self.texts, key, tokenizer, Store(self.out), quiet=self._quiet, encoder=encoder
-        )
-        return self.earlier.cut(tokens)
+        if (stored := stored_tokens(self.out, model)) and (tokens := reopened(stored)):
+            return tokens
+        return tokenise(self.texts, key, make, Store(self.out), quiet=self._quiet, encoder=encoder)
 
     def describe(self, data: Sequences, model: Model) -> None:
         self.say(

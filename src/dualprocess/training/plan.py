@@ -14,7 +14,7 @@ from transformers import PreTrainedModel, TrainerCallback
 from ..common.settings import recorded
 from ..models.open_model import OpenModel
 from ..models.predictions import Batch, mean_loss
-from ..results.folder_format import MODEL
+from ..results.folder_format import MODEL, MODEL_FILES
 from .data.batches import Sequences
 from .settings import LanguageSettings
 
@@ -82,6 +82,8 @@ class RunPlan:
     """For `config.json` at a step: what `add_tokens`, `probe` and `predict` must know."""
     callbacks: list[TrainerCallback] = field(default_factory=list)
     model_folder: str = MODEL
+    saved_files: Sequence[str] = MODEL_FILES
+    """Those without which `model_folder` is not whole."""
     saves_series: bool = False
     """Whether each evaluation also saves the model, as `checkpoints/step-N`."""
 

@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Callable
 from functools import partial
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 from transformers import TrainerCallback
@@ -17,6 +18,7 @@ from ..integrations.transformers import ForgettingCallback, ProbabilisticForgett
 from ..models.loading import is_decoder, signature
 from ..results import Results
 from ..results.folder_format import CONTROL_MODEL, MODEL
+from ..results.migrations import with_old_defaults
 from ..results.token_files import read_ids
 from . import starting
 from .data import vocabulary
@@ -39,8 +41,8 @@ def pretrain(
 
     Under `torchrun`, every process makes this call.
     """
+    settings = with_old_defaults(settings, Path(out))
     launch = Launch(settings, out, device)
-    settings = launch.earlier.completed(settings)
     config = starting.new_config(settings)
     if not settings.new_tokens:  # Otherwise it depends on how long the lines are.
         check_step(config, settings, launch.device)

@@ -4,9 +4,9 @@ import hashlib
 import json
 import sys
 from array import array
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
@@ -27,6 +27,7 @@ from ...models.framing import frame_of
 from ...models.loading import load_tokenizer
 from ...results import folder_format
 from ...results.folder_format import TOKENIZER_FILES, model_files
+from ...results.migrations import StoredTokens
 from ...results.notes import fits
 from ...results.writer import Store
 from ..settings import LanguageSettings
@@ -64,7 +65,7 @@ class Texts(Corpus):
         self._columns = [settings.field, settings.group, settings.order]
         if settings.has_events:
             self._columns += [settings.time_format, settings.ties, settings.cells]
-        self._quiet, self._out, self.given_parts = settings.quiet, out, list(self.parts)
+        self._quiet, self._out, self._given = settings.quiet, out, list(self.parts)
         self._note = Progress("", 0, quiet=settings.quiet).note_once
         self._separates = not settings.has_events  # Events have times to go by.
         self.holds_out_end = self._separates and "dev" not in self.parts
@@ -116,10 +117,10 @@ class Texts(Corpus):
 
     @cached_property
     def _scan(self) -> tuple[Survey, Cut]:
-        digest, characters = hashlib.blake2b(digest_size=8), dict.fromkeys(self.given_parts, 0)
+        digest, characters = hashlib.blake2b(digest_size=8), dict.fromkeys(self._given, 0)
         end, held_out = End(self._most_held_out, symbols=self._symbols), set()
         with Progress("Checking the text", None, quiet=self._quiet) as progress:
-            for part in self.given_parts:
+            for part in self._given:
                 for document in super().documents(part):
                     text = TAB.join(document.items) or document.text
                     digest.update(f"{part}\0{text}\0".encode())
@@ -234,12 +235,12 @@ def tokenise(
     return _opened(folder)
 
 
-def stored_tokens(out: Path, digests: Collection[object]) -> TokenStore | None:
-    """The tokens in the results folder `out` that have one of `digests`, if they are whole."""
-    for file in (out / folder_format.TOKENS).glob("*/about.json"):
-        if digests and _about(file.parent).get("digest") in digests and _is_whole(file.parent):
-            return _opened(file.parent)
-    return None
+def reopened(stored: StoredTokens) -> TokenStore | None:
+    """The tokens that an older folder has trained on; None if they are damaged."""
+    if not _is_whole(stored.folder):
+        return None
+    parts = {part: Stream(*place) for part, place in stored.parts.items()}
+    return replace(_opened(stored.folder), parts=parts)
 
 
 def _opened(folder: Path) -> TokenStore:
