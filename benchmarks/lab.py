@@ -100,7 +100,6 @@ def measure(options, name, precision, vocab, runs):
         stack,
         name,
         bfloat16=bfloat16,
-        native_bfloat16=bfloat16,
         say=lambda line: print(line, file=sys.stderr),
     )
 

@@ -24,7 +24,7 @@ CASES = {
 
 def ours(run, bfloat16):
     stack = Stack([run], torch.device("cpu"))
-    engine, _ = make_engine(stack, "auto", bfloat16=False, native_bfloat16=bfloat16, say=print)
+    engine, _ = make_engine(stack, "auto", bfloat16=bfloat16, say=print)
 
     def train(steps):
         engine.train(stack.work(steps))

@@ -22,14 +22,13 @@ held_out = [task.batch(args.steps, 1000)]
 
 torch.manual_seed(0)
 config = BertConfig(
-    vocab_size=task.table_size,
+    **task.config,
     hidden_size=64,
     num_hidden_layers=2,
     num_attention_heads=1,
     intermediate_size=128,
     hidden_dropout_prob=0,
     attention_probs_dropout_prob=0,
-    pad_token_id=None,
 )
 model = BertForMaskedLM(config)
 optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)

@@ -19,7 +19,7 @@ METRICS = ("val", "unseen", "tail_in_context", "frequent_in_weights")
 def train(task, steps, callbacks):
     set_seed(task.seed)
     config = BertConfig(
-        vocab_size=task.table_size,
+        **task.config,
         hidden_size=64,
         num_hidden_layers=2,
         num_attention_heads=1,
@@ -27,7 +27,6 @@ def train(task, steps, callbacks):
         max_position_embeddings=7,
         hidden_dropout_prob=0,
         attention_probs_dropout_prob=0,
-        pad_token_id=None,  # Id 0 is the commonest noun.
     )
     model = BertForMaskedLM(config)
     with tempfile.TemporaryDirectory() as folder:

@@ -1,15 +1,11 @@
 import gc
 import os
-import shutil
 from pathlib import Path
 
 import pytest
 
 # Test workers share the cores; threads that spin while they wait would slow them all.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
-# Triton's interpreter must be chosen before Triton is imported. With a GPU, the real thing runs.
-if not shutil.which("nvidia-smi"):
-    os.environ.setdefault("TRITON_INTERPRET", "1")
 
 
 def pytest_collection_modifyitems(items):

@@ -9,7 +9,9 @@ import pytest
 from dualprocess.cli import main
 from dualprocess.results import load
 from dualprocess.studies import PaperSettings, claims, estimate
-from dualprocess.synthetic.paper.study import paper_study
+from dualprocess.synthetic.paper.design import ALL_RESETS, SKEWS
+from dualprocess.synthetic.paper.evidence import Evidence
+from dualprocess.synthetic.paper.figures import BY_NUMBER
 from dualprocess.synthetic.paper.verdicts import tally
 
 ROOT = Path(__file__).parents[2]
@@ -18,19 +20,27 @@ EACH_SCALE = pytest.mark.parametrize("scale", FOLDERS)
 
 
 @EACH_SCALE
-def test_the_runs_have_the_settings_that_paper_gives_them(scale):
-    saved = load(FOLDERS[scale]).runs.set_index("run")
-    asked = [PaperSettings(scale=scale, core=core) for core in (True, False)]
-    runs = {run.name: run for settings in asked for run in paper_study(settings, "cpu").runs}
-    for name in saved.index:
-        wanted = {key: value for key, value in runs[name].row().items() if value is not None}
-        assert saved.loc[name, list(wanted)].to_dict() == wanted
+def test_every_run_is_drawn_and_has_the_name_that_paper_gives_it(scale):
+    evidence = Evidence(load(FOLDERS[scale]))
+    arms = {
+        arm
+        for figure in BY_NUMBER.values()
+        for chart in figure.charts(evidence)
+        for arm in [*chart.arms, *chart.scores.values()]
+    }
+    arms |= {arm for resets in ALL_RESETS for arm in [*resets.dial(), *map(resets.active, SKEWS)]}
+    names = {
+        run.label: evidence.scale.run(arm, run.settings["seed"]).name
+        for arm in arms
+        for run in evidence.runs(arm)
+    }
+    assert names == {run.label: run.label for run in evidence.all_runs}
 
 
-@EACH_SCALE
-def test_a_copy_leaves_nothing_to_train(scale, tmp_path):
-    settings = PaperSettings(scale=scale, core=scale == "full", seed=0)
-    assert estimate(settings, out=shutil.copytree(FOLDERS[scale], tmp_path / "copy")).runs_left == 0
+def test_a_copy_goes_on_from_the_runs_that_it_has(tmp_path):
+    settings = PaperSettings(scale="full", figures=3, seed=0, runs="vanilla-*")
+    size = estimate(settings, out=shutil.copytree(FOLDERS["full"], tmp_path / "copy"))
+    assert (size.runs, size.runs_left) == (4, 0)
 
 
 @pytest.mark.slow
@@ -60,6 +70,6 @@ def test_the_manual_counts_the_claims(scale):
 def test_report_draws_the_figures_that_have_runs(tmp_path):
     assert main(["report", str(FOLDERS["full"]), "--out", str(tmp_path)]) == 0
     drawn = {file.stem for file in tmp_path.glob("figures/*.png")}
-    assert {"figure-3-vanilla", "figure-4", "figure-5"} <= drawn and "figure-9" not in drawn
+    assert {"figure-3", "figure-4", "figure-5"} <= drawn and "figure-9" not in drawn
     page = (tmp_path / "report.html").read_text("utf-8")
     assert "The paper says" in page and "What we saw at the paper" in page and "One seed" in page

@@ -7,6 +7,7 @@ import torch
 
 from dualprocess.synthetic.engines.base import Unavailable
 from dualprocess.synthetic.engines.native import NativeEngine
+from dualprocess.synthetic.paper.design import AUTHORS
 from dualprocess.synthetic.run import Run, Shape
 from dualprocess.synthetic.tasks import Grammar, LabTask
 
@@ -20,6 +21,9 @@ VARIANTS = [
     {"every": 5, "reset_bias": False, "keep_special": False, "init_std": 1.0},
     {"every": 5, "reset_bias": False},
     {"every": 4, "reset_optimizer": False},
+    AUTHORS.flags(3, None),
+    AUTHORS.flags(3, 6),
+    {"every": 4, "keep_top": 5, "restart_optimizer": True},
 ]
 ALIASING = [
     {"alias": 0.05, "init_std": 0.5},

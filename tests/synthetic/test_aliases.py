@@ -7,8 +7,9 @@ import torch
 
 from dualprocess import InputError
 from dualprocess.common.draws import stream_key, uniform
-from dualprocess.common.methods.renaming import AliasAtRate
+from dualprocess.common.methods import Aliases
 from dualprocess.studies import TrainSettings
+from dualprocess.synthetic.aliases import aliased
 from dualprocess.synthetic.engines.plain import PlainEngine
 from dualprocess.synthetic.run import Run
 from dualprocess.synthetic.stack import Stack
@@ -76,8 +77,7 @@ def test_a_flat_rate_renames_as_the_slow_rule_does(seed):
     run = Run(shape=SHAPE, seed=seed, alpha=draws.uniform(0, 2), task=[Run.task, Echo][seed % 2])
     task, steps = task_of(run), range(first, first + 8)
     true = task.batches(steps, 12, CPU)
-    technique = AliasAtRate(alias_rate=rate, alias_start=start)
-    seen = technique.renamed_batches(true, seed, steps, task.shares)
+    seen = aliased(true, Aliases(alias_rate=rate, alias_start=start), seed, steps, task.shares)
     assert (seen != true).any()
     for step, before, after in zip(steps, true.tolist(), seen.tolist(), strict=True):
         lots = uniform(stream_key(seed, "alias"), step, torch.arange(12), 2).tolist()
@@ -91,7 +91,7 @@ def test_a_flat_rate_renames_as_the_slow_rule_does(seed):
 def test_a_flat_rate_holds_for_common_and_rare_tokens_alike(rate):
     task = task_of(Run(shape=SHAPE))
     true = task.batches(range(100), 500)
-    seen = AliasAtRate(alias_rate=rate).renamed_batches(true, 0, range(100), task.shares)
+    seen = aliased(true, Aliases(alias_rate=rate), 0, range(100), task.shares)
     assert torch.equal(true[..., None, :] == true[..., None], seen[..., None, :] == seen[..., None])
     assert (seen != true).sum(-1).unique().tolist() == [0, 6]
     rarest = (true % task.ranks).where(true != task.copula, 0).amax(-1)

@@ -1,6 +1,6 @@
 """The criteria, on made-up metrics: a world as the paper tells it, and small changes to it."""
 
-from itertools import product
+from itertools import chain, product
 from pathlib import Path
 from random import Random
 
@@ -12,7 +12,7 @@ from dualprocess.results import Results
 from dualprocess.studies import claims
 from dualprocess.synthetic.paper import figures
 from dualprocess.synthetic.paper.criteria import CLAIMS, judged
-from dualprocess.synthetic.paper.design import SCALES, SKEWS, Arm, searched
+from dualprocess.synthetic.paper.design import AUTHORS, LABS, SCALES, SKEWS, Arm
 from dualprocess.synthetic.paper.evidence import Evidence, NotRun
 from dualprocess.synthetic.paper.settings import FIGURES
 from dualprocess.synthetic.paper.verdicts import tally
@@ -24,7 +24,7 @@ DRAWS = ["unseen", "unseen_fresh"]
 
 def as_told(arm, metric):
     """A value, or one for each of STEPS."""
-    if not (reset := arm.method.reset):
+    if arm.kind in ("vanilla", "control"):
         memory = 0.5 + arm.alpha / 4 if arm.alpha else 0
         memory = {0: 1, 0.01: 0.95, 0.1: memory, 0.5: 0}[arm.ambiguity]
         memory = 1 if arm.vocab_factor < 1 else memory
@@ -33,10 +33,10 @@ def as_told(arm, metric):
         values |= {"tail": tail, "decile_9": tail, "tail_in_context": tail and arm.ambiguity > 0}
         values |= {"probe_head": [0.5, 0.5, 0.8, 1], "unseen_wide": 0}
     else:
-        memory = 0.85 - reset.until / 50_000 if reset.until else float(arm.spares == "head")
+        memory = 0.85 - arm.n / 50_000 if arm.n else float(arm.kind == "aliasing")
         values = dict.fromkeys([*DRAWS, "tail_in_context", "decile_9"], 1)
         values |= {"dual": memory, "unseen_wide": 0.3, "probe_tail": 0.5}
-        values |= {"probe_head": 0.9 if reset.until else 0.5}
+        values |= {"probe_head": 0.9 if arm.n else 0.5}
     values |= {"unseen_uniform": 0, "head_dual": values["dual"]}
     for head in ("head", "frequent"):
         values |= {f"{head}_in_weights": memory, f"{head}_in_context": 1 - memory}
@@ -59,10 +59,10 @@ class World(Evidence):
         self.change, self.missing, self.read = change or {}, missing, set()
 
     def finished(self, arm):
-        return arm not in self.missing
+        return arm not in self.missing and arm.resets in (None, AUTHORS)
 
     def curve(self, arm, metric):
-        if arm in self.missing:
+        if not self.finished(arm):
             raise NotRun
         self.read.add((arm, metric))
         return pd.Series(self.change.get((arm, metric), as_told(arm, metric)), STEPS, float)
@@ -83,7 +83,9 @@ def test_each_criterion_can_hold_and_can_fail(claim):
 @EVERY_CLAIM
 def test_the_figures_train_all_that_a_claim_reads(claim):
     claim.judge(world := World())
-    trained = {arm for number in FIGURES for arm in figures.arms(number, SCALES["full"])}
+    trained = {
+        arm for number in (*FIGURES, figures.CORE) for arm in figures.arms(number, SCALES["full"])
+    }
     assert {arm for arm, _ in world.read} <= trained
 
 
@@ -101,12 +103,12 @@ def test_a_verdict_from_some_runs_is_the_one_that_all_would_give(claim):
 
 def test_one_searched_pair_can_prove_a_claim_and_its_miss_is_printed_as_one():
     claim = named("from 1 up")
-    missing = {arm for alpha in SKEWS for arm in searched(alpha, 1.0)[1:]}
+    missing = {arm for alpha in SKEWS for arm in AUTHORS.searched(alpha)[1:]}
     row = claim.judge(World(missing=missing))[0]
     assert row["verdict"] == "holds" and "from 3 of 12 runs" in row["measured"]
-    row = claim.judge(World({(searched(1.2, 1.0)[0], "head_dual"): 0.02}, missing))[0]
+    row = claim.judge(World({(AUTHORS.searched(1.2)[0], "head_dual"): 0.02}, missing))[0]
     assert row["verdict"] == "misses as run"
-    assert row["measured"].startswith("0.83 / 0.02 / 0.83") and "k 100, N 1,000" in row["measured"]
+    assert row["measured"].startswith("0.84 / 0.02 / 0.84") and "k 10, N 500" in row["measured"]
 
 
 def test_the_kinder_metric_does_not_decide_a_claim():
@@ -145,6 +147,10 @@ def folder(values, statuses=("finished", "finished"), kind="paper"):
         for (arm, metric), pair in values.items()
         for run, value in zip(runs[arm], pair, strict=True)
     ]
+    return results_of(rows, metrics, kind)
+
+
+def results_of(rows, metrics, kind="paper"):
     return Results(
         Path("made-up"),
         {"kind": kind, "settings": {"scale": "full", "seed": [0]}},
@@ -169,7 +175,10 @@ def test_a_seed_that_diverged_is_not_passed_over():
 
 
 def test_the_search_takes_the_highest_dual_then_the_highest_parts():
-    arms, parts = searched(1.5, 1.0), ("unseen", "frequent_in_weights", "tail_in_context", "dual")
+    arms, parts = (
+        AUTHORS.searched(1.5),
+        ("unseen", "frequent_in_weights", "tail_in_context", "dual"),
+    )
     scores = [
         (1, 0.1, 1, 0.1),
         (0.3, 0.3, 0.3, 0.3),
@@ -181,6 +190,39 @@ def test_the_search_takes_the_highest_dual_then_the_highest_parts():
         for part, value in zip(parts, finals, strict=True)
     }
     assert Evidence(folder(values)).best(arms) == arms[2]
+
+
+def test_a_value_is_printed_with_the_digits_that_decide_it():
+    (row,) = named("learns the task").judge(World({(Arm(1.2), "val"): 0.9496}))
+    assert (row["verdict"], row["measured"]) == ("does not hold", "1.00 / 1.00 / 0.9496 / 1.00")
+
+
+def test_a_preference_that_vanilla_lacks_cannot_be_kept():
+    rows = named("Almost 90%").judge(World({(Arm(1.5), "head_in_weights"): 0.01}))
+    assert (rows[0]["verdict"], rows[-1]["verdict"]) == ("does not hold", "holds")
+
+
+def test_a_claim_is_judged_half_way_too():
+    def fading(arm):
+        run = SCALES["full"].run(arm, 0)
+        row = {"run": run.name, **run.row(), "status": "finished", "last_step": 62_500}
+        return row, [(run.name, 31_250, None, "dual", 0.8), (run.name, 62_500, None, "dual", 0.1)]
+
+    rows, metrics = zip(*(fading(AUTHORS.temporary(alpha)) for alpha in SKEWS), strict=True)
+    found = named("from 1 up").judge(Evidence(results_of(rows, list(chain(*metrics)))))
+    assert [(row["setting"].split(", ")[-1], row["verdict"]) for row in found[-2:]] == [
+        ("at the end", "misses as run"),
+        ("half-way", "holds"),
+    ]
+
+
+def test_the_labs_resets_are_never_taken_for_the_authors():
+    table = claims(folder({(LABS.active(alpha), "unseen"): (1, 1) for alpha in SKEWS}))
+    rows = table[table["claim"] == "Active forgetting keeps structural learning"]
+    assert rows[["setting", "verdict"]].to_numpy().tolist() == [
+        [AUTHORS.words, "not run"],
+        [LABS.words, "holds"],
+    ]
 
 
 def test_other_folders_are_refused():

@@ -1,10 +1,7 @@
 """Each fast engine against the plain one, and the choice between them."""
 
 import gc
-import os
 import platform
-import subprocess
-import sys
 import weakref
 from dataclasses import replace
 from functools import partial
@@ -158,32 +155,12 @@ def test_bfloat16():
         assert_like_plain(make, ONE_LAYER, tolerance=1e-5)
 
 
-@pytest.mark.parametrize(("width", "compiler"), [(32, TRACED), (24, lambda function: function)])
-@pytest.mark.slow
-def test_triton(width, compiler):
-    pytest.importorskip("triton")
-    from dualprocess.synthetic.engines.fused import TritonEngine
-
-    runs = runs_of(replace(DROPPING, layers=1, width=width, batch=25))[2:4]
-    assert_like_plain(partial(TritonEngine, bfloat16=False, compiler=compiler), runs, device=DEVICE)
-
-
-@pytest.mark.slow
-def test_triton_kernels_compile_for_a_gpu():
-    pytest.importorskip("triton")
-    environment = {k: v for k, v in os.environ.items() if k != "TRITON_INTERPRET"}
-    command = [sys.executable, "-m", "tests.synthetic.compile_kernels"]
-    done = subprocess.run(command, env=environment, capture_output=True, text=True)
-    assert done.stdout.split() == ["loss_by_answer", "gradient_by_token", "adamw"], done.stderr
-
-
 @pytest.mark.skipif(DEVICE.type != "cuda", reason="needs a GPU")
-@pytest.mark.parametrize("name", ["compiled", "triton"])
 @pytest.mark.parametrize("bfloat16", [False, True])
-def test_on_a_gpu(name, bfloat16):
+def test_on_a_gpu(bfloat16):
     def make(stack):
-        engine, chosen = make_engine(stack, name, bfloat16=bfloat16, say=print)
-        assert chosen == name
+        engine, chosen = make_engine(stack, "auto", bfloat16=bfloat16, say=print)
+        assert chosen == "compiled"
         return engine
 
     assert_like_plain(make, runs_of(DROPPING), device=DEVICE, tolerance=1e-2 if bfloat16 else 1e-4)
@@ -250,15 +227,15 @@ def test_an_odd_width_falls_back_and_says_so():
     assert chosen == "plain" and "multiples of 16" in said
 
 
-def test_triton_falls_back_step_by_step(monkeypatch):
+def test_the_compiled_engine_falls_back(monkeypatch):
     def fail(self):
         raise RuntimeError("no toolchain")
 
     monkeypatch.setattr(CompiledEngine, "_try_out", fail)
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
-    chosen, said = choose("triton")
+    chosen, said = choose("compiled")
     assert chosen == "plain"
-    assert "needs a CUDA device" in said and "no bf16" in said and "no toolchain" in said
+    assert "no bf16" in said and "no toolchain" in said
 
 
 @pytest.mark.slow

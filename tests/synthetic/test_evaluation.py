@@ -198,3 +198,17 @@ def test_a_decoder_scores_what_it_generates():
     for _ in range(3):
         ids = torch.cat([ids, model(ids).logits[:, -1:].argmax(-1)], 1)
     assert task.evaluate(model, size=100)["val"] == (ids == val).all(1).sum().item() / 100 > 0.6
+
+
+def test_a_model_that_pads_with_the_commonest_noun_is_refused():
+    from transformers import BertConfig, BertForMaskedLM
+
+    task = Task(vocab=20)
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    with pytest.raises(InputError, match=r"id 0 for padding.*noun1.*task\.config"):
+        task.evaluate(BertForMaskedLM(BertConfig(vocab_size=task.table_size, **sizes)))
+
+    model = BertForMaskedLM(BertConfig(**task.config, **sizes))
+    model.bert(task.batch(0, 8)["input_ids"]).last_hidden_state[..., 0].sum().backward()
+    assert model.get_input_embeddings().weight.grad[0].any()
+    assert "val" in task.evaluate(model, size=10)

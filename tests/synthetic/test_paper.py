@@ -3,18 +3,19 @@ import pytest
 from dualprocess.cli import main
 from dualprocess.cli.commands import COMMANDS
 from dualprocess.studies import PaperSettings, claims, estimate
-from dualprocess.synthetic import loop
+from dualprocess.synthetic import loop, priors
 from dualprocess.synthetic.paper import design, study
+from dualprocess.synthetic.paper.charts import Chart, Panel, Series
 from dualprocess.synthetic.paper.design import Arm, Scale
 from dualprocess.synthetic.paper.evidence import Evidence
-from dualprocess.synthetic.paper.figures import BY_NUMBER, Chart, Panel, Series
+from dualprocess.synthetic.paper.figures import BY_NUMBER
 from dualprocess.synthetic.paper.page.plots import draw, drawable
 from dualprocess.synthetic.paper.settings import PROBE_COMMANDS
 from dualprocess.synthetic.run import Run, Shape
 from dualprocess.synthetic.tasks.grammar import Grammar
 from tests.bare import paper
 
-TINY = Scale(Run(shape=Shape(vocab=200, layers=1, width=16, batch=4, steps=60), lr=3e-3), 1000, 2)
+TINY = Scale(Run(shape=Shape(vocab=200, layers=1, width=16, batch=4, steps=60), lr=3e-3), 250, 2)
 
 
 @pytest.fixture
@@ -37,20 +38,27 @@ def test_figures_share_their_runs(scale, seeds):
     assert sum(map(len, alone)) > len(runs)
 
 
-@pytest.mark.parametrize("figure", PaperSettings().figures)
-def test_forgetting_comes_with_the_control_and_both_scales(figure):
-    runs = runs_of(figures=figure)
-    for run in (run for run in runs if run.method.name in ("active", "temporary")):
-        alike = [other.method for other in runs if other.alpha == run.alpha]
-        assert any(method.name == "control" for method in alike)
-        assert all(run.using(reset_std=std).method in alike for std in (0.02, 1))
+@pytest.mark.parametrize("scale", ["small", "full"])
+def test_active_and_temporary_forgetting_follow_the_authors(scale):
+    runs = runs_of(scale=scale) + runs_of(scale=scale, core=True)
+    forgetting = [run for run in runs if run.method.name in ("active", "temporary")]
+    assert {run.method.reset.reset_std for run in forgetting} == {1, 0.02}
+    for run in forgetting:
+        reset = run.method.reset
+        assert not (reset.keep_special or reset.reset_bias or reset.reset_optimizer)
+        assert reset.restart_optimizer == (run.method.name == "temporary")
         assert run.method.resets(run.shape.steps)
+
+
+def test_the_last_reset_may_fall_on_step_n():
+    run = design.SCALES["full"].run(design.AUTHORS.temporary(1.5, (250, 500)), 0)
+    assert list(run.method.resets(run.shape.steps)) == [250, 500]
 
 
 def test_full_scale_is_the_papers():
     runs = runs_of(scale="full", figures=3, seed=0)
     assert {(run.shape, run.lr) for run in runs} == {(Shape(), 5e-5)}
-    assert {run.row()["every"] for run in runs} == {None, 100, 1000, 5000}
+    assert {run.row()["every"] for run in runs} == {None, 1000}
     assert {run.alpha for run in runs} == {0, 1.0001, 1.2, 1.5}
 
 
@@ -69,15 +77,8 @@ def test_runs_and_seeds_are_added_to_a_folder(tiny, tmp_path, capsys):
     assert "scale was small, now full" in capsys.readouterr().err
 
 
-def test_the_figures_share_all_of_the_core_but_renaming_by_rarity():
-    core = runs_of(scale="full", core=True, seed=0)
-    assert len({run.name for run in core}) == 16
-    apart = set(core) - set(runs_of(scale="full", seed=0))
-    assert [run.method.name for run in apart] == ["selective+aliasing"] * 3
-
-
-def test_ours_spares_just_the_head_that_is_scored():
-    run = design.SCALES["full"].run(design.ours(1.5), 0)
+def test_selective_aliasing_spares_just_the_head_that_is_scored():
+    run = design.SCALES["full"].run(Arm(1.5, "aliasing"), 0)
     head = Grammar(vocab=run.shape.vocab, alpha=1.5, seed=0, ambiguity=0)._tenth(0)
     assert head.tolist() == list(range(run.method.reset.keep_top))
 
@@ -85,20 +86,24 @@ def test_ours_spares_just_the_head_that_is_scored():
 @pytest.mark.slow
 def test_every_figure_and_claim(tiny, tmp_path, monkeypatch):
     monkeypatch.setattr(loop, "embedding_maps", lambda grammar, table: {})
-    results = paper(PaperSettings(quiet=True), out=tmp_path)
+    monkeypatch.setattr(priors, "STEPS", 2)
+    paper(PaperSettings(quiet=True), out=tmp_path)
+    results = paper(PaperSettings(core=True, quiet=True), out=tmp_path)
     assert "not run" not in set(claims(results)["verdict"])
     evidence = Evidence(results)
-    for figure in (BY_NUMBER[number] for number in PaperSettings().figures):
+    for figure in BY_NUMBER.values():
         assert "not run" not in figure.saw(evidence)
-        for chart in figure.charts(evidence.scale, evidence.best):
+        for chart in figure.charts(evidence):
             assert drawable(chart, evidence) == chart.panels
+    stages = evidence.curve(Arm(1.5, "prior"), "unseen").index
+    assert stages.tolist() == evidence.curve(Arm(1.5), "unseen").index.tolist() == [0, 15, 30, 60]
 
 
 @pytest.mark.slow
 def test_bands_are_standard_errors_of_the_seeds(tiny, tmp_path):
-    settings = PaperSettings(figures=13, seed=(0, 1), runs="control*", quiet=True)
+    settings = PaperSettings(core=True, seed=(0, 1), runs="control-alpha1.5*", quiet=True)
     results = paper(settings, out=tmp_path)
-    panel = Panel("", [Series("control", design.control(1.5), "probe_head")])
+    panel = Panel("", [Series("control", Arm(1.5, "control"), "probe_head")])
     (axis,) = draw(Chart("", "curves", "", [panel]), Evidence(results)).axes
     low, high = sorted(results.metrics.query("metric == 'probe_head' and step == 60")["value"])
     assert low < high

@@ -1,6 +1,5 @@
 """Which folders the native engine trains in bf16."""
 
-import json
 from dataclasses import replace
 
 import pytest
@@ -30,21 +29,14 @@ def table(out):
     return export(out, "vanilla").get_input_embeddings().weight
 
 
-@pytest.mark.parametrize("began", [True, False])
-def test_a_folder_goes_on_as_it_began(tmp_path, began):
-    train(replace(SHORT, bfloat16=began), out=tmp_path / "unbroken")
-    train(replace(SHORT, bfloat16=began, steps=4), out=tmp_path / "resumed")
-    train(SHORT, out=tmp_path / "resumed")
-    assert rounded(tmp_path / "resumed") == [began, began]
+@pytest.mark.parametrize("bfloat16", [True, False])
+def test_a_resumed_run_equals_an_unbroken_one(tmp_path, bfloat16):
+    settings = replace(SHORT, bfloat16=bfloat16)
+    train(settings, out=tmp_path / "unbroken")
+    train(replace(settings, steps=4), out=tmp_path / "resumed")
+    train(settings, out=tmp_path / "resumed")
+    assert rounded(tmp_path / "resumed") == [bfloat16, bfloat16]
     assert table(tmp_path / "resumed").equal(table(tmp_path / "unbroken"))
-
-
-def test_a_folder_that_does_not_say_began_in_float32(tmp_path):
-    manifest = train(replace(SHORT, steps=4), out=tmp_path).manifest
-    del manifest["native_bfloat16"]
-    (tmp_path / "manifest.json").write_text(json.dumps(manifest))
-    train(SHORT, out=tmp_path)
-    assert rounded(tmp_path)[-1] is False
 
 
 def test_float32_can_be_asked_for_on_resuming(tmp_path):
@@ -54,11 +46,12 @@ def test_float32_can_be_asked_for_on_resuming(tmp_path):
 
 
 @pytest.mark.parametrize("flags", [{}, {"bfloat16": False}, {"engine": "plain"}, {"width": 8}])
-def test_the_manifest_says_bfloat16_only_of_a_run_that_used_it(tmp_path, flags):
-    manifest = train(replace(SHORT, **flags), out=tmp_path).manifest
-    assert [manifest["native_bfloat16"]] == rounded(tmp_path) == [not flags]
+def test_the_timings_say_bfloat16_only_of_a_run_that_used_it(tmp_path, flags):
+    train(replace(SHORT, **flags), out=tmp_path)
+    assert rounded(tmp_path) == [not flags]
 
 
 def test_a_processor_without_bfloat16_records_float32(tmp_path, monkeypatch):
     monkeypatch.setattr(native_library(7, 3), "offers_bfloat16", lambda: 0)
-    assert [train(SHORT, out=tmp_path).manifest["native_bfloat16"]] == rounded(tmp_path) == [False]
+    train(SHORT, out=tmp_path)
+    assert rounded(tmp_path) == [False]

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 
 from dualprocess import Forgetting
+from dualprocess.common import schedule
 from dualprocess.synthetic import Task
 from dualprocess.synthetic.engines.plain import PlainEngine
 from dualprocess.synthetic.exporting import to_transformers
@@ -27,20 +28,19 @@ def stock_training(run):
     forgetting = reset and Forgetting(
         model,
         optimizer,
-        bounded_steps=1,
         every=reset.every,
         start=reset.start,
         until=reset.until,
         std=reset.reset_std,
         keep=task.keep(reset.keep_top) if reset.keep_special else None,
         reset_bias=reset.reset_bias,
-        reset_optimizer=reset.reset_optimizer,
+        reset_optimizer=reset.reset_optimizer and not reset.restart_optimizer,
         seed=run.seed,
     )
     losses = []
     for step in range(STEPS):
-        if forgetting:
-            forgetting.before_step(step)
+        if forgetting and forgetting.before_step(step) and reset.restart_optimizer:
+            optimizer.state.clear()
         batch = task.batch(step, run.shape.batch)
         if run.shape.causal:
             start, answer = batch["input_ids"][:, -1:], batch["labels"][:, 4:]
@@ -82,13 +82,26 @@ def test_follows_stock_training_step_for_step_across_resets(stock, engine):
 
 
 @pytest.mark.parametrize(
-    "change", [{"reset_optimizer": False}, {"reset_bias": False}, {"until": 4}]
+    "change",
+    [{"reset_optimizer": False}, {"reset_bias": False}, {"until": 4}, {"restart_optimizer": True}],
 )
 def test_the_comparison_notices_a_different_reset(stock, change):
     runs, references = stock
     stack = Stack([runs[2].using(**change)], CPU)
     losses = PlainEngine(stack).train(stack.work(STEPS))
     assert not torch.allclose(losses[0], references[2][0], rtol=1e-5, atol=0)
+
+
+@pytest.mark.parametrize("engine", ["plain", "native"])
+def test_the_bound_on_steps_ends_when_the_librarys_does(engine, monkeypatch):
+    def train(memory):
+        monkeypatch.setattr(schedule, "_ADAMS_MEMORY", memory)
+        stack = Stack(runs_of(SHAPE, [{"every": 2, "until": 3}]), CPU)
+        return ENGINES[engine](stack).train(stack.work(STEPS))[0], stock_training(stack.runs[0])[0]
+
+    (short, expected), (long, _) = train(3), train(1000)
+    torch.testing.assert_close(short, expected, rtol=1e-5, atol=0)
+    assert not torch.allclose(short, long, rtol=1e-5, atol=0)
 
 
 def test_dropout_acts_where_stock_bert_has_it(monkeypatch):

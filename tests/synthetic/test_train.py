@@ -1,6 +1,5 @@
 import shutil
-from dataclasses import dataclass, replace
-from typing import ClassVar
+from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -10,18 +9,17 @@ from transformers import AutoModelForCausalLM, AutoModelForMaskedLM
 from dualprocess import InputError
 from dualprocess.cli.flags import parse
 from dualprocess.common import methods
-from dualprocess.common.settings import setting
 from dualprocess.report.assembly import summary
 from dualprocess.results.notes import read_arrays, read_note, read_timings
 from dualprocess.studies import TrainSettings
-from dualprocess.synthetic import Task, export, memory, study
+from dualprocess.synthetic import Task, export, memory
 from dualprocess.synthetic.layout import Layout
 from dualprocess.synthetic.loop import evaluation_steps
 from dualprocess.synthetic.run import Run, Shape
 from dualprocess.synthetic.stack import Stack
 from dualprocess.synthetic.study import expand
 from dualprocess.synthetic.sweeps import running
-from tests.bare import demo, train
+from tests.bare import train
 from tests.synthetic.tiny import TINY, final
 
 
@@ -29,7 +27,12 @@ def test_the_default_is_the_papers_run():
     (run,) = expand(TrainSettings())
     paper = Shape(vocab=10_000, layers=6, width=64, heads=1, feed_forward=128, batch=128)
     assert run.shape == replace(paper, dropout=0.1, steps=62_500)
-    assert (run.lr, run.weight_decay, run.ambiguity, run.method.techniques) == (5e-5, 0.01, 0.1, ())
+    assert (run.lr, run.weight_decay, run.ambiguity, run.method.name) == (
+        5e-5,
+        0.01,
+        0.1,
+        "vanilla",
+    )
 
 
 def test_a_grid_has_each_distinct_run_once():
@@ -185,31 +188,9 @@ def test_running_out_of_memory_gives_advice_and_the_folder_takes_a_retry(tmp_pat
     assert train(replace(TINY, batch=4, steps=2), out=tmp_path).runs["batch"].tolist() == [4]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Merging(methods.Technique):
-    commands = ("train",)
-    labels: ClassVar = {"merging": "The commonest nouns become one."}
-    merge: int = setting(least=1, help="How many.")
-
-    def renamed(self, ids, seed, step):
-        return ids * (ids >= self.merge)
-
-
-def test_a_new_technique_needs_only_its_line(tmp_path, monkeypatch):
-    monkeypatch.setattr(methods, "TECHNIQUES", [*methods.TECHNIQUES, Merging])
-
-    @dataclass(frozen=True, kw_only=True)
-    @methods.takes_techniques("train", grid=True)
-    class Flags(TrainSettings):  # Takes the new flag, as its parent would have on import.
-        steps: int
-
-    settings = Flags(**vars(TINY) | {"every": [None, 5], "merge": [None, 20], "steps": 20})
-    results = train(settings, out=tmp_path)
-    assert results.runs["run"].tolist() == ["vanilla", "merging", "active", "active+merging"]
-    assert results.runs["merge"].fillna(0).tolist() == [0, 20, 0, 20]
-    work = Stack(expand(settings)[:2], torch.device("cpu")).work(3)
-    for plain, merged in (work.inputs, work.targets):
-        assert (plain != merged).any() and torch.equal(merged, plain * (plain >= 20))
+def test_the_two_kinds_of_aliasing_get_different_names():
+    runs = expand(replace(TINY, alias=(None, 0.01), alias_rate=(None, 0.3)))
+    assert len({run.name for run in runs}) == len(runs) == 4
 
 
 @pytest.mark.parametrize(
@@ -219,7 +200,7 @@ def test_a_new_technique_needs_only_its_line(tmp_path, monkeypatch):
         ({"every": 10, "steps": 10}, "never resets"),
         ({"every": [5, 50], "until": 20}, "temporary-every50 never resets.*--until is 20"),
         ({"every": 5, "start": 150}, "never resets.*step 155"),
-        ({"alias_rate": 0.3, "alias_start": 150}, "never renames"),
+        ({"alias_rate": 0.3, "alias_start": 150}, "never aliases"),
     ],
 )
 def test_a_run_that_would_never_forget_is_refused(tmp_path, flags, cause):
@@ -234,14 +215,3 @@ def test_an_older_folder_whose_run_never_resets_still_opens(tmp_path, monkeypatc
         patch.setattr(methods.Method, "idle", lambda method, steps: "")
         before = train(settings, out=tmp_path)
     pd.testing.assert_frame_equal(train(settings, out=tmp_path).metrics, before.metrics)
-
-
-def test_a_demo_that_began_by_renaming_rare_tokens_keeps_its_runs(tmp_path, monkeypatch):
-    monkeypatch.setattr(running, "train_records", lambda *arguments: None)
-    with monkeypatch.context() as patch:
-        first = {"alias": 5e-4, "every": 1, "reset_std": 0.02, "keep_top": 100}
-        patch.setitem(study._DEMO_RUNS, "aliasing", first)
-        demo(out=tmp_path / "old")
-    old, new = (demo(out=tmp_path / name).runs.iloc[-1] for name in ("old", "new"))
-    assert old["alias"] == 5e-4 and pd.isna(old["alias_rate"])
-    assert new["alias_rate"] == 0.3 and pd.isna(new["alias"])

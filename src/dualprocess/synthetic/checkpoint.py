@@ -9,7 +9,8 @@ from torch import Tensor
 from ..common.errors import InputError
 from ..results.folder_format import DIVERGED, DROPPED, FINISHED, UNFINISHED, Arrays, Metric
 from ..results.notes import read_checkpoint
-from ..results.writer import ResultsWriter, Store, differences
+from ..results.recovery import check_same_run, ended_run, saved_run
+from ..results.writer import ResultsWriter, Store
 from .layout import Layout
 from .run import Run
 from .stack import STATE
@@ -29,20 +30,15 @@ class Record:
     @classmethod
     def read(cls, store: Store, run: Run) -> Self:
         """The run as its checkpoint has it; at the start, if there is none."""
-        try:
-            saved = read_checkpoint(store.path, run.name)
-        except InputError as error:
-            raise InputError(f"{error}. Delete it to train that run again") from None
-        if saved is None:
+        if (saved := saved_run(store.path, run.name)) is None:
             return cls(run)
         state, steps = saved[1], run.shape.steps
         if state["settings"]["steps"] < steps:  # The run was given more. Nothing depends on them.
             state["settings"]["steps"] = steps
             state["status"] = UNFINISHED if state["status"] == FINISHED else state["status"]
-        # Settings that are newer than the checkpoint have been checked against the manifest.
-        if differences(state["settings"], run.row(), absent=run.row()):
-            raise InputError(f"the checkpoint of {run.name} in {store.path} is another run's")
-        return cls(run, state["status"], state["step"], [Metric(*m) for m in state["metrics"]])
+        state["settings"]["method"] = run.method.name  # It follows from the other settings.
+        check_same_run(store.path, run.name, state["settings"], run.row())
+        return cls(run, state["status"], state["step"], state["metrics"])
 
     @classmethod
     def resume(cls, folder: ResultsWriter, run: Run) -> Self:
@@ -51,11 +47,9 @@ class Record:
         If it has since been given more steps, it starts again.
         """
         record = cls.read(folder, run)
-        row, metrics = folder.runs.get(run.name, {}), folder.metrics(run.name)
-        if not record.metrics and metrics and row.get("status") in (FINISHED, DIVERGED, DROPPED):
-            step = folder.last_step(run.name)
-            if row["status"] != FINISHED or step >= run.shape.steps:
-                return cls(run, row["status"], step, metrics)
+        ended = None if record.metrics else ended_run(folder, run.name)
+        if ended and (ended.status != FINISHED or ended.step >= run.shape.steps):
+            return cls(run, *ended)
         return record
 
     def reload(self, store: Store) -> None:
@@ -102,8 +96,18 @@ class Record:
             for index, part in enumerate(STATE):
                 view[index] = torch.from_numpy(arrays[f"{part}/{name}"])
 
-    def _arrays(self, store: Store) -> Arrays:
-        saved = read_checkpoint(store.path, self.run.name)
+    def weights_at(self, store: Store, step: int) -> Tensor:
+        """The flat weights at the run's latest step, or at one where they were kept."""
+        arrays = self._arrays(store, None if step == self.step else step)
+        layout = Layout(self.run)
+        weights = torch.zeros(layout.size)
+        for name, view in layout.views(weights).items():
+            view.copy_(torch.from_numpy(arrays[f"weights/{name}"]))
+        return weights
+
+    def _arrays(self, store: Store, kept_at: int | None = None) -> Arrays:
+        name = self.run.name if kept_at is None else kept_name(self.run.name, kept_at)
+        saved = read_checkpoint(store.path, name)
         if saved is None:
             raise InputError(f"the checkpoint of {self.run.name} has gone from {store.path}")
         return saved[0]

@@ -54,18 +54,20 @@ class Evaluation:
                 self._unseen.append(_Questions(task, {"unseen": sets["unseen"]}, causal))
 
     def metrics(
-        self, answer: Answer, tables: Tensor, biases: Tensor, stds: Sequence[float]
+        self, answer: Answer, tables: Tensor, biases: Tensor, stds: Sequence[float | None]
     ) -> list[dict[str, float]]:
         """`answer` must read `tables` and `biases`, whose held-out rows are overwritten.
 
-        `stds` are the scales that the tables were last drawn at.
+        `stds` are the scales that the tables were last drawn at. None stands for held-out rows that
+        a prior has just drawn, which are fresh as they are.
         """
         trained = tables.to("cpu", copy=True)
         metrics = _ask(answer, self._all)
         for name in DRAWN if self._unseen else ():
             for task, table, bias, std in zip(self._tasks, tables, biases, stds, strict=True):
                 rows = slice(task.held_out.start, task.held_out.stop)
-                table[rows], bias[rows] = drawn_rows(task, name, std, table.shape[1]), 0
+                if std is not None or name != "unseen_fresh":
+                    table[rows], bias[rows] = drawn_rows(task, name, std or 0, table.shape[1]), 0
             for scores, drawn in zip(metrics, _ask(answer, self._unseen), strict=True):
                 scores[name] = drawn["unseen"]
         return [
@@ -77,7 +79,10 @@ class Evaluation:
         """Each run's metrics now, before any reset that falls on this step."""
         weights = stack.weights.clone()
         views = stack.layout.views(weights)
-        stds = [run.method.last_std(stack.step, run.model_std) for run in stack.runs]
+        stds = [
+            None if run.prior else run.method.last_std(stack.step, run.model_std)
+            for run in stack.runs
+        ]
         return self.metrics(partial(engine.predict, weights), views["table"], views["bias"], stds)
 
 

@@ -123,10 +123,11 @@ def _shape(settings: Mapping[str, Any]) -> Shape:
 
 def _origin(path: Path, state: Mapping[str, Any]) -> Origin:
     settings = state["settings"]
+    std = Method.of(settings).last_std(state["step"], settings["init_std"])
     return Origin(
         task={name: settings.get(name) for name in ("task", "counts", *TASK_FLAGS)},
         causal=settings["causal"],
-        std=Method.of(settings).last_std(state["step"], settings["init_std"]),
+        std=None if settings.get("prior") else std,
         size=read_manifest(path)["settings"].get("eval_size", EVAL_SIZE),
     )
 

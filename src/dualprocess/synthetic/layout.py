@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from ..common.draws import normal, stream_key, stream_seed
 from ..common.errors import InputError
+from .aliases import spare_rows
 from .own_code import Code, label, load
 from .own_model import build, named_weights
 from .run import MODEL_STD, Run, Shape
@@ -26,9 +27,7 @@ class Layout:
     def __init__(self, run: Run) -> None:
         shape, task = run.shape, task_of(run)
         self.shape, self.length, self.answers = shape, task.length, task.answers
-        self.spare = max(
-            (technique.spare_rows(task.length) for technique in run.method.techniques), default=0
-        )
+        self.spare = spare_rows(task.length) if run.method.aliases else 0
         self.first_spare, self.rows = task.rows, task.rows + self.spare
         self.key = (shape, run.model, run.task, self.rows, self.spare, self.length, self.answers)
         """What runs must have in common to share a stack."""

@@ -21,7 +21,7 @@ from .checkpoint import Record
 from .describing import describe
 from .duals import DUAL
 from .embeddings import embedding_maps
-from .engines import make_engine
+from .engines import Engine, make_engine
 from .evaluation import DRAWN, Evaluation
 from .layout import Layout
 from .memory import ADVICE, stack_size
@@ -32,6 +32,7 @@ from .stack import Stack
 # once a chunk, so a large stack on a CPU takes longer ones.
 _SECONDS_PER_CHUNK, _SECONDS_PER_RUN = 1.0, 0.1
 _SENTENCES_PER_CHUNK = 2**19
+_STAGES = 8
 _LIVE_METRICS, _LIVE_ROWS = ("val", "head_in_weights", *DUAL), 12
 
 
@@ -45,9 +46,27 @@ class Plan:
     evals: int | None
     eval_size: int
     checkpoint_seconds: float
-    native_bfloat16: bool = False
-    """Whether `bfloat16` holds for the native engine too. A folder keeps what it began with."""
     keep_weights: bool = False
+    also_at: tuple[int, ...] = ()
+    """Steps at which to evaluate, besides the usual ones."""
+
+    staged: frozenset[str] = frozenset()
+    """The names of the runs that keep their weights at each of `stages`."""
+
+    def stages(self, steps: int) -> list[int]:
+        """A few of the `stops`, at which a prior is learnt if their weights were kept."""
+        stops = self.stops(steps)
+        return stops[: -1 : math.ceil(len(stops) / _STAGES)]
+
+    def keeps(self, run: Run, step: int) -> bool:
+        """Whether the weights of the evaluation at `step` are saved."""
+        if self.keep_weights:
+            return True
+        return run.name in self.staged and step in self.stages(run.shape.steps)
+
+    def stops(self, steps: int) -> list[int]:
+        """The steps at which a run of that length is evaluated."""
+        return sorted({*evaluation_steps(steps, self.evals), *self.also_at})
 
 
 def evaluation_steps(steps: int, count: int | None) -> list[int]:
@@ -100,6 +119,26 @@ def train_records(
             bench.on_save(chosen)
 
 
+def map_embeddings(records: Sequence[Record], stack: Stack, store: Store) -> None:
+    """Save the maps of the token tables of those runs of the stack that are about to finish."""
+    tables = stack.layout.views(stack.weights)["table"]
+    for record, task, table in zip(records, stack.tasks, tables, strict=True):
+        if record.status == UNFINISHED:
+            maps = embedding_maps(task.groups(), table.cpu())
+            store.write_arrays(f"embeddings/{record.run.name}", maps)
+
+
+def describe_runs(
+    records: Sequence[Record], stack: Stack, engine: Engine, plan: Plan, store: Store
+) -> None:
+    """Save some answers of each run of the stack, and its attention, for the report."""
+    found = describe(stack, engine, plan.eval_size)
+    for record, (note, attention) in zip(records, found, strict=True):
+        if record.status != DIVERGED:
+            store.write_note(f"examples/{record.run.name}", note)
+            store.write_arrays(f"attention/{record.run.name}", attention)
+
+
 class _LabLoop:
     """One stack, until it ends or pauses, one of its runs diverges, or a signal arrives."""
 
@@ -118,11 +157,7 @@ class _LabLoop:
                 else:
                     record.metrics.clear()
             self._engine, name = make_engine(
-                stack,
-                plan.engine,
-                bfloat16=plan.bfloat16,
-                native_bfloat16=plan.native_bfloat16,
-                say=self._progress.note_once,
+                stack, plan.engine, bfloat16=plan.bfloat16, say=self._progress.note_once
             )
             self._evaluation = Evaluation(stack.tasks, plan.eval_size, causal=stack.shape.causal)
         self._earlier = read_timings(self._store.path, bench.timings)
@@ -133,7 +168,7 @@ class _LabLoop:
 
     def run(self, pause: int) -> None:
         stack = self._stack
-        stops = sorted({pause, *evaluation_steps(stack.shape.steps, self._plan.evals)})
+        stops = sorted({pause, *self._plan.stops(stack.shape.steps)})
         with held_signals() as signals:
             if stack.step == 0:
                 self._evaluate()
@@ -146,7 +181,8 @@ class _LabLoop:
                     self._evaluate()
                 if stack.step == stack.shape.steps:
                     self._finish()
-            self._describe()
+            with self._pacer.timed("evaluation"):
+                describe_runs(self._records, stack, self._engine, self._plan, self._store)
             self._save()
 
     def _train(self, count: int) -> None:
@@ -178,7 +214,7 @@ class _LabLoop:
                 self._diverge(record, stack.step)
             if record.status == UNFINISHED:
                 record.metrics += [Metric(stack.step, None, *item) for item in metrics.items()]
-                if self._plan.keep_weights:
+                if self._plan.keeps(record.run, stack.step):
                     record.keep_weights(self._store, stack.weights[index])
                 cells = [f"{metrics.get(name, math.nan):.2f}" for name in live]
                 shown.append([record.run.name, str(stack.step), *cells])
@@ -192,22 +228,11 @@ class _LabLoop:
         self._progress.note(f"{record.run.name} diverged at step {step} and has stopped.")
 
     def _finish(self) -> None:
-        stack = self._stack
-        tables = stack.layout.views(stack.weights)["table"]
+        ended = [record for record in self._records if record.status == UNFINISHED]
         with self._pacer.timed("embedding_maps"):
-            for record, task, table in zip(self._records, stack.tasks, tables, strict=True):
-                if record.status == UNFINISHED:
-                    maps = embedding_maps(task.groups(), table.cpu())
-                    self._store.write_arrays(f"embeddings/{record.run.name}", maps)
-                    record.status = FINISHED
-
-    def _describe(self) -> None:
-        with self._pacer.timed("evaluation"):
-            found = describe(self._stack, self._engine, self._plan.eval_size)
-        for record, (note, attention) in zip(self._records, found, strict=True):
-            if record.status != DIVERGED:
-                self._store.write_note(f"examples/{record.run.name}", note)
-                self._store.write_arrays(f"attention/{record.run.name}", attention)
+            map_embeddings(self._records, self._stack, self._store)
+        for record in ended:
+            record.status = FINISHED
 
     def _save(self) -> None:
         with self._pacer.saving():

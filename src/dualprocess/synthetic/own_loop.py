@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import product
-from typing import NamedTuple, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 import torch
 import torch.nn.functional as F
@@ -29,8 +29,8 @@ class Origin(TypedDict):
     task: dict[str, object]
     """The settings that decide the task's sentences."""
     causal: bool
-    std: float
-    """The scale that the embeddings were last drawn at."""
+    std: float | None
+    """The scale that the embeddings were last drawn at; None if a prior drew the held-out ones."""
     size: int
 
 
@@ -58,6 +58,12 @@ class _Sentences:
     def table_size(self) -> int:
         """The `vocab_size` that a model needs. No id is padding."""
         return self._task.rows
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """What a model's config needs for this task, as in `BertConfig(**task.config)`."""
+        # BertConfig pads with id 0 by default, which here is the commonest noun.
+        return {"vocab_size": self.table_size, "pad_token_id": None}
 
     def keep(self, top: int = 0) -> list[int]:
         """Ids to spare: the special ones, and the `top` commonest (in grammar, of each class)."""
@@ -98,6 +104,7 @@ class _Sentences:
         if table is None or len(table) < self.table_size:
             has = "no nn.Embedding that large" if table is None else len(table)
             raise InputError(f"the task needs {self.table_size} tokens; the model has {has}")
+        self._refuse_padding(model, table)
         bias = table.new_zeros(len(table)) if bias is None else bias
         std = (origin or self._origin)["std"] if std is None else std
 
@@ -122,6 +129,18 @@ class _Sentences:
             bias.copy_(true_bias)
             for module, training in modes.items():
                 module.training = training
+
+    def _refuse_padding(self, model: nn.Module, table: Tensor) -> None:
+        """A padding row starts at zero, gets no gradient as an input, and is never reset."""
+        for module in model.modules():
+            if isinstance(module, nn.Embedding) and module.weight is table:
+                padding = module.padding_idx
+                if padding is not None and padding < self.table_size:
+                    raise InputError(
+                        f"the model takes id {padding} for padding, but the task uses it for "
+                        f"{self._task.word(padding)}; make the model from a config with "
+                        "**task.config, or give its nn.Embedding no padding_idx"
+                    )
 
     def _origin_of(self, model: nn.Module) -> Origin | None:
         """Another seed has other ambiguous tokens, so a run's scores on its sets would be wrong."""

@@ -1,8 +1,8 @@
 """What defines one training run. Values are checked where users give them."""
 
 import zlib
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, Self
 from urllib.parse import quote
 
@@ -13,6 +13,10 @@ TASK_FLAGS = ("seed", "vocab", "alpha", "ambiguity")
 MODEL_FLAGS = ("layers", "width", "heads", "feed_forward", "dropout")
 MODEL_STD = 0.02
 """The initial scale of every weight matrix, and of the token table unless a run sets its own."""
+_PRIOR_SUFFIX = "+prior"
+_NOT_SETTINGS = ("run", "method", "status", "last_step")
+
+Identity = frozenset[tuple[str, str]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +57,15 @@ class Run:
     lr: float = 5e-5
     weight_decay: float = 0.01
     method: Method = field(default_factory=Method)
+    prior: bool = False
+    """Whether it stands for a finished run whose untrained rows were drawn from a learnt prior."""
+
+    @classmethod
+    def of_row(cls, name: str, row: Mapping[str, Any]) -> Self:
+        """The run of the lab's own task and model that has that `row`."""
+        shape = Shape(**{spec.name: row[spec.name] for spec in fields(Shape)})
+        numbers = {key: row[key] for key in ("seed", "alpha", "ambiguity", "lr", "weight_decay")}
+        return cls(name=name, shape=shape, prior=bool(row.get("prior")), **numbers).using(**row)
 
     @property
     def init_std(self) -> float:
@@ -70,6 +83,17 @@ class Run:
         parts = [f"{n}{row[n]}".removesuffix(".0") for n in settings if row[n] is not None]
         return replace(self, name=quote("-".join([self.method.name, *parts]), safe="+"))
 
+    def with_prior(self) -> Self:
+        """The run that records what a prior does for this one."""
+        return replace(self, name=self.name + _PRIOR_SUFFIX, prior=True)
+
+    def without_prior(self) -> Self:
+        return replace(self, name=self.name.removesuffix(_PRIOR_SUFFIX), prior=False)
+
+    @property
+    def identity(self) -> Identity:
+        return identity(self.row())
+
     def row(self) -> dict[str, Any]:
         """The settings as one flat row. Those of forgetting are empty in a run without it."""
         names = ("seed", "alpha", "ambiguity", "lr", "weight_decay", "init_std")
@@ -81,4 +105,19 @@ class Run:
             row |= {"task": label(self.task), **dict(self.options)}
         if self.model:
             row["model"] = label(self.model)
+        if self.prior:
+            row["prior"] = True
         return row | dict.fromkeys(self.unused)
+
+
+def identity(row: Mapping[str, Any]) -> Identity:
+    """What tells a run from others, whatever it is called. `row` may hold values or their text.
+
+    A setting that is false or zero counts as missing, as it is from a folder that predates it.
+    """
+    cells = {name: str(value).removesuffix(".0") for name, value in row.items()}
+    return frozenset(
+        (name, cell)
+        for name, cell in cells.items()
+        if name not in _NOT_SETTINGS and cell not in ("None", "", "False", "0")
+    )

@@ -9,16 +9,15 @@ from typing import Any, Literal
 
 from ..common import shared_flags
 from ..common.errors import InputError
-from ..common.methods import refuse_idle_flags, takes_techniques
-from ..common.methods.resetting import Reset
+from ..common.methods import Reset, refuse_idle_flags
 from ..common.settings import Settings, recorded, setting
 from . import lab_flags as lab
 from .own_code import Code
 from .run import MODEL_STD, Run, Shape
 
 MOST_RUNS = 10_000
-DEMO = Run(shape=Shape(vocab=2000, layers=2, batch=32, dropout=0.0, steps=5000), lr=1e-3)
-"""The task and model of `demo`, and by default of `tune`."""
+TUNED = Run(shape=Shape(vocab=2000, layers=2, batch=32, dropout=0.0, steps=5000), lr=1e-3)
+"""The task and model that `tune` searches on by default."""
 
 
 class Unset(tuple):
@@ -29,7 +28,7 @@ class Unset(tuple):
 class LabSettings(Settings):
     """How runs are carried out. These may change when a folder is resumed."""
 
-    engine: Literal["auto", "native", "compiled", "triton", "plain"] = setting(
+    engine: Literal["auto", "native", "compiled", "plain"] = setting(
         "auto",
         recorded=False,
         help="auto is native on a CPU and compiled on a GPU; plain is the slow reference.",
@@ -79,13 +78,12 @@ class SweepSettings(LabSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class DemoSettings(LabSettings):
-    """Train six small models on the synthetic task, one for each method."""
+    """Train three small models and learn a prior, to compare memory with reading the context."""
 
     seed: int = lab.seed(Run.seed)
 
 
 @dataclass(frozen=True, kw_only=True)
-@takes_techniques("train", grid=True)
 class TrainSettings(SweepSettings):
     """Train on a synthetic task: the paper's, at its size, by default.
 
@@ -118,6 +116,31 @@ class TrainSettings(SweepSettings):
     keep_top: tuple[int, ...] = setting(
         (0,), least=0, help="Spare this many of the commonest tokens; in grammar, of each class."
     )
+    start: int = shared_flags.start(Reset.start)
+    keep_special: bool = shared_flags.keep_special(Reset.keep_special)
+    reset_bias: bool = shared_flags.reset_bias(Reset.reset_bias)
+    reset_optimizer: bool = shared_flags.reset_optimizer(Reset.reset_optimizer)
+    restart_optimizer: bool = setting(
+        Reset.restart_optimizer,
+        absent=False,
+        help="Start AdamW anew for every weight at each reset, as the paper's authors do in "
+        "temporary forgetting.",
+    )
+    alias_rate: tuple[float | None, ...] = setting(
+        (None,),
+        above=0,
+        most=1,
+        absent=(None,),
+        help="Give aliases to the tokens of this share of all sentences, whatever the tokens are.",
+    )
+    alias_start: int = setting(0, least=0, absent=0, help="The step at which --alias-rate begins.")
+    alias: tuple[float | None, ...] = setting(
+        (None,),
+        above=0,
+        absent=(None,),
+        help="Give aliases to a sentence's tokens with chance ALIAS / (ALIAS + its rarest token's "
+        "share of the data).",
+    )
     seed: tuple[int, ...] = lab.seed((Run.seed,))
 
     steps: int | tuple[int, ...] = shared_flags.steps(
@@ -144,6 +167,12 @@ class TrainSettings(SweepSettings):
         help="Evaluations in a run, densest early on. By default one per 300 steps, from 4 to 80.",
     )
     eval_size: int = setting(500, least=1, most=100_000, help="Sentences in an evaluation set.")
+    prior: bool = setting(
+        False,
+        recorded=False,
+        help="After each run, learn a prior for its frozen model, draw the held-out and the rarest "
+        "tokens' embeddings from it, and record that as RUN+prior. A finished folder takes it too.",
+    )
     keep_weights: bool = setting(
         False, absent=False, help="Save the weights at each evaluation, for export(..., step=)."
     )

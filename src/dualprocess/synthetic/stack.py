@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from ..common.draws import stream_key
-from ..common.methods.resetting import Reset
+from ..common.methods import Reset
+from .aliases import aliased
 from .layout import Layout
 from .run import Run
 from .tasks import task_of
@@ -29,9 +30,10 @@ class Work:
     resets: Tensor
     """`[R, S]`: whether the step begins with a reset."""
     rates: Tensor
-    """`[R, S, 3, 4]`: for the table, the output bias and the body, AdamW's decay factor, step
-    size, `1 / sqrt(bias correction 2)`, and floor. Unspared rows' second moments are raised to
-    `floor * gradient**2` before the update, so rows that were just reset take no oversized step.
+    """`[R, S, 3, 5]`: for the table, the output bias and the body, AdamW's decay factor, step size
+    and `1 / sqrt(bias correction 2)`, and then `share` and `past`, which bound the steps of rows
+    that were reset as `StepBound` does. Before the update, the second moment of such a row becomes
+    `past * moment + share * gradient**2`; where `past` is 0, it is only ever raised to that.
     """
 
 
@@ -74,8 +76,8 @@ class Stack:
         inputs, targets = [], []
         for run, task in zip(self.runs, self.tasks, strict=True):
             sentences = task.batches(steps, self.shape.batch, self.device)
-            for technique in run.method.techniques:
-                sentences = technique.renamed_batches(sentences, run.seed, steps, task.shares)
+            if run.method.aliases:
+                sentences = aliased(sentences, run.method.aliases, run.seed, steps, task.shares)
             inputs.append(task.inputs(sentences, causal=self.shape.causal))
             targets.append(sentences[..., -task.answers :].flatten(1))
         rates = torch.stack([_rates(run, steps) for run in self.runs]).to(self.device)
@@ -98,19 +100,23 @@ def cleared_state(reset: Reset) -> int:
 
 def _rates(run: Run, steps: range) -> Tensor:
     """One run's part of `Work.rates`."""
-    step = torch.arange(steps.start, steps.stop)
+    step = torch.arange(steps.start, steps.stop, dtype=torch.float64)
     counts = (step + 1)[:, None].repeat(1, 3)  # AdamW's step count, by part.
-    floored = torch.zeros(len(steps), 3, dtype=torch.bool)
+    ages = torch.full_like(counts, torch.inf)  # Infinity leaves a step unbounded.
     reset, resets = run.method.reset, run.method.resets(steps.stop)
-    if reset and resets and reset.reset_optimizer:
-        parts = slice(2 if reset.reset_bias else 1)  # The table, and perhaps the bias.
+    if reset and resets:
         latest = (step - step % reset.every).clamp(max=resets[-1])  # The latest reset's step.
-        begun = step >= resets[0]
-        if reset.keeps_rows:  # The spared rows need their count, so the others get a floor.
-            floored[:, parts] = (begun & (latest == step))[:, None]
-        else:  # The count begins again at each reset.
-            counts[:, parts] -= (latest * begun)[:, None]
-    correction1, correction2 = 1 - BETA1 ** counts.double(), 1 - BETA2 ** counts.double()
-    decay = torch.full_like(correction1, 1 - run.lr * run.weight_decay)
-    step_size, floor = run.lr / correction1, correction2 * floored
-    return torch.stack([decay, step_size, correction2.rsqrt(), floor], -1).float()
+        latest[step < resets[0]] = 0
+        age = step - latest + 1  # The number of the update, counted from that reset.
+        cleared = slice(2 if reset.reset_bias else 1)  # The table, and perhaps the bias.
+        if reset.restart_optimizer:
+            counts[:] = age[:, None]
+        elif reset.reset_optimizer and not reset.keeps_rows:
+            counts[:, cleared] = age[:, None]
+        elif reset.reset_optimizer:  # The spared rows need their count, so the others are bounded.
+            is_bounded = (step >= resets[0]) & (age <= reset.schedule.bounded_steps)
+            ages[:, cleared] = torch.where(is_bounded, age, torch.inf)[:, None]
+    correction1, correction2 = 1 - BETA1**counts, 1 - BETA2**counts
+    decay = torch.full_like(counts, 1 - run.lr * run.weight_decay)
+    adamw = [decay, run.lr / correction1, correction2.rsqrt()]
+    return torch.stack([*adamw, correction2 / ages, 1 - 1 / ages], -1).float()

@@ -1,4 +1,4 @@
-"""`demo` and `train`: six small runs that show the dual process, or a grid of any."""
+"""`demo` and `train`: a few small runs that show the dual process, or a grid of any."""
 
 from ast import literal_eval
 from dataclasses import MISSING, fields, replace
@@ -10,52 +10,52 @@ from typing import Any, get_type_hints
 from ..common.errors import InputError
 from ..common.settings import absent_values, changed, convert, recorded
 from ..results import Results
-from ..results.folder_format import MANIFEST
 from ..results.notes import fits, read_manifest
+from ..results.writer import has_progress
 from .checks import checked_digests, model_std
 from .own_code import anchored, label
 from .own_model import model_flags
-from .run import MODEL_FLAGS, MODEL_STD, TASK_FLAGS, Run, Shape
-from .settings import DEMO, DemoSettings, SweepSettings, TrainSettings, Unset, check_grid
+from .priors import check_prior
+from .run import MODEL_FLAGS, TASK_FLAGS, Run, Shape
+from .settings import DemoSettings, SweepSettings, TrainSettings, Unset, check_grid
 from .sweeps.running import Study, make_plan, run_study
 from .tasks import task_class, task_fields
 
 _COLUMNS = ("run", "status", "last_step", "examples")
 _DEMO_EVALS, _DEMO_EVAL_SIZE = 12, 500
-_DEMO_RUNS: dict[str, dict[str, float]] = {
+_DEMO = Run(shape=Shape(vocab=1000, layers=3, batch=32, steps=9000), lr=5e-4)
+_DEMO_RUNS: dict[str, dict[str, int]] = {
     "vanilla": {},
-    "control": {"init_std": 1.0},
     "active": {"every": 1},
     "temporary": {"every": 1, "until": 500},
-    "selective": {"every": 1, "reset_std": MODEL_STD, "keep_top": 8},
-    "aliasing": {"alias_rate": 0.3, "every": 1, "reset_std": MODEL_STD, "keep_top": 100},
 }
-_FIRST_ALIASING = {"alias": 5e-4, "every": 1, "reset_std": MODEL_STD, "keep_top": 100}
-"""That run in the folders that the demo began before it renamed at a flat rate."""
 
 
 def demo(
     settings: DemoSettings | None = None, *, out: str | PathLike[str], device: str = "auto"
 ) -> Results:
-    """Train the six runs into the results folder `out`, or resume them, and write the report."""
+    """Train the demo's runs into the results folder `out`, or resume them, and write the report."""
     settings = settings or DemoSettings()
-    runs = [
-        replace(DEMO, name=name, seed=settings.seed).using(**flags)
-        for name, flags in _demo_runs(Path(out)).items()
-    ]
-    manifest = {"seed": settings.seed, "demo": {run.name: run.row() for run in runs}}
+    rows = _begun_demo(Path(out)) or _demo_rows(settings.seed)
+    runs = [Run.of_row(name, row) for name, row in rows.items()]
+    manifest = {"seed": settings.seed, "demo": rows}
     plan = make_plan(settings, device, evals=_DEMO_EVALS, eval_size=_DEMO_EVAL_SIZE)
-    plan = replace(plan, native_bfloat16=False)  # The manual quotes each seed's figures.
-    return run_study(
-        Study(runs, plan, manifest, manifest), SweepSettings(quiet=settings.quiet), out
-    )
+    return run_study(Study(runs, plan, manifest, {}), SweepSettings(quiet=settings.quiet), out)
 
 
-def _demo_runs(out: Path) -> dict[str, dict[str, float]]:
-    saved = read_manifest(out)["settings"] if (out / MANIFEST).exists() else {}
-    if fits(saved, {"demo": {"aliasing": {"alias": float}}}):
-        return _DEMO_RUNS | {"aliasing": _FIRST_ALIASING}
-    return _DEMO_RUNS
+def _demo_rows(seed: int) -> dict[str, dict[str, Any]]:
+    """The settings of each run, by its name."""
+    base = replace(_DEMO, seed=seed)
+    runs = [replace(base, name=name).using(**flags) for name, flags in _DEMO_RUNS.items()]
+    return {run.name: run.row() for run in [*runs, runs[0].with_prior()]}
+
+
+def _begun_demo(out: Path) -> dict[str, dict[str, Any]] | None:
+    """The settings of the runs that a used folder was begun with, and goes on with."""
+    if not has_progress(out):
+        return None
+    saved = read_manifest(out)["settings"]
+    return saved["demo"] if fits(saved, {"demo": {str: {"steps": int}}}) else None
 
 
 def train(settings: TrainSettings, *, out: str | PathLike[str], device: str = "auto") -> Results:
@@ -71,6 +71,10 @@ def grid_study(settings: TrainSettings, device: str) -> Study:
     manifest |= {"task": label(settings.task), "model": settings.model and label(settings.model)}
     del manifest["option"]
     grows = ["steps"] if isinstance(settings.steps, int) else []
+    if settings.prior:
+        for run in runs:
+            check_prior(run)
+        runs = [each for run in runs for each in (run, run.with_prior())]
     return Study(runs, plan, manifest, absent_values(settings) | _options(settings), may_grow=grows)
 
 
@@ -79,6 +83,7 @@ def expand(settings: TrainSettings) -> list[Run]:
     check_grid(axes := settings._axes() | _task_axes(settings))
     fixed = vars(settings) | {"task": anchored(settings.task), "model": anchored(settings.model)}
     fixed["unused"], options = _unused(settings), list(_options(settings))
+    del fixed["prior"]  # It adds runs, and changes none.
     combinations = (dict(zip(axes, values, strict=True)) for values in product(*axes.values()))
     has_models_scale = isinstance(settings.init_std, Unset)
     runs = list(
@@ -88,6 +93,8 @@ def expand(settings: TrainSettings) -> list[Run]:
     varying = [name for name in axes if len({row[name] for row in rows} - {None}) > 1]
     if "until" not in varying and any(settings.keep_top) and len(set(settings.until)) > 1:
         varying.append("until")  # `selective` does not say whether it stops.
+    if any(settings.alias) and any(settings.alias_rate):  # `aliasing` does not say which.
+        varying += [name for name in ("alias", "alias_rate") if name not in varying]
     return [run.named(varying) for run in runs]
 
 

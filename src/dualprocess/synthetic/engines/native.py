@@ -34,7 +34,8 @@ class _KernelCall(ctypes.Structure):
     _fields_ = (
         *_fields(c_void_p, "weights exp_avg exp_avg_sq inputs targets rates forgets resets"),
         *_fields(c_void_p, "dropout_key reset_key losses"),
-        *_fields(c_int32, "first_step steps batch dropout_threshold cleared reset_bias bfloat16"),
+        *_fields(c_int32, "first_step steps batch dropout_threshold cleared reset_bias"),
+        *_fields(c_int32, "restart_optimizer bfloat16"),
         *_fields(c_float, "dropout_scale reset_std spare_std"),
     )
 
@@ -87,6 +88,7 @@ class NativeEngine:
                 dropout_scale=1 / (1 - rate) if rate else 0,
                 cleared=cleared_state(reset),
                 reset_bias=reset.reset_bias,
+                restart_optimizer=reset.restart_optimizer,
                 bfloat16=self.bfloat16,
                 reset_std=reset.reset_std,
                 spare_std=stack.spare_stds[index],
@@ -107,14 +109,6 @@ class NativeEngine:
 
         _spread(predict_one, len(weights))
         return answers
-
-
-def offers_bfloat16(layout: Layout, device: torch.device) -> bool:
-    """Whether this engine can train such a model here, and in bf16."""
-    try:
-        return layout.module is None and bool(_kernel(layout, device).offers_bfloat16())
-    except Unavailable:
-        return False
 
 
 def _kernel(layout: Layout, device: torch.device) -> ctypes.CDLL:

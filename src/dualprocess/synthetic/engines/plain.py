@@ -29,6 +29,8 @@ class PlainEngine:
         self._reset_std = torch.tensor([r.reset_std for r in stack.resets], device=stack.device)
         self._spare_std = torch.tensor(stack.spare_stds, device=stack.device)
         self._reset_bias = torch.tensor([r.reset_bias for r in stack.resets], device=stack.device)
+        restarts = [reset.restart_optimizer for reset in stack.resets]
+        self._restarts = torch.tensor(restarts, device=stack.device)
 
     def train(self, work: Work) -> Tensor:
         stack = self._stack
@@ -76,6 +78,7 @@ class PlainEngine:
         table[1:].masked_fill_(cleared[1:, ..., None], 0)
         table[0] = torch.where(rows[..., None], drawn * self._reset_std[runs, None, None], table[0])
         bias.masked_fill_(cleared & self._reset_bias[runs, None], 0)
+        stack.state[1:, runs].masked_fill_((due & self._restarts[runs])[:, None], 0)
 
     def _redraw_spare(self, runs: slice, step: Tensor) -> None:
         """Their optimizer state stays: what it does to them is never trained on."""
@@ -117,10 +120,12 @@ class PlainEngine:
             rows = layout.rows if part < 2 else 1
             weight, mean, square = state.narrow(-1, start, length).unflatten(-1, (rows, -1))
             grad = gradient.narrow(-1, start, length).unflatten(-1, (rows, -1))
-            decay, step_size, correction, floor = rates[:, part, :, None, None].unbind(1)
+            decay, step_size, correction, share, past = rates[:, part, :, None, None].unbind(1)
             squared = grad.square()
             if part < 2:
-                square.clamp_(min=squared * (floor * forgets[..., None]))
+                floor = squared * share
+                bounded = torch.where(past == 0, square.maximum(floor), square * past + floor)
+                square.copy_(torch.where(forgets[..., None], bounded, square))
             mean.lerp_(grad, 1 - BETA1)
             square.lerp_(squared, 1 - BETA2)
             scale = square.sqrt().mul_(correction).add_(EPS)

@@ -61,7 +61,7 @@ def verdicts(runs: Sequence[RunView]) -> dict[str, str]:
     return {
         group.label: _verdict(group, [other for other in groups if other.is_baseline_of(group)])
         for group in groups
-        if group.first.method.techniques
+        if group.first.method.forgets and not group.first.settings.get("prior")
     }
 
 
@@ -79,7 +79,9 @@ def _strategy(run: RunView) -> str:
         return "In-weights" if uses("in_weights") else "No clear strategy"
     if math.isnan(run.final("dual")):
         return "Cannot tell: too few tokens are unambiguous"
-    context = "In-context" if uses("unseen") else "In-context on trained tokens only"
+    reads_new = uses("unseen") or uses("unseen_fresh")
+    fresh = ", if new tokens are freshly drawn" if reads_new and not uses("unseen") else ""
+    context = f"In-context{fresh}" if reads_new else "In-context on trained tokens only"
     if not uses("frequent_in_weights"):
         # A wrong guess on a switched sentence looks like an answer from memory.
         remembers = run.final("frequent_in_weights") >= _SOME_MEMORY + 1 - run.final("val")
@@ -88,9 +90,10 @@ def _strategy(run: RunView) -> str:
         return "Partly in-weights" if remembers else "No clear strategy"
     if not uses("tail_in_context"):
         return "In-weights"
-    if not uses("unseen"):
+    if not reads_new:
         return "Both, on trained tokens only"
-    return "Dual process" if uses("head_in_weights") else "Dual process on frequent tokens"
+    head = "" if uses("head_in_weights") else " on frequent tokens"
+    return f"Dual process{head}{fresh}"
 
 
 def _verdict(group: Replicates, plain: Sequence[Replicates]) -> str:
@@ -98,7 +101,7 @@ def _verdict(group: Replicates, plain: Sequence[Replicates]) -> str:
         return f"Cannot tell: {reason}."
     run = group.first
     goals = _DUALS if notes.is_grammar(run) else notes.sets(run)
-    shown = [*goals, "unseen"] if notes.is_grammar(run) else goals
+    shown = [*goals, "unseen", "unseen_fresh"] if notes.is_grammar(run) else goals
     shown = [metric for metric in shown if all(metric in g.first.curves for g in [group, *plain])]
     best = {metric: max(plain, key=lambda other: other.mean(metric)) for metric in shown}
     above = [name for name in shown if group.mean(name) >= notes.guessing(run, name) + _MARGIN]
@@ -127,7 +130,7 @@ def _verdict(group: Replicates, plain: Sequence[Replicates]) -> str:
 
 def _no_comparison(group: Replicates, plain: Sequence[Replicates]) -> str:
     run = group.first
-    if idle := run.method.idle(run.settings["steps"]):  # Only an older folder holds such a run.
+    if idle := run.method.idle(run.settings["steps"]):
         return f"it {idle}"
     if not plain:
         return "there is no like run without forgetting"

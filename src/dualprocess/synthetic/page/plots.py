@@ -15,14 +15,23 @@ from .notes import WORDS
 from .replicates import Replicates
 
 AXIS_NAMES = {"pca": "Component", "tsne": "t-SNE"}
+METHOD_COLOURS = {
+    "vanilla": COLOURS[0],
+    "active": COLOURS[1],
+    "temporary": COLOURS[2],
+    "prior": COLOURS[3],
+    "aliasing": COLOURS[4],
+    "by_rarity": COLOURS[5],
+    "control": "0.55",
+}
 Line = Callable[[RunView], pd.Series]
 """A run's values, by their places on the x axis."""
 _MOST_RESET_LINES = 40
 _GROUPS: dict[str, dict[str, Any]] = {
-    "head_nouns": {"color": COLOURS[0], "marker": "o"},
-    "head_adjectives": {"color": COLOURS[1], "marker": "^"},
-    "tail_nouns": {"edgecolor": COLOURS[5], "facecolor": "none", "marker": "o"},
-    "tail_adjectives": {"edgecolor": COLOURS[4], "facecolor": "none", "marker": "^"},
+    "head_nouns": {"color": "#5E3C99", "marker": "o"},
+    "head_adjectives": {"color": "#A6761D", "marker": "^"},
+    "tail_nouns": {"edgecolor": "#9E8CCB", "facecolor": "none", "marker": "o"},
+    "tail_adjectives": {"edgecolor": "#D8B365", "facecolor": "none", "marker": "^"},
     "unseen": {"color": "black", "marker": "x"},
 }
 
@@ -71,13 +80,18 @@ def maps(runs: Sequence[RunView], method: str) -> Figure:
     name = AXIS_NAMES[method]
     figure, axes = _titled_panels([run.label for run in runs], f"{name} 1", f"{name} 2")
     for run, axis in zip(runs, axes, strict=True):
-        saved = run.embedding_maps()
-        for group, look in _GROUPS.items():
-            if (points := saved.get(f"{method}/{group}")) is not None:
-                x, y = points.T
-                axis.scatter(x, y, s=14, linewidths=0.8, label=group.replace("_", " "), **look)
-        axis.set(xticks=[], yticks=[])
+        scatter(axis, run, method)
     return with_legend(figure)
+
+
+def scatter(axis: Axes, run: RunView, method: str) -> None:
+    """One run's final embeddings, by group."""
+    saved = run.embedding_maps()
+    for group, look in _GROUPS.items():
+        if (points := saved.get(f"{method}/{group}")) is not None:
+            x, y = points.T
+            axis.scatter(x, y, s=14, linewidths=0.8, label=group.replace("_", " "), **look)
+    axis.set(xticks=[], yticks=[])
 
 
 def _band(axis: Axes, group: Replicates, line: Line, label: str, index: int) -> None:
@@ -86,6 +100,8 @@ def _band(axis: Axes, group: Replicates, line: Line, label: str, index: int) -> 
         return
     seeds = seeds.interpolate("index", limit_area="inside")  # Folders may evaluate at other steps.
     look = line_style(index)
+    if group.first.settings.get("prior"):  # It is measured at one step, or a few.
+        look |= {"marker": "o", "clip_on": False}
     axis.plot(seeds.index, seeds.mean(axis=1), label=label, **look)
     if len(group.runs) > 1:
         ends = seeds.min(axis=1), seeds.max(axis=1)

@@ -45,7 +45,7 @@ class Replicates:
         """Whether it is `other` without forgetting, begun at a scale that `other` draws at."""
         scales = [other.first.settings.get(name) for name in ("init_std", "reset_std")]
         return (
-            not self.first.method.techniques
+            not self.first.method.forgets
             and self.first.settings.get("init_std") in scales
             and _settings(self.first, _FORGETTING) == _settings(other.first, _FORGETTING)
         )

@@ -10,13 +10,14 @@ from ...pages.page import Plot, Section, Table
 from ...pages.views import RunView, mean_text, run_views, settings_section
 from ...results import Results
 from ..duals import with_head_dual
-from . import mechanism, notes, plots
+from . import demo, mechanism, notes, plots
 from .findings import STRATEGY_RULES, VERDICT_RULES, lost_ability, strategy, verdicts
 from .replicates import Replicates, replicates
 
 _MOST_SHOWN, _MOST_COLUMNS, _MOST_PRINTED = 12, 8, 6
 HEADLINE = (
     "unseen",
+    "unseen_fresh",
     "tail_in_context",
     "head_in_weights",
     "head_dual",
@@ -24,6 +25,7 @@ HEADLINE = (
     "dual",
     "val",
 )
+_NOT_DRAWN = ("dual", "head_dual", "unseen_fresh")  # In the figure of strategies.
 _ABOUT = (
     "Each model has to tell nouns from adjectives. It can remember each token's class (in "
     "weights), or read it from the token's place in the sentence (in context). Memory is no help "
@@ -69,12 +71,16 @@ def lab_views(results: Sequence[Results]) -> list[RunView]:
 
 def summary(results: Results) -> Table:
     runs = lab_views([results])
+    if demo.is_demo([results]):
+        return demo.table(runs)
     names = [name for name in _headline(runs) if name != "val" or not notes.is_grammar(runs[0])]
     rows = [[run.label, *scores(run, names), strategy(run)] for run in runs]
     return Table(["run", *names, "strategy"], rows)
 
 
 def findings(results: Results) -> list[str]:
+    if demo.is_demo([results]):
+        return []
     found = [f"{label}: {verdict}" for label, verdict in verdicts(lab_views([results])).items()]
     if len(found) > _MOST_PRINTED:
         return [f"The report says whether forgetting helped, for each of {len(found)} settings."]
@@ -85,6 +91,8 @@ def sections(results: Sequence[Results]) -> list[Section]:
     """Runs of several tasks are shown a task at a time."""
     every = lab_views(results)
     tasks, found = list(dict.fromkeys(map(notes.task, every))), []
+    if demo.is_demo(results):
+        found.append(demo.story(every))
     for number, task in enumerate(tasks, 1):
         runs = [run for run in every if notes.task(run) == task]
         owner, suffix = (f" ({task})", f"-task{number}") if len(tasks) > 1 else ("", "")
@@ -140,13 +148,18 @@ def _strategies(runs: Sequence[RunView]) -> Section:
         about, key = f"The task is {notes.task(first)}. {notes.note(first)['about']}", _OTHER_KEY
     if len(groups) < len(runs):
         key += " Cells are the mean and standard error over the seeds that have finished."
-    words = [[run.label, strategy(run), run.method.label, lost_ability(run)] for run in runs]
+    words = [[run.label, strategy(run), _training(run), lost_ability(run)] for run in runs]
     header = ["Run", "Strategy", "Training", "Earlier"]
     if not any(row[-1] for row in words):
         header, words = header[:-1], [row[:-1] for row in words]
     scored = Table(["Run", *headings(names)], rows)
     blocks: list[str | Table] = [about, scored, key, Table(header, words), STRATEGY_RULES]
     return Section("Which strategy each run uses", blocks)
+
+
+def _training(run: RunView) -> str:
+    prior = " Then a learnt prior draws the new and the rarest tokens' embeddings."
+    return run.method.label + (prior if run.settings.get("prior") else "")
 
 
 def _verdicts(runs: Sequence[RunView]) -> Iterator[Section]:
@@ -165,10 +178,10 @@ def _figures(runs: Sequence[RunView], suffix: str) -> Iterator[Section]:
     if any(len(group.runs) > 1 for group in shown):
         blocks.append("A line is the mean over seeds, in a band from the lowest to the highest.")
     caption = (
-        "Grey marks resets; a model is evaluated before the reset on the same step. Renaming is "
+        "Grey marks resets; a model is evaluated before the reset on the same step. Aliasing is "
         "not marked."
     )
-    curves = [name for name in _headline(runs) if name not in ("dual", "head_dual")]
+    curves = [name for name in _headline(runs) if name not in _NOT_DRAWN]
     blocks.append(Plot(f"strategies{suffix}", plots.curves(shown, curves), caption))
     if any(notes.DRAWN[0] in group.first.curves for group in shown):
         caption = (

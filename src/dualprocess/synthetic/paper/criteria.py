@@ -11,24 +11,14 @@ from statistics import mean
 
 import pandas as pd
 
-from .design import (
-    AMBIGUITIES,
-    SKEWS,
-    VOCAB_FACTORS,
-    ZIPF_SKEWS,
-    Arm,
-    active,
-    control,
-    dial,
-    ours,
-    searched,
-    temporary,
-)
+from ..run import MODEL_STD
+from .design import AMBIGUITIES, OUTER_SKEWS, SKEWS, VOCAB_FACTORS, ZIPF_SKEWS, Arm, Resets
 from .evidence import NOT_RUN, Evidence, NotRun, shown
 from .verdicts import MISSES, OURS, Claim, Head, Outcome, decided, every, some
 
 _TAIL = "tail_in_context"
 _VANILLA = [Arm(alpha) for alpha in SKEWS]
+_ALIASING = [Arm(alpha, "aliasing") for alpha in ZIPF_SKEWS]
 _SMALLEST, _LARGEST = min(VOCAB_FACTORS), max(VOCAB_FACTORS)
 CLAIMS: list[Claim] = []
 
@@ -64,25 +54,26 @@ def _highest(evidence: Evidence, arms: Iterable[Arm], metric: str) -> float | No
 def _best_searched(
     evidence: Evidence,
     skews: Sequence[float],
-    std: float,
+    resets: Resets,
     metric: str,
     meets: Callable[[float], bool],
 ) -> Outcome:
     """Whether, at each of `skews`, some searched k and N give a `metric` that `meets` the bar."""
-    values = [_highest(evidence, searched(alpha, std), metric) for alpha in skews]
+    values = [_highest(evidence, resets.searched(alpha), metric) for alpha in skews]
     holds = all(meets(value) for value in values if value is not None)
-    arms = [arm for alpha in skews for arm in searched(alpha, std)]
-    outcome = some(evidence, arms, shown(values), holds)
+    arms = [arm for alpha in skews for arm in resets.searched(alpha)]
+    outcome = some(evidence, arms, shown(values, meets), holds)
     return outcome._replace(verdict=NOT_RUN) if holds and None in values else outcome
 
 
 def _beats_control(
-    evidence: Evidence, arms: Callable[[float], Sequence[Arm]], metric: str
+    evidence: Evidence, resets: Resets, arms: Callable[[float], Sequence[Arm]], metric: str
 ) -> Outcome:
     """Whether, at some skew, the best of that skew's `arms` is 0.1 above the control."""
     gains: list[float | None] = []
     for alpha in SKEWS:
-        best, base = (_highest(evidence, one, metric) for one in (arms(alpha), [control(alpha)]))
+        control = Arm(alpha, "vanilla" if resets.std == MODEL_STD else "control")
+        best, base = _highest(evidence, arms(alpha), metric), _highest(evidence, [control], metric)
         gains.append(None if best is None or base is None else best - base)
     if set(gains) == {None}:
         raise NotRun
@@ -177,19 +168,19 @@ def _(evidence: Evidence) -> Outcome:
 @_claim(
     "3",
     "Without ambiguity no in-context strategy emerges",
-    "At ambiguity 0, {head.context} and tail_in_context end at ≤ 0.25 at every skew",
+    "At ambiguity 0, {head.context} and tail_in_context end at ≤ 0.25 at alpha 1.0001 and 1.5",
 )
 def _(evidence: Evidence, head: Head) -> Outcome:
     def context(arm: Arm) -> float:
         return max(evidence.final(arm, head.context), evidence.final(arm, _TAIL))
 
-    arms = [Arm(alpha, ambiguity=0.0) for alpha in SKEWS]
+    arms = [Arm(alpha, ambiguity=0.0) for alpha in OUTER_SKEWS]
     return every(arms, context, lambda value: value <= 0.25)
 
 
 @_claim("4", "Active forgetting keeps structural learning", "unseen ≥ 0.9 at every skew")
-def _(evidence: Evidence, std: float) -> Outcome:
-    return _reach(evidence, [active(alpha, std) for alpha in SKEWS], "unseen", 0.9)
+def _(evidence: Evidence, resets: Resets) -> Outcome:
+    return _reach(evidence, [resets.active(alpha) for alpha in SKEWS], "unseen", 0.9)
 
 
 @_claim(
@@ -197,11 +188,11 @@ def _(evidence: Evidence, std: float) -> Outcome:
     "Active forgetting makes head and tail use context",
     "{head.context} and tail_in_context > 0.5 at every skew",
 )
-def _(evidence: Evidence, std: float, head: Head) -> Outcome:
+def _(evidence: Evidence, resets: Resets, head: Head) -> Outcome:
     def context(arm: Arm) -> float:
         return min(evidence.final(arm, head.context), evidence.final(arm, _TAIL))
 
-    return every([active(alpha, std) for alpha in SKEWS], context, lambda value: value > 0.5)
+    return every([resets.active(alpha) for alpha in SKEWS], context, lambda value: value > 0.5)
 
 
 @_claim(
@@ -209,8 +200,8 @@ def _(evidence: Evidence, std: float, head: Head) -> Outcome:
     "Temporary forgetting keeps structural learning",
     "At every skew some searched k and N give unseen ≥ 0.9",
 )
-def _(evidence: Evidence, std: float) -> Outcome:
-    return _best_searched(evidence, SKEWS, std, "unseen", lambda best: best >= 0.9)
+def _(evidence: Evidence, resets: Resets, length: float) -> Outcome:
+    return _best_searched(evidence.until(length), SKEWS, resets, "unseen", lambda best: best >= 0.9)
 
 
 @_claim(
@@ -218,8 +209,10 @@ def _(evidence: Evidence, std: float) -> Outcome:
     "Temporary forgetting gives a dual process at any skew from 1 up",
     "At alpha 1.0001, 1.2 and 1.5 some searched k and N give {head.dual} > 0.5",
 )
-def _(evidence: Evidence, std: float, head: Head) -> Outcome:
-    return _best_searched(evidence, ZIPF_SKEWS, std, head.dual, lambda best: best > 0.5)
+def _(evidence: Evidence, resets: Resets, head: Head, length: float) -> Outcome:
+    return _best_searched(
+        evidence.until(length), ZIPF_SKEWS, resets, head.dual, lambda best: best > 0.5
+    )
 
 
 @_claim(
@@ -227,25 +220,29 @@ def _(evidence: Evidence, std: float, head: Head) -> Outcome:
     "N sets the in-weights preference",
     "As N grows, {head.memory} falls by ≥ 0.25 in all, and never rises by over 0.1",
 )
-def _(evidence: Evidence, std: float, head: Head) -> Outcome:
-    values = _finals(evidence, dial(std), head.memory)
+def _(evidence: Evidence, resets: Resets, head: Head) -> Outcome:
+    values = _finals(evidence, resets.dial(), head.memory)
     steady = all(later <= earlier + 0.1 for earlier, later in pairwise(values))
     return decided(shown(values), steady and values[0] - values[-1] >= 0.25)
 
 
 @_claim("5", "Every N on the dial keeps structural learning", "unseen ≥ 0.9 at each N")
-def _(evidence: Evidence, std: float) -> Outcome:
-    return _reach(evidence, dial(std), "unseen", 0.9)
+def _(evidence: Evidence, resets: Resets) -> Outcome:
+    return _reach(evidence, resets.dial(), "unseen", 0.9)
 
 
 @_claim(
     "5",
     "Almost 90% of the in-weights preference can be kept",
-    "At alpha 1.5 some k and N keep ≥ 85% of vanilla's {head.memory} with tail_in_context ≥ 0.9",
+    "At alpha 1.5 vanilla has {head.memory} > 0.5, and some k and N keep ≥ 85% of that with "
+    "tail_in_context ≥ 0.9",
 )
-def _(evidence: Evidence, std: float, head: Head) -> Outcome:
+def _(evidence: Evidence, resets: Resets, head: Head, length: float) -> Outcome:
+    evidence = evidence.until(length)
     vanilla = evidence.final(Arm(1.5), head.memory)
-    arms = list(dict.fromkeys([*dial(std), *searched(1.5, std)]))
+    arms = list(dict.fromkeys([*resets.dial(), *resets.searched(1.5)]))
+    if vanilla <= 0.5 and any(map(evidence.finished, arms)):
+        return decided(f"vanilla has no such preference to keep: {vanilla:.2f}", False)
     reading = [arm for arm in filter(evidence.finished, arms) if evidence.final(arm, _TAIL) >= 0.9]
     if (best := _highest(evidence, reading, head.memory)) is None:
         return some(evidence, arms, f"none has {_TAIL} ≥ 0.9", False)
@@ -277,8 +274,8 @@ def _(evidence: Evidence) -> Outcome:
     "Active forgetting leaves no class in the embeddings",
     "At alpha 1.2, probe_head and probe_tail stay under 0.65 throughout",
 )
-def _(evidence: Evidence, std: float) -> Outcome:
-    peaks = [evidence.peak(active(1.2, std), f"probe_{end}") for end in ("head", "tail")]
+def _(evidence: Evidence, resets: Resets) -> Outcome:
+    peaks = [evidence.peak(resets.active(1.2), f"probe_{end}") for end in ("head", "tail")]
     return decided(shown(peaks), max(peaks) < 0.65)
 
 
@@ -287,8 +284,8 @@ def _(evidence: Evidence, std: float) -> Outcome:
     "Temporary forgetting leaves class in the head alone",
     "At alpha 1.2, probe_head ends at ≥ 0.65 and probe_tail under it",
 )
-def _(evidence: Evidence, std: float) -> Outcome:
-    head, tail = (evidence.final(temporary(1.2, std), f"probe_{end}") for end in ("head", "tail"))
+def _(evidence: Evidence, resets: Resets) -> Outcome:
+    head, tail = (evidence.final(resets.temporary(1.2), f"probe_{end}") for end in ("head", "tail"))
     return decided(shown([head, tail]), head >= 0.65 > tail)
 
 
@@ -310,37 +307,37 @@ def _(evidence: Evidence) -> Outcome:
     "Both kinds of forgetting mend the tail",
     "decile_9 ≥ 0.9 at alpha 1.5, active and temporary",
 )
-def _(evidence: Evidence, std: float) -> Outcome:
-    return _reach(evidence, [active(1.5, std), temporary(1.5, std)], "decile_9", 0.9)
+def _(evidence: Evidence, resets: Resets) -> Outcome:
+    return _reach(evidence, [resets.active(1.5), resets.temporary(1.5)], "decile_9", 0.9)
 
 
 @_claim(
     "A.8",
     "More ambiguity gives more in-context learning",
-    "{head.context} gains ≥ 0.1 from ambiguity 0.01 to 0.5, as a mean over the skews",
+    "{head.context} gains ≥ 0.1 from ambiguity 0.01 to 0.5, as a mean over alpha 1.0001 and 1.5",
 )
 def _(evidence: Evidence, head: Head) -> Outcome:
-    measured, change = _mean_change(evidence, SKEWS, head.context, "ambiguity", 0.01, 0.5)
+    measured, change = _mean_change(evidence, OUTER_SKEWS, head.context, "ambiguity", 0.01, 0.5)
     return decided(measured, change >= 0.1)
 
 
 @_claim(
     "A.8",
     "Transience holds at every ambiguity",
-    "At each ambiguity over 0 and each skew, {unseen} peaks at ≥ 0.5 and ends at ≤ 0.1",
+    "At alpha 1.0001 and 1.5 and each ambiguity over 0, {unseen} peaks at ≥ 0.5 and ends at ≤ 0.1",
 )
 def _(evidence: Evidence, unseen: str) -> Outcome:
-    arms = [Arm(alpha, ambiguity=share) for share in AMBIGUITIES if share for alpha in SKEWS]
+    arms = [Arm(alpha, ambiguity=share) for share in AMBIGUITIES if share for alpha in OUTER_SKEWS]
     return _all_transient(evidence, arms, unseen)
 
 
 @_claim(
     "A.9",
     "Transience holds at every vocabulary size",
-    "At each size and each skew, {unseen} peaks at ≥ 0.5 and ends at ≤ 0.1",
+    "At alpha 1.0001 and 1.5 and each size, {unseen} peaks at ≥ 0.5 and ends at ≤ 0.1",
 )
 def _(evidence: Evidence, unseen: str) -> Outcome:
-    arms = [Arm(alpha, vocab_factor=factor) for factor in VOCAB_FACTORS for alpha in SKEWS]
+    arms = [Arm(alpha, vocab_factor=factor) for factor in VOCAB_FACTORS for alpha in OUTER_SKEWS]
     return _all_transient(evidence, arms, unseen)
 
 
@@ -362,10 +359,10 @@ def _(evidence: Evidence) -> Outcome:
 @_claim(
     "A.9",
     "A small vocabulary gives less in-context learning at the other skews",
-    "With a tenth of it, {head.context} falls by ≥ 0.1, as a mean over alpha 0, 1.0001 and 1.2",
+    "With a tenth of it, {head.context} falls by ≥ 0.1 at alpha 1.0001",
 )
 def _(evidence: Evidence, head: Head) -> Outcome:
-    skews = (0.0, 1.0001, 1.2)
+    skews = [1.0001]
     measured, change = _mean_change(evidence, skews, head.context, "vocab_factor", 1.0, _SMALLEST)
     return decided(measured, change <= -0.1)
 
@@ -373,10 +370,10 @@ def _(evidence: Evidence, head: Head) -> Outcome:
 @_claim(
     "A.9",
     "A large vocabulary harms the tail",
-    f"With twice the vocabulary, {_TAIL} falls by ≥ 0.1, as a mean over the skews from 1 up",
+    f"With twice the vocabulary, {_TAIL} falls by ≥ 0.1, as a mean over alpha 1.0001 and 1.5",
 )
 def _(evidence: Evidence) -> Outcome:
-    measured, change = _mean_change(evidence, ZIPF_SKEWS, _TAIL, "vocab_factor", 1.0, _LARGEST)
+    measured, change = _mean_change(evidence, OUTER_SKEWS, _TAIL, "vocab_factor", 1.0, _LARGEST)
     return decided(measured, change <= -0.1)
 
 
@@ -395,8 +392,8 @@ def _(evidence: Evidence) -> Outcome:
     "Forgetting handles only the distribution that it draws from",
     "At alpha 1.5, active and temporary have unseen_fresh ≥ 0.9 and unseen_uniform ≤ 0.5",
 )
-def _(evidence: Evidence, std: float) -> Outcome:
-    arms = [active(1.5, std), temporary(1.5, std)]
+def _(evidence: Evidence, resets: Resets) -> Outcome:
+    arms = [resets.active(1.5), resets.temporary(1.5)]
     fresh, uniform = (_finals(evidence, arms, f"unseen_{draw}") for draw in ("fresh", "uniform"))
     return decided(f"{shown(fresh)}; {shown(uniform)}", min(fresh) >= 0.9 and max(uniform) <= 0.5)
 
@@ -406,40 +403,42 @@ def _(evidence: Evidence, std: float) -> Outcome:
     "Forgetting carries over a little to a wide normal distribution",
     "At alpha 1.5, active and temporary have unseen_wide ≥ 0.1",
 )
-def _(evidence: Evidence, std: float) -> Outcome:
-    return _reach(evidence, [active(1.5, std), temporary(1.5, std)], "unseen_wide", 0.1)
+def _(evidence: Evidence, resets: Resets) -> Outcome:
+    return _reach(evidence, [resets.active(1.5), resets.temporary(1.5)], "unseen_wide", 0.1)
 
 
 @_claim(
     OURS,
     "It is the forgetting that keeps new tokens, not the scale of its draw",
-    "At some skew, active forgetting at scale 1 has unseen ≥ 0.1 above the control's",
+    "At some skew, active forgetting has unseen ≥ 0.1 above a run without it that starts at the "
+    "resets' scale",
 )
-def _(evidence: Evidence) -> Outcome:
-    return _beats_control(evidence, lambda alpha: [active(alpha, 1.0)], "unseen")
+def _(evidence: Evidence, resets: Resets) -> Outcome:
+    return _beats_control(evidence, resets, lambda alpha: [resets.active(alpha)], "unseen")
 
 
 @_claim(
     OURS,
     "It is the forgetting that gives the dual process, not the scale of its draw",
-    "At some skew, the best searched k and N at scale 1 have {head.dual} ≥ 0.1 above the control's",
+    "At some skew, the best searched k and N have {head.dual} ≥ 0.1 above a run without resets "
+    "that starts at their scale",
 )
-def _(evidence: Evidence, head: Head) -> Outcome:
-    return _beats_control(evidence, lambda alpha: searched(alpha, 1.0), head.dual)
+def _(evidence: Evidence, resets: Resets, head: Head) -> Outcome:
+    return _beats_control(evidence, resets, resets.searched, head.dual)
 
 
 @_claim(
     OURS,
-    "Our method gives a dual process on the paper's head",
+    "Selective aliasing gives a dual process on the paper's head",
     "head_dual ≥ 0.85 at alpha 1.0001, 1.2 and 1.5",
 )
 def _(evidence: Evidence) -> Outcome:
-    return _reach(evidence, map(ours, ZIPF_SKEWS), "head_dual", 0.85)
+    return _reach(evidence, _ALIASING, "head_dual", 0.85)
 
 
 @_claim(
     OURS,
-    "Our method keeps 90% of vanilla's memory of that head",
+    "Selective aliasing keeps 90% of vanilla's memory of that head",
     "head_in_weights less 90% of vanilla's is ≥ 0 at alpha 1.0001, 1.2 and 1.5",
 )
 def _(evidence: Evidence) -> Outcome:
@@ -447,9 +446,9 @@ def _(evidence: Evidence) -> Outcome:
         kept, vanilla = _finals(evidence, [arm, Arm(arm.alpha)], "head_in_weights")
         return kept - 0.9 * vanilla
 
-    return every(map(ours, ZIPF_SKEWS), margin, lambda value: value >= 0)
+    return every(_ALIASING, margin, lambda value: value >= 0)
 
 
-@_claim(OURS, "Our method is nearly perfect at high skew", "dual ≥ 0.95 at alpha 1.5")
+@_claim(OURS, "Selective aliasing is nearly perfect at high skew", "dual ≥ 0.95 at alpha 1.5")
 def _(evidence: Evidence) -> Outcome:
-    return _reach(evidence, [ours(1.5)], "dual", 0.95)
+    return _reach(evidence, [Arm(1.5, "aliasing")], "dual", 0.95)

@@ -1,73 +1,128 @@
 """The runs of the paper's synthetic experiments. Steps are at full size until a `Scale` acts."""
 
-from dataclasses import dataclass, field, replace
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 import numpy as np
 
-from ...common.methods import Method
-from ...common.methods.renaming import AliasAtRate
-from ...common.methods.resetting import Reset
 from ..run import MODEL_STD, Run, Shape
 
 SKEWS = (0.0, 1.0001, 1.2, 1.5)
 ZIPF_SKEWS = SKEWS[1:]
 """Those with a head and a tail."""
-STDS = (1.0, MODEL_STD)
-"""The scales of a reset: that of the paper's experiments, and the model's own."""
-PERIODS = (100, 1000, 5000)
-DIAL = (1000, 5000, 10_000, 40_000)
-DIAL_PERIOD = 100
-SEARCH = ((100, 1000), (100, 10_000), (1000, 5000), (1000, 20_000))
-"""The pairs of k and N that figure 5 chooses among."""
+OUTER_SKEWS = (1.0001, 1.5)
+"""Those at which the claims about ambiguity and vocabulary are judged."""
 AMBIGUITIES = (0.0, 0.01, 0.1, 0.5)
 VOCAB_FACTORS = (0.1, 1.0, 2.0)
+ACTIVE_PERIOD = 1000
 ALIAS_RATE = 0.3
 _FREQUENT_MASS = 0.87
+
+Pair = tuple[int, int]
+"""The k and N of temporary forgetting."""
+
+
+@dataclass(frozen=True)
+class Resets:
+    """One way to carry out active and temporary forgetting, with the k and N that it is run at."""
+
+    is_authors: bool
+    """Whether it follows the authors' code. If not, it has the defaults of `train`."""
+    std: float
+    search: tuple[Pair, ...]
+    """The pairs among which figure 5 chooses."""
+    usual: Pair
+    """The pair in every other figure."""
+    dial_period: int
+    dial_ends: tuple[int, ...]
+    """The values of N in figure 4."""
+
+    @property
+    def words(self) -> str:
+        whose = "the authors'" if self.is_authors else "the lab's"
+        return f"{whose} resets at scale {self.std:g}"
+
+    def active(self, alpha: float) -> "Arm":
+        return Arm(alpha, "active", resets=self, k=ACTIVE_PERIOD)
+
+    def temporary(self, alpha: float, pair: Pair | None = None) -> "Arm":
+        k, n = pair or self.usual
+        return Arm(alpha, "temporary", resets=self, k=k, n=n)
+
+    def searched(self, alpha: float) -> list["Arm"]:
+        return [self.temporary(alpha, pair) for pair in self.search]
+
+    def dial(self) -> list["Arm"]:
+        return [self.temporary(1.5, (self.dial_period, n)) for n in self.dial_ends]
+
+    def flags(self, k: int, n: int | None) -> dict[str, Any]:
+        """The flags of `train` for resets every `k` steps, up to step `n` or to the end."""
+        if not self.is_authors:
+            return {"every": k, "until": n, "reset_std": self.std}
+        return {
+            "every": k,
+            "until": None if n is None else n + 1,  # The last reset may fall on step N itself.
+            "reset_std": self.std,
+            "keep_special": False,
+            "reset_bias": False,
+            "reset_optimizer": False,
+            "restart_optimizer": n is not None,
+        }
+
+
+AUTHORS = Resets(
+    is_authors=True,
+    std=1.0,
+    search=((10, 500), (250, 500), (250, 2000), (1000, 2500)),
+    usual=(250, 500),
+    dial_period=1000,
+    dial_ends=(2500, 10_000, 40_000),
+)
+"""What `paper` trains. Each pair of k and N is from one of the authors' grids."""
+AUTHORS_AT_INITIAL_SCALE = replace(AUTHORS, std=MODEL_STD)
+LABS = Resets(
+    is_authors=False,
+    std=1.0,
+    search=((100, 1000), (100, 10_000), (1000, 5000), (1000, 20_000)),
+    usual=(100, 1000),
+    dial_period=100,
+    dial_ends=(1000, 5000, 10_000, 40_000),
+)
+"""`paper` does not train these, but draws and judges those that a folder holds."""
+LABS_AT_INITIAL_SCALE = replace(LABS, std=MODEL_STD)
+ALL_RESETS = (AUTHORS, AUTHORS_AT_INITIAL_SCALE, LABS, LABS_AT_INITIAL_SCALE)
 
 
 @dataclass(frozen=True)
 class Arm:
-    """One condition, whatever the scale and the seed."""
+    """One condition, whatever the scale and the seed.
+
+    `aliasing` spares the paper's head, redraws the other rows at every step, and aliases at a flat
+    rate. `by_rarity` spares the ranks that hold most of the data, and aliases rarer tokens.
+    `prior` is the vanilla run, with its untrained rows drawn from a learnt prior.
+    """
 
     alpha: float
+    kind: Literal["vanilla", "control", "active", "temporary", "aliasing", "by_rarity", "prior"] = (
+        "vanilla"
+    )
     ambiguity: float = Run.ambiguity
     vocab_factor: float = 1.0
     weight_decay: float = Run.weight_decay
-    method: Method = field(default_factory=Method)
-    spares: Literal["nothing", "head", "frequent"] = "nothing"
-    """The rows that resets leave alone. How many they are depends on the scale."""
+    resets: Resets | None = None
+    k: int | None = None
+    n: int | None = None
 
 
-def control(alpha: float) -> Arm:
-    return Arm(alpha, method=Method(init_std=STDS[0]))
-
-
-def active(alpha: float, std: float, every: int = 1000) -> Arm:
-    return Arm(alpha, method=Method((Reset(every=every, reset_std=std),)))
-
-
-def temporary(alpha: float, std: float, every: int = DIAL_PERIOD, until: int = 10_000) -> Arm:
-    return Arm(alpha, method=Method((Reset(every=every, until=until, reset_std=std),)))
-
-
-def ours(alpha: float) -> Arm:
-    """Spares the paper's head, redraws the other rows at every step, and renames at a flat rate."""
-    reset = Reset(every=1, reset_std=MODEL_STD)
-    return Arm(alpha, method=Method((reset, AliasAtRate(alias_rate=ALIAS_RATE))), spares="head")
-
-
-def by_rarity(alpha: float) -> Arm:
-    """Spares the ranks that hold most of the data, and renames sentences with rarer tokens."""
-    return replace(active(alpha, MODEL_STD, every=1), spares="frequent")
-
-
-def dial(std: float) -> list[Arm]:
-    return [temporary(1.5, std, DIAL_PERIOD, until) for until in DIAL]
-
-
-def searched(alpha: float, std: float) -> list[Arm]:
-    return [temporary(alpha, std, *pair) for pair in SEARCH]
+METHOD_NAMES = {
+    "vanilla": "vanilla",
+    "control": "control: starts at scale 1",
+    "active": "active forgetting",
+    "temporary": "temporary forgetting",
+    "aliasing": "selective aliasing",
+    "by_rarity": "selective aliasing, by rarity",
+    "prior": "vanilla with a prior",
+}
 
 
 @dataclass(frozen=True)
@@ -84,15 +139,10 @@ class Scale:
     def vocab(self, factor: float) -> int:
         return round(self.base.shape.vocab * factor)
 
-    def label(self, arm: Arm) -> str:
-        """The arm's method in words, with k and N in this scale's steps."""
-        if arm.spares != "nothing":
-            return "ours" if arm.spares == "head" else "renamed by rarity"
-        method = self.run(arm, 0).method
-        if not (reset := method.reset):
-            return method.name
-        until = f", N {reset.until:,}" if reset.until else ""
-        return f"{method.name}, scale {reset.reset_std:g}, k {reset.every:,}{until}"
+    def schedule(self, arm: Arm) -> str:
+        """The arm's k and N in this scale's steps, as in `k 250, N 500`."""
+        parts = {"k": arm.k, "N": arm.n}
+        return ", ".join(f"{name} {self.steps(x):,}" for name, x in parts.items() if x)
 
     def run(self, arm: Arm, seed: int) -> Run:
         """The arm's run, named by its method and what sets it apart."""
@@ -103,22 +153,29 @@ class Scale:
             alpha=arm.alpha,
             ambiguity=arm.ambiguity,
             weight_decay=arm.weight_decay,
-            method=arm.method,
         )
-        if reset := arm.method.reset:
-            until = reset.until and self.steps(reset.until)
-            run = run.using(every=self.steps(reset.every), until=until)
-        if arm.spares == "head":
-            run = run.using(keep_top=run.shape.vocab // 2 // 10)  # A tenth of each class.
-        if arm.spares == "frequent":
-            shares = np.arange(1, run.shape.vocab // 2 + 1) ** -arm.alpha
+        run = run.using(**self._flags(arm))
+        row, usual = run.row(), self.base.row()
+        apart = ["ambiguity", "vocab", "weight_decay", "every", "until", "reset_std", "alias"]
+        run = run.named(["alpha", *(name for name in apart if row[name] != usual[name]), "seed"])
+        if arm.resets and arm.resets.is_authors:
+            run = replace(run, name=run.name.replace("-", "-authors-", 1))
+        return run.with_prior() if arm.kind == "prior" else run
+
+    def _flags(self, arm: Arm) -> dict[str, Any]:
+        ranks = self.vocab(arm.vocab_factor) // 2
+        each_step = {"every": 1, "reset_std": MODEL_STD}
+        if arm.resets and arm.k:
+            return arm.resets.flags(self.steps(arm.k), arm.n and self.steps(arm.n))
+        if arm.kind == "aliasing":
+            return each_step | {"keep_top": ranks // 10, "alias_rate": ALIAS_RATE}
+        if arm.kind == "by_rarity":
+            shares = np.arange(1, ranks + 1) ** -arm.alpha
             shares /= shares.sum()
             top = int(np.searchsorted(shares.cumsum(), _FREQUENT_MASS)) + 1
-            # About four in five sentences whose rarest token is the last one spared are renamed.
-            run = run.using(keep_top=top, alias=float(f"{2 * shares[top - 1]:.0e}"))
-        row, usual = run.row(), self.base.row()
-        names = ("ambiguity", "vocab", "weight_decay", "every", "until", "reset_std")
-        return run.named(["alpha", *(name for name in names if row[name] != usual[name]), "seed"])
+            # About four in five sentences whose rarest token is the last one spared get aliases.
+            return each_step | {"keep_top": top, "alias": float(f"{2 * shares[top - 1]:.0e}")}
+        return {"init_std": AUTHORS.std} if arm.kind == "control" else {}
 
 
 SCALES = {

@@ -1,8 +1,9 @@
 """The metrics of a paper folder by arm, over the seeds that each arm has finished."""
 
-import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from copy import copy
+from typing import Self
 
 import pandas as pd
 
@@ -11,11 +12,12 @@ from ...pages.views import RunView, run_views
 from ...results import Results
 from ...results.folder_format import DIVERGED, FINISHED, MANIFEST
 from ..duals import DUAL, with_head_dual
+from ..run import Identity, identity
 from .design import SCALES, Arm
 
 NOT_RUN = "not run"
 _MISSING = f"[{NOT_RUN}]"
-_SEED = re.compile(r"-seed\d+$")
+_MOST_DIGITS = 6
 
 
 class NotRun(LookupError):
@@ -23,18 +25,30 @@ class NotRun(LookupError):
 
 
 class Evidence:
+    """A folder's runs, found by their settings, whatever they are called."""
+
+    share = 1.0
+    """How much of each run is looked at: 0.5 judges it as if it had stopped half-way."""
+
     def __init__(self, results: Results) -> None:
         if (name := results.manifest["settings"].get("scale")) not in list(SCALES):
             raise InputError(f"{results.path / MANIFEST} is damaged: {name!r} is no scale")
         self.scale = SCALES[name]
         self.all_runs = run_views([with_head_dual(results)])
-        self._by_name: dict[str, list[RunView]] = defaultdict(list)
+        self._by_arm: dict[Identity, list[RunView]] = defaultdict(list)
         for run in self.all_runs:
-            self._by_name[_SEED.sub("", run.label)].append(run)
+            self._by_arm[identity(run.settings | {"seed": None})].append(run)
+
+    def until(self, share: float) -> Self:
+        """The same runs, up to that share of their steps. The rate is constant, so it is as if
+        they had been planned no longer."""
+        shorter = copy(self)
+        shorter.share = share
+        return shorter
 
     def runs(self, arm: Arm) -> list[RunView]:
         """The arm's finished runs. None if a seed diverged, as the others' mean would flatter."""
-        runs = self._by_name[_SEED.sub("", self.scale.run(arm, 0).name)]
+        runs = self._by_arm[self.scale.run(arm, seed=0).identity]
         if any(run.settings["status"] == DIVERGED for run in runs):
             return []
         return [run for run in runs if run.settings["status"] == FINISHED]
@@ -43,11 +57,12 @@ class Evidence:
         return bool(self.runs(arm))
 
     def seeds(self, arm: Arm, metric: str) -> pd.DataFrame:
-        """A row for each evaluated step, and a column for each seed."""
+        """A row for each step at which all seeds were evaluated, and a column for each seed."""
         curves = [run.curves for run in self.runs(arm)]
         if not curves or any(metric not in curve for curve in curves):
             raise NotRun
-        return pd.concat([curve[metric] for curve in curves], axis=1).sort_index()
+        seeds = pd.concat([curve[metric] for curve in curves], axis=1).sort_index().dropna()
+        return seeds.loc[: int(self.share * self.scale.base.shape.steps)]
 
     def curve(self, arm: Arm, metric: str) -> pd.Series:
         """The mean over seeds, by step."""
@@ -74,9 +89,22 @@ class Evidence:
 
         return max(arms, key=merit)
 
+    def first(self, arms: Sequence[Arm]) -> Arm:
+        """The first that has been run, or else the first."""
+        return next(filter(self.finished, arms), arms[0])
 
-def shown(values: Iterable[float | None]) -> str:
-    """None stands for a run that is missing."""
-    # Adding 0 turns -0.0 into 0.0.
-    cells = [_MISSING if value is None else f"{round(value, 2) + 0:.2f}" for value in values]
+
+def shown(values: Iterable[float | None], meets: Callable[[float], bool] | None = None) -> str:
+    """The values in a row. None stands for a run that is missing.
+
+    A value gets more than two digits if rounding would change whether it `meets` a bar.
+    """
+    cells = [_MISSING if value is None else _rounded(value, meets) for value in values]
     return _MISSING if set(cells) == {_MISSING} else " / ".join(cells)
+
+
+def _rounded(value: float, meets: Callable[[float], bool] | None) -> str:
+    digits = 2
+    while meets and digits < _MOST_DIGITS and meets(round(value, digits)) != meets(value):
+        digits += 1
+    return f"{round(value, digits) + 0:.{digits}f}"  # Adding 0 turns -0.0 into 0.0.

@@ -1,122 +1,91 @@
 """The paper's synthetic figures: what the paper says of each, its runs, and what they show."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Literal
+from collections.abc import Iterator, Sequence
 
+from .charts import Chart, Choice, Panel, PaperFigure, Series, by_metric, by_skew, skew_name
 from .design import (
     AMBIGUITIES,
-    DIAL,
-    DIAL_PERIOD,
-    PERIODS,
-    SEARCH,
+    AUTHORS,
+    AUTHORS_AT_INITIAL_SCALE,
+    LABS,
+    LABS_AT_INITIAL_SCALE,
+    METHOD_NAMES,
     SKEWS,
-    STDS,
     VOCAB_FACTORS,
     ZIPF_SKEWS,
     Arm,
+    Resets,
     Scale,
-    active,
-    by_rarity,
-    control,
-    dial,
-    ours,
-    searched,
-    temporary,
 )
 from .evidence import Evidence, shown
 
 CORE = 0
-"""Stands where a figure's number does, for a comparison that the paper does not have."""
+"""Stands where a figure's number does, for our own figures, which the paper does not have."""
 
-_DUAL_PROCESS = ("unseen", "head_in_weights", "frequent_in_weights", "tail_in_context")
-_FORGETTING = ("unseen_fresh", *_DUAL_PROCESS)
-_STRATEGIES = ("unseen", "head_in_context", "frequent_in_context", "tail_in_context")
-_DRAWS = ("unseen", "unseen_fresh", "unseen_uniform", "unseen_wide")
+_IN_CONTEXT = ("unseen", "head_in_context", "tail_in_context")
+_DUAL_PROCESS = ("unseen", "head_in_weights", "tail_in_context")
+_DRAWS = ("unseen_fresh", "unseen_uniform", "unseen_wide")
 _VANILLA = [Arm(alpha) for alpha in SKEWS]
-
-Choose = Callable[[Sequence[Arm]], Arm]
-"""Picks the best of the searched arms."""
-
-
-@dataclass(frozen=True)
-class Series:
-    label: str
-    arm: Arm
-    metric: str = ""
+_AT_SCALE_1 = (AUTHORS, LABS)
+_AT_INITIAL_SCALE = (AUTHORS_AT_INITIAL_SCALE, LABS_AT_INITIAL_SCALE)
 
 
-@dataclass(frozen=True)
-class Panel:
-    title: str
-    lines: Sequence[Series]
-    needs: Sequence[Arm] = ()
-    """It is left out unless one of these has been run. By default any of its lines will do."""
+class _Planning:
+    """A `Choice` that notes which arms must be trained before the real choice can be made."""
 
+    def __init__(self, scale: Scale) -> None:
+        self.scale = scale
+        self.needed: list[Arm] = []
 
-@dataclass(frozen=True)
-class Chart:
-    name: str
-    kind: Literal["curves", "bars", "deciles", "pca", "tsne"]
-    caption: str
-    panels: Sequence[Panel]
-    columns: int = 3
-    scores: Mapping[str, Arm] = field(default_factory=dict)
-    """Arms whose final scores are listed below the chart, by label."""
+    def best(self, arms: Sequence[Arm]) -> Arm:
+        self.needed += arms
+        return arms[0]
 
-
-@dataclass(frozen=True)
-class PaperFigure:
-    title: str
-    says: str
-    """The paper's finding, in our words."""
-    charts: Callable[[Scale, Choose], Iterator[Chart]]
-    saw: Callable[[Evidence], str]
+    def first(self, arms: Sequence[Arm]) -> Arm:
+        return arms[0]
 
 
 def arms(number: int, scale: Scale) -> list[Arm]:
     """All that a figure needs trained, the losers of a search too."""
-    found: list[Arm] = []
-
-    def note(options: Sequence[Arm]) -> Arm:
-        found.extend(options)
-        return options[0]
-
-    if number == CORE:
-        found.append(Arm(0.0))  # Most claims about vanilla training are of all four skews.
-    for chart in BY_NUMBER[number].charts(scale, note):
-        found += [line.arm for panel in chart.panels for line in panel.lines]
-    return list(dict.fromkeys(found))
+    planning = _Planning(scale)
+    drawn = [arm for chart in BY_NUMBER[number].charts(planning) for arm in chart.arms]
+    found = dict.fromkeys([*drawn, *planning.needed])
+    return [arm for arm in found if not arm.resets or arm.resets.is_authors]
 
 
-def _core(scale: Scale, _: Choose) -> Iterator[Chart]:
-    panels: list[Panel] = []
-    scores: dict[str, Arm] = {}
-    for alpha in ZIPF_SKEWS:
-        stopped = temporary(alpha, STDS[0], *SEARCH[0])
-        compared = (Arm(alpha), control(alpha), stopped, ours(alpha), by_rarity(alpha))
-        lines = {scale.label(arm): arm for arm in compared}
-        scores |= {f"alpha {alpha:g}, {label}": arm for label, arm in lines.items()}
-        panels += _by_metric(f"alpha {alpha:g}", lines, ("head_dual", "dual"), [by_rarity(alpha)])
-    caption = "Both strategies at once, on each definition of the head."
-    yield Chart("core", "curves", caption, panels[::2] + panels[1::2], 3, scores)
+def _active(choice: Choice, alpha: float, among: Sequence[Resets] = _AT_SCALE_1) -> Arm:
+    return choice.first([resets.active(alpha) for resets in among])
 
 
-def _core_saw(evidence: Evidence) -> str:
-    flat, rare = ([method(alpha) for alpha in ZIPF_SKEWS] for method in (ours, by_rarity))
-    return (
-        f"At alpha 1.0001 / 1.2 / 1.5, ours ends with head_dual {evidence.show(flat, 'head_dual')} "
-        f"and dual {evidence.show(flat, 'dual')}. Renaming by rarity ends with "
-        f"{evidence.show(rare, 'head_dual')} and {evidence.show(rare, 'dual')}."
+def _temporary(choice: Choice, alpha: float, among: Sequence[Resets] = _AT_SCALE_1) -> Arm:
+    return choice.first([resets.temporary(alpha) for resets in among])
+
+
+def _best_temporary(choice: Choice, alpha: float, among: Sequence[Resets] = _AT_SCALE_1) -> Arm:
+    return choice.first([choice.best(resets.searched(alpha)) for resets in among])
+
+
+def _methods(choice: Choice, alpha: float) -> dict[str, Arm]:
+    """The paper's three ways to train, by name."""
+    compared = (Arm(alpha), _active(choice, alpha), _temporary(choice, alpha))
+    return {METHOD_NAMES[arm.kind]: arm for arm in compared}
+
+
+def _maps(choice: Choice, alpha: float) -> list[Panel]:
+    return [Panel(name, [Series(name, arm)]) for name, arm in _methods(choice, alpha).items()]
+
+
+def _overview(choice: Choice) -> Iterator[Chart]:
+    panels = by_metric(_methods(choice, 1.5), ["unseen"])
+    panels.append(Panel("Embeddings after vanilla training", [Series("", Arm(1.5))]))
+    caption = (
+        "The task; accuracy on new tokens, measured where the paper has a sketch; and t-SNE of the "
+        "first seed's final embeddings. Alpha is 1.5."
     )
+    yield Chart("figure-1", "overview", caption, panels, needs=[Arm(1.5)])
 
 
-def _tsne(scale: Scale, _: Choose) -> Iterator[Chart]:
-    caption = "t-SNE of the final embeddings at alpha 1.5, on the first seed."
-    yield Chart("figure-1", "tsne", caption, _each(_methods(1.5, scale)))
-
-
-def _tsne_saw(evidence: Evidence) -> str:
+def _overview_saw(evidence: Evidence) -> str:
     head, tail, unseen = (evidence.show([Arm(1.5)], name) for name in ("head", "tail", "unseen"))
     return (
         f"Vanilla's accuracy ends at {head} on the paper's head, {tail} on the tail and {unseen} "
@@ -124,14 +93,10 @@ def _tsne_saw(evidence: Evidence) -> str:
     )
 
 
-def _skews(scale: Scale, _: Choose) -> Iterator[Chart]:
-    rows = {"vanilla": _VANILLA, "control": [control(alpha) for alpha in SKEWS]}
-    caption = "Without resets: vanilla, and the control, whose embeddings start at scale 1."
-    yield Chart("figure-3-vanilla", "curves", caption, _by_skew(rows, _FORGETTING), 5)
-    for std in STDS:
-        rows = {f"k {scale.steps(k):,}": [active(a, std, k) for a in SKEWS] for k in PERIODS}
-        caption = f"Active forgetting with resets at scale {std:g}, every k steps."
-        yield Chart(f"figure-3-active-{std:g}", "curves", caption, _by_skew(rows, _FORGETTING), 5)
+def _skews(choice: Choice) -> Iterator[Chart]:
+    rows = {"Vanilla": _VANILLA, "Active forgetting": [_active(choice, alpha) for alpha in SKEWS]}
+    caption = "In-context accuracy by skew."
+    yield Chart("figure-3", "curves", caption, by_skew(rows, _IN_CONTEXT), colour="skew")
 
 
 def _skews_saw(evidence: Evidence) -> str:
@@ -139,115 +104,119 @@ def _skews_saw(evidence: Evidence) -> str:
         shown(evidence.peak(arm, name) if evidence.finished(arm) else None for arm in _VANILLA)
         for name in ("unseen", "unseen_fresh")
     )
-    forgetting = [active(alpha, STDS[0]) for alpha in SKEWS]
+    forgetting = [_active(evidence, alpha) for alpha in SKEWS]
     return (
-        f"At alpha 0 / 1.0001 / 1.2 / 1.5, vanilla's accuracy on new tokens peaks at {fresh} on "
-        f"fresh random rows and at {left} on rows as training left them, where it ends at "
-        f"{evidence.show(_VANILLA, 'unseen')}. With active forgetting at scale 1 and k "
-        f"{evidence.scale.steps(1000):,} it ends at {evidence.show(forgetting, 'unseen')}, and in "
-        f"the control at {evidence.show(map(control, SKEWS), 'unseen')}."
+        f"At alpha 0 / 1.0001 / 1.2 / 1.5, vanilla's accuracy on new tokens peaks at {left} and "
+        f"ends at {evidence.show(_VANILLA, 'unseen')}. On freshly drawn embeddings it peaks at "
+        f"{fresh}. With active forgetting it ends at {evidence.show(forgetting, 'unseen')}."
     )
 
 
-def _dial(scale: Scale, _: Choose) -> Iterator[Chart]:
-    panels = []
-    for std in STDS:
-        bars = {
-            "N 0": Arm(1.5),
-            **{f"N {scale.steps(n):,}": arm for n, arm in zip(DIAL, dial(std), strict=True)},
-            "N ∞": active(1.5, std, DIAL_PERIOD),
-            "control": control(1.5),
-        }
-        panels += _by_metric(f"resets at {std:g}", bars, _DUAL_PROCESS, dial(std))
-    caption = (
-        f"At the end of training, by the step N at which resets stop (alpha 1.5, k "
-        f"{scale.steps(DIAL_PERIOD):,}). N 0 is vanilla, and N ∞ is active forgetting."
-    )
-    yield Chart("figure-4", "bars", caption, panels, 4)
+def _dial_arms(choice: Choice) -> list[Arm]:
+    """The dial of the first kind of resets whose largest N has been run."""
+    largest = choice.first([resets.dial()[-1] for resets in _AT_SCALE_1])
+    return (largest.resets or AUTHORS).dial()
+
+
+def _dial(choice: Choice) -> Iterator[Chart]:
+    dial = _dial_arms(choice)
+    lines = {"N 0 (vanilla)": Arm(1.5)}
+    lines |= {f"N {choice.scale.steps(arm.n):,}": arm for arm in dial if arm.n}
+    lines["N ∞ (active forgetting)"] = _active(choice, 1.5)
+    panels = by_metric(lines, ["head_in_weights", "unseen"])
+    caption = "The preference for memory at alpha 1.5, by the step N at which resets stop."
+    yield Chart("figure-4", "curves", caption, panels, 2, colour="dial", needs=dial)
 
 
 def _dial_saw(evidence: Evidence) -> str:
-    unseen, head, frequent, _ = (evidence.show(dial(STDS[0]), name) for name in _DUAL_PROCESS)
-    stops = " / ".join(f"{evidence.scale.steps(until):,}" for until in DIAL)
+    dial = _dial_arms(evidence)
+    stops = " / ".join(f"{evidence.scale.steps(arm.n):,}" for arm in dial if arm.n)
     return (
-        f"With resets at scale 1 and N of {stops}, memory ends at {head} on the paper's head and "
-        f"at {frequent} on the head by frequency. Accuracy on new tokens ends at {unseen}."
+        f"With N of {stops}, memory ends at {evidence.show(dial, 'head_in_weights')} on the "
+        f"paper's head and at {evidence.show(dial, 'frequent_in_weights')} on the head by "
+        f"frequency. Accuracy on new tokens ends at {evidence.show(dial, 'unseen')}."
     )
 
 
-def _search(scale: Scale, choose: Choose) -> Iterator[Chart]:
-    pairs = ", ".join(f"({scale.steps(k):,}; {scale.steps(n):,})" for k, n in SEARCH)
-    for std, name in zip(STDS, ("figure-5", "figure-5-at-0.02"), strict=True):
-        panels: list[Panel] = []
-        scores: dict[str, Arm] = {}
-        for alpha in SKEWS:
-            best = choose(searched(alpha, std))
-            lines = {"vanilla": Arm(alpha), "control": control(alpha), "temporary": best}
-            if alpha and std == STDS[0]:
-                lines["ours"] = ours(alpha)
-            row = scale.run(best, 0).row()
-            title = f"alpha {alpha:g}; k {row['every']:,}, N {row['until']:,}"
-            panels += _by_metric(title, lines, _DUAL_PROCESS, [best])
-            scores |= {f"alpha {alpha:g}, {scale.label(arm)}": arm for arm in lines.values()}
-        caption = (
-            f"Temporary forgetting with resets at scale {std:g}. Each skew has the (k; N) with the "
-            f"highest final dual, of those among {pairs} that were run. The choice is made on the "
-            "seeds shown, which flatters it."
-        )
-        yield Chart(name, "curves", caption, panels, 4, scores)
+def _search(choice: Choice) -> Iterator[Chart]:
+    best = [_best_temporary(choice, alpha) for alpha in SKEWS]
+    scores = {
+        f"{skew_name(alpha)}; {choice.scale.schedule(arm)}; {resets.words}": arm
+        for resets in (*_AT_SCALE_1, *_AT_INITIAL_SCALE)
+        for alpha in SKEWS
+        for arm in resets.searched(alpha)
+    }
+    caption = (
+        "Temporary forgetting. Each skew has the k and N with the highest final dual among those "
+        "in the table. The choice is made on the seeds shown, which flatters it."
+    )
+    panels = by_skew({"Temporary forgetting": best}, _DUAL_PROCESS)
+    yield Chart("figure-5", "curves", caption, panels, colour="skew", scores=scores)
 
 
 def _search_saw(evidence: Evidence) -> str:
-    best = [evidence.best(searched(alpha, STDS[0])) for alpha in ZIPF_SKEWS]
-    flat = [ours(alpha) for alpha in ZIPF_SKEWS]
+    def best(when: Evidence, metric: str) -> str:
+        return when.show([_best_temporary(when, alpha) for alpha in ZIPF_SKEWS], metric)
+
+    half_way = evidence.until(0.5)
     return (
-        "At alpha 1.0001 / 1.2 / 1.5, temporary forgetting at scale 1 holds both strategies with "
-        f"{evidence.show(best, 'head_dual')} on the paper's head and {evidence.show(best, 'dual')} "
-        f"on the head by frequency. Ours has {evidence.show(flat, 'head_dual')} and "
-        f"{evidence.show(flat, 'dual')}."
+        "At alpha 1.0001 / 1.2 / 1.5, temporary forgetting ends with both strategies at "
+        f"{best(evidence, 'dual')} on the head by frequency, and at {best(evidence, 'head_dual')} "
+        f"on the paper's head. Stopped half-way, the best k and N have {best(half_way, 'dual')} "
+        f"and {best(half_way, 'head_dual')}."
     )
 
 
-def _deciles(scale: Scale, _: Choose) -> Iterator[Chart]:
-    methods = {"vanilla": Arm(1.5), "vanilla, weight decay 0.1": Arm(1.5, weight_decay=0.1)}
-    lines = [Series(*line) for line in (methods | _methods(1.5, scale)).items()]
+def _decile_arms(choice: Choice) -> dict[str, Arm]:
+    return _methods(choice, 1.5) | {"vanilla, weight decay 0.1": Arm(1.5, weight_decay=0.1)}
+
+
+def _deciles(choice: Choice) -> Iterator[Chart]:
+    lines = [Series(label, arm) for label, arm in _decile_arms(choice).items()]
     caption = "Final accuracy by token frequency at alpha 1.5. Weight decay is otherwise 0.01."
     yield Chart("figure-8", "deciles", caption, [Panel("", lines)])
 
 
 def _deciles_saw(evidence: Evidence) -> str:
-    compared = [Arm(1.5), Arm(1.5, weight_decay=0.1), active(1.5, 1.0), temporary(1.5, 1.0)]
     return (
-        "On the rarest tenth, vanilla / more decay / active / temporary forgetting at scale 1 "
-        f"end at {evidence.show(compared, 'decile_9')}."
+        "On the rarest tenth, vanilla training / active / temporary forgetting / more decay end at "
+        f"{evidence.show(_decile_arms(evidence).values(), 'decile_9')}."
     )
 
 
-def _ambiguity(scale: Scale, _: Choose) -> Iterator[Chart]:
+def _varied(name: str, caption: str, rows: dict[str, list[Arm]]) -> Chart:
+    """Vanilla runs that differ in one setting. The usual ones alone are not worth drawing."""
+    others = [arm for row in rows.values() for arm in row if arm not in _VANILLA]
+    return Chart(name, "curves", caption, by_skew(rows, _IN_CONTEXT), colour="skew", needs=others)
+
+
+def _ambiguity(choice: Choice) -> Iterator[Chart]:
     rows = {
-        f"ambiguity {share:g}": [Arm(alpha, ambiguity=share) for alpha in SKEWS]
+        f"Ambiguity {share:g}": [Arm(alpha, ambiguity=share) for alpha in SKEWS]
         for share in AMBIGUITIES
     }
-    caption = "Vanilla training, by the share of tokens that take either class."
-    yield Chart("figure-9", "curves", caption, _by_skew(rows, _STRATEGIES, varied=True), 4)
+    papers = {title: row for title, row in rows.items() if row[0].ambiguity}
+    yield _varied("figure-9", "Vanilla training, by the share of ambiguous tokens.", papers)
+    without = {title: row for title, row in rows.items() if title not in papers}
+    caption = "Our addition: without ambiguity, the paper expects no in-context strategy at all."
+    yield _varied("no-ambiguity", caption, without)
 
 
 def _ambiguity_saw(evidence: Evidence) -> str:
-    compared = [Arm(1.2, ambiguity=share) for share in AMBIGUITIES]
+    compared = [Arm(1.5, ambiguity=share) for share in AMBIGUITIES]
     return (
-        "At alpha 1.2 and ambiguity 0 / 0.01 / 0.1 / 0.5, the context wins with "
+        "At alpha 1.5 and ambiguity 0 / 0.01 / 0.1 / 0.5, the context wins with "
         f"{evidence.show(compared, 'head_in_context')} on the paper's head and "
         f"{evidence.show(compared, 'frequent_in_context')} on the head by frequency."
     )
 
 
-def _vocabulary(scale: Scale, _: Choose) -> Iterator[Chart]:
+def _vocabulary(choice: Choice) -> Iterator[Chart]:
     rows = {
-        f"vocabulary {scale.vocab(factor):,}": [Arm(alpha, vocab_factor=factor) for alpha in SKEWS]
+        f"Vocabulary {choice.scale.vocab(factor):,}": [Arm(a, vocab_factor=factor) for a in SKEWS]
         for factor in VOCAB_FACTORS
     }
-    caption = "Vanilla training, by the size of the vocabulary."
-    yield Chart("figure-10", "curves", caption, _by_skew(rows, _STRATEGIES, varied=True), 4)
+    yield _varied("figure-10", "Vanilla training, by the size of the vocabulary.", rows)
 
 
 def _vocabulary_saw(evidence: Evidence) -> str:
@@ -258,52 +227,91 @@ def _vocabulary_saw(evidence: Evidence) -> str:
     )
 
 
-def _components(scale: Scale, _: Choose) -> Iterator[Chart]:
-    caption = "PCA of the final embeddings at alpha 1.0001, on the first seed."
-    yield Chart("figure-11", "pca", caption, _each(_methods(1.0001, scale)))
+def _components(choice: Choice) -> Iterator[Chart]:
+    caption = "PCA of the first seed's final embeddings at alpha 1.0001."
+    yield Chart("figure-11", "pca", caption, _maps(choice, 1.0001)[:2])
 
 
-def _classes(scale: Scale, _: Choose) -> Iterator[Chart]:
-    methods = _methods(1.2, scale)
-    caption = "PCA of the final embeddings at alpha 1.2, on the first seed."
-    yield Chart("figure-12", "pca", caption, _each(methods))
+def _classes(choice: Choice) -> Iterator[Chart]:
+    caption = "PCA of the first seed's final embeddings at alpha 1.2."
+    yield Chart("figure-12", "pca", caption, _maps(choice, 1.2))
     caption = "A linear noun/adjective probe on the same runs' embeddings. Chance is 0.5."
-    yield Chart("figure-12-probe", "curves", caption, _each(methods, ("probe_head", "probe_tail")))
+    panels = by_metric(_methods(choice, 1.2), ["probe_head", "probe_tail"])
+    yield Chart("figure-12-probe", "curves", caption, panels, 2)
 
 
 def _probes_saw(evidence: Evidence, alpha: float) -> str:
-    compared = [Arm(alpha), active(alpha, 1.0), temporary(alpha, 1.0)]
+    compared = _methods(evidence, alpha).values()
     return (
-        "After vanilla training / active / temporary forgetting at scale 1, a linear probe tells "
-        f"nouns from adjectives with {evidence.show(compared, 'probe_head')} in the head and "
+        "After vanilla training / active / temporary forgetting, a linear probe tells nouns from "
+        f"adjectives with {evidence.show(compared, 'probe_head')} in the head and "
         f"{evidence.show(compared, 'probe_tail')} in the tail. Chance is 0.5."
     )
 
 
-def _draws(scale: Scale, _: Choose) -> Iterator[Chart]:
-    caption = (
-        "New tokens at alpha 1.5: with their rows as training left them, and drawn at the "
-        "embeddings' last scale, from U(0, 1), and from N(5, 25)."
-    )
-    yield Chart("figure-13", "curves", caption, _each(_methods(1.5, scale), _DRAWS))
+def _draws(choice: Choice) -> Iterator[Chart]:
+    caption = "New tokens at alpha 1.5, by the distribution that their embeddings are drawn from."
+    yield Chart("figure-13", "curves", caption, by_metric(_methods(choice, 1.5), _DRAWS))
 
 
 def _draws_saw(evidence: Evidence) -> str:
-    compared = [Arm(1.5), active(1.5, 1.0), temporary(1.5, 1.0)]
-    _, fresh, uniform, wide = (evidence.show(compared, name) for name in _DRAWS)
+    compared = _methods(evidence, 1.5).values()
+    fresh, uniform, wide = (evidence.show(compared, name) for name in _DRAWS)
     return (
-        f"Vanilla training / active / temporary forgetting at scale 1 end at {fresh} on rows "
-        f"drawn as in training, {uniform} on U(0, 1) and {wide} on N(5, 25)."
+        f"Vanilla training / active / temporary forgetting end at {fresh} on rows drawn as in "
+        f"training, {uniform} on U(0, 1) and {wide} on N(5, 25)."
+    )
+
+
+def _beyond(choice: Choice) -> Iterator[Chart]:
+    panels: list[Panel] = []
+    scores: dict[str, Arm] = {}
+    for alpha in ZIPF_SKEWS:
+        compared = [Arm(alpha), Arm(alpha, "control"), _best_temporary(choice, alpha)]
+        compared += [Arm(alpha, "aliasing"), Arm(alpha, "by_rarity"), Arm(alpha, "prior")]
+        lines = {METHOD_NAMES[arm.kind]: arm for arm in compared}
+        scores |= {f"{skew_name(alpha)}; {label}": arm for label, arm in lines.items()}
+        panels += by_metric(lines, _DUAL_PROCESS, skew_name(alpha))
+    caption = (
+        "Other ways to a dual process, beside temporary forgetting. Selective aliasing is told "
+        "which tokens to remember. Each mark of the prior is learnt anew for the vanilla model of "
+        "that step, which stays frozen; the one at step 0, on an untrained body, is its control."
+    )
+    yield Chart("both-strategies", "curves", caption, panels, scores=scores)
+
+    rows = {"Vanilla": _VANILLA, "Control": [Arm(alpha, "control") for alpha in SKEWS]}
+    caption = (
+        "New tokens without any reset: with their embeddings as training left them, and freshly "
+        "drawn. The control starts at the scale of the authors' resets."
+    )
+    panels = by_skew(rows, ["unseen", "unseen_fresh"])
+    yield Chart("fresh-embeddings", "curves", caption, panels, 2, colour="skew")
+
+    rows = {
+        "Active forgetting": [_active(choice, alpha, _AT_INITIAL_SCALE) for alpha in SKEWS],
+        "Temporary forgetting": [_best_temporary(choice, a, _AT_INITIAL_SCALE) for a in SKEWS],
+    }
+    caption = "Resets at the model's initial scale, which is what the paper's wording suggests."
+    yield Chart("initial-scale", "curves", caption, by_skew(rows, _DUAL_PROCESS), colour="skew")
+
+
+def _beyond_saw(evidence: Evidence) -> str:
+    aliasing = [Arm(alpha, "aliasing") for alpha in ZIPF_SKEWS]
+    prior = [Arm(alpha, "prior") for alpha in ZIPF_SKEWS]
+    return (
+        "At alpha 1.0001 / 1.2 / 1.5, both strategies end at "
+        f"{evidence.show(aliasing, 'head_dual')} on the paper's head with selective aliasing, and "
+        f"at {evidence.show(prior, 'head_dual')} with a prior."
     )
 
 
 BY_NUMBER = {
     1: PaperFigure(
-        "Figure 1: where new tokens lie",
+        "Figure 1: the task, and where new tokens lie",
         "After vanilla training the head's embeddings and those of new tokens lie apart, with the "
         "tail between them, so what the model does for the head does not carry over.",
-        _tsne,
-        _tsne_saw,
+        _overview,
+        _overview_saw,
     ),
     3: PaperFigure(
         "Figure 3: vanilla training and active forgetting",
@@ -368,39 +376,5 @@ BY_NUMBER = {
         _draws,
         _draws_saw,
     ),
-    CORE: PaperFigure("Beyond the paper: two kinds of renaming", "", _core, _core_saw),
+    CORE: PaperFigure("Beyond the paper", "", _beyond, _beyond_saw),
 }
-
-
-def _methods(alpha: float, scale: Scale) -> dict[str, Arm]:
-    """In two rows of three: vanilla beside the model's own scale, the control beside scale 1."""
-    large, small = ([active(alpha, std), temporary(alpha, std)] for std in STDS)
-    return {scale.label(arm): arm for arm in (Arm(alpha), *small, control(alpha), *large)}
-
-
-def _each(methods: Mapping[str, Arm], metrics: Sequence[str] = ("",)) -> list[Panel]:
-    return [
-        Panel(label, [Series(metric, arm, metric) for metric in metrics])
-        for label, arm in methods.items()
-    ]
-
-
-def _by_metric(
-    title: str, lines: Mapping[str, Arm], metrics: Sequence[str], needs: Sequence[Arm] = ()
-) -> list[Panel]:
-    return [
-        Panel(title, [Series(label, arm, metric) for label, arm in lines.items()], needs)
-        for metric in metrics
-    ]
-
-
-def _by_skew(
-    rows: Mapping[str, Sequence[Arm]], metrics: Sequence[str], *, varied: bool = False
-) -> list[Panel]:
-    """With `varied`, vanilla's own row is not worth showing without another to compare it to."""
-    others = [arm for row in rows.values() for arm in row if arm not in _VANILLA] if varied else []
-    panels = []
-    for title, row in rows.items():
-        lines = {f"alpha {arm.alpha:g}": arm for arm in row}
-        panels += _by_metric(title, lines, metrics, others if row == _VANILLA else ())
-    return panels

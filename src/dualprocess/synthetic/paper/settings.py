@@ -31,8 +31,8 @@ class PaperSettings(SweepSettings):
     core: bool = setting(
         False,
         recorded=False,
-        help="In place of the figures, compare vanilla, the control, temporary forgetting and "
-        "our two methods at the model's own scale: 16 runs a seed.",
+        help="In place of the paper's figures, make our own: selective aliasing and a prior, "
+        "beside vanilla, the control and temporary forgetting.",
     )
     runs: tuple[str, ...] = setting(
         (),

@@ -16,7 +16,7 @@ from ...results.writer import ResultsWriter
 from ..sweeps.running import Study, make_plan, run_study
 from . import figures
 from .criteria import judged
-from .design import SCALES
+from .design import SCALES, ZIPF_SKEWS, Arm
 from .evidence import Evidence
 from .settings import PaperSettings
 
@@ -65,5 +65,10 @@ def paper_study(settings: PaperSettings, device: str) -> Study:
             raise InputError(f"no run's name matches {pattern!r}; one is {runs[-1].name}")
     if settings.runs:
         runs = [run for run in runs if any(fnmatchcase(run.name, one) for one in settings.runs)]
+    runs = list(dict.fromkeys([*(run.without_prior() for run in runs), *runs]))
+    # A prior may be asked for later, and is then learnt at several stages of these runs.
+    staged = {scale.run(Arm(alpha), seed).name for alpha in ZIPF_SKEWS for seed in settings.seed}
+    half_way = scale.base.shape.steps // 2  # Where the authors' shorter runs end.
     plan = make_plan(settings, device, evals=scale.evals, eval_size=_EVAL_SIZE)
+    plan = replace(plan, also_at=(half_way,), staged=frozenset(staged))
     return _PaperStudy(runs, plan, recorded(settings), absent_values(settings), _KIND)

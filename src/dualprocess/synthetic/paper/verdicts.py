@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from .design import STDS, Arm
+from .design import ALL_RESETS, AUTHORS, Arm
 from .evidence import NOT_RUN, Evidence, NotRun, shown
 
 HOLDS, FAILS, DEPENDS = "holds", "does not hold", "depends"
@@ -36,7 +36,8 @@ HEADS = (
     Head("head by frequency", "frequent_in_weights", "frequent_in_context", "dual"),
 )
 _SETTINGS: dict[str, dict[str, object]] = {
-    "std": {f"resets at {std:g}": std for std in STDS},
+    "resets": {resets.words: resets for resets in ALL_RESETS},
+    "length": {"at the end": 1.0, "half-way": 0.5},
     "head": {head.words: head for head in HEADS},
     "unseen": {"fresh random rows": "unseen_fresh", "rows as training left them": "unseen"},
 }
@@ -54,7 +55,7 @@ class Claim:
     open_settings: Sequence[str] = ()
 
     def judge(self, evidence: Evidence) -> list[dict[str, str]]:
-        """A row for each setting."""
+        """A row for each setting. Other resets than the authors' have one only if they were run."""
         rows = []
         for labels in product(*(_SETTINGS[name] for name in self.open_settings)):
             pairs = zip(self.open_settings, labels, strict=True)
@@ -62,6 +63,8 @@ class Claim:
             try:
                 outcome = self.check(evidence, **chosen)
             except NotRun:
+                if chosen.get("resets", AUTHORS) != AUTHORS:
+                    continue
                 outcome = Outcome("", NOT_RUN)
             row = {"section": self.section, "claim": self.statement}
             row |= {"criterion": self.criterion.format(**chosen), **outcome._asdict()}
@@ -97,8 +100,8 @@ def every(
         raise NotRun
     holds = all(map(meets, found))
     if holds and None in values:
-        return Outcome(shown(values), NOT_RUN)
-    return decided(shown(values), holds)
+        return Outcome(shown(values, meets), NOT_RUN)
+    return decided(shown(values, meets), holds)
 
 
 def some(evidence: Evidence, arms: Sequence[Arm], measured: str, holds: bool) -> Outcome:
@@ -108,7 +111,7 @@ def some(evidence: Evidence, arms: Sequence[Arm], measured: str, holds: bool) ->
         raise NotRun
     if len(finished) == len(arms):
         return decided(measured, holds)
-    labels = set(map(evidence.scale.label, finished))
+    labels = set(map(evidence.scale.schedule, finished))
     which = f" ({labels.pop()})" if len(labels) == 1 else ""
     measured += f", from {len(finished)} of {len(arms)} runs{which}"
     return Outcome(measured, HOLDS if holds else MISSES)

@@ -10,7 +10,7 @@ from ..checkpoint import Record
 from ..engines import make_engine
 from ..evaluation import Evaluation
 from ..layout import Layout
-from ..loop import Plan, evaluation_steps
+from ..loop import Plan
 from ..memory import ADVICE, stack_size
 from ..paper.settings import PaperSettings
 from ..paper.study import paper_study
@@ -18,7 +18,7 @@ from ..run import Run
 from ..settings import TrainSettings
 from ..stack import Stack
 from ..study import grid_study
-from .running import as_begun, disk_bytes
+from .running import as_named_in, disk_bytes
 
 _TRIAL_SECONDS = 0.5
 _TRIAL_RUNS = 48
@@ -44,17 +44,17 @@ def estimate(
         study = paper_study(settings, device)
     else:
         study = grid_study(settings, device)
-    runs, plan = study.runs, study.plan
+    runs, plan = [run for run in study.runs if not run.prior], study.plan
     folder = study.folder(out, plan.device)
-    if folder.read():
-        plan = as_begun(plan, folder)
+    folder.read()
+    runs = as_named_in(folder, runs)
     records = [record for run in runs if (record := Record.resume(folder, run)).left()]
     seconds, layouts = 0.0, {run: Layout(run) for run in runs}
     for key in {layouts[record.run].key for record in records}:
         alike = [record for record in records if layouts[record.run].key == key]
         with advising_on_memory(ADVICE):
             per_step, per_evaluation = _trial([record.run for record in alike], plan)
-        stops = evaluation_steps(alike[0].run.shape.steps, plan.evals)
+        stops = plan.stops(alike[0].run.shape.steps)
         for record in alike:
             seconds += record.left() * per_step
             seconds += sum(stop >= record.step for stop in stops) * per_evaluation
@@ -66,13 +66,7 @@ def _trial(runs: Sequence[Run], plan: Plan) -> tuple[float, float]:
     device = resolve_device(plan.device)
     size = min(stack_size(Layout(runs[0]), device, plan.eval_size), _TRIAL_RUNS)
     stack = Stack(runs[: min(size, 4) if device.type == "cpu" else size], device)
-    engine, _ = make_engine(
-        stack,
-        plan.engine,
-        bfloat16=plan.bfloat16,
-        native_bfloat16=plan.native_bfloat16,
-        say=lambda line: None,
-    )
+    engine, _ = make_engine(stack, plan.engine, bfloat16=plan.bfloat16, say=lambda line: None)
     evaluation = Evaluation(stack.tasks, plan.eval_size, causal=stack.shape.causal)
     engine.train(stack.work(1))
     steps, seconds = 1, 0.0

@@ -11,17 +11,16 @@ from typing import Any
 
 from ...common.devices import resolve_device
 from ...common.errors import InputError, RunsFailed
-from ...common.progress import Progress
+from ...common.progress import Progress, warn
 from ...results import Results, load
-from ...results.folder_format import FAILED, MANIFEST, checkpoint_file
-from ...results.notes import read_manifest
+from ...results.folder_format import FAILED, FINISHED, checkpoint_file
 from ...results.writer import ResultsWriter
 from ..checkpoint import Record
-from ..engines.native import offers_bfloat16
 from ..layout import Layout
-from ..loop import Bench, Plan, evaluation_steps, train_records
+from ..loop import Bench, Plan, train_records
 from ..memory import stack_size
-from ..run import Run
+from ..prior_runs import learn_priors, pending_priors
+from ..run import Run, identity
 from ..settings import LabSettings, SweepSettings
 from . import cluster
 
@@ -39,7 +38,7 @@ class Study:
     may_grow: Sequence[str] = ()
 
     def folder(self, out: str | PathLike[str], device: str) -> ResultsWriter:
-        """Refuses a run whose forgetting would never act, unless an older folder has it already."""
+        """The writer of `out`. A new folder refuses a user's run whose forgetting never acts."""
         folder = ResultsWriter(
             out,
             kind=self.kind,
@@ -47,9 +46,8 @@ class Study:
             absent=self.absent,
             device=device,
             may_grow=self.may_grow,
-            facts=precision(self.runs, self.plan),
         )
-        for run in self.runs if self.kind == "synthetic" else ():  # Others are not the user's own.
+        for run in self.runs if self.kind == "synthetic" else ():
             if (idle := run.method.idle(run.shape.steps)) and not folder.check():
                 raise InputError(f"the run {run.name} {idle}")
         return folder
@@ -63,23 +61,7 @@ def make_plan(lab: LabSettings, device: str, *, evals: int | None, eval_size: in
         evals=evals,
         eval_size=eval_size,
         checkpoint_seconds=lab.checkpoint_seconds,
-        native_bfloat16=lab.bfloat16,
     )
-
-
-def precision(runs: Sequence[Run], plan: Plan) -> dict[str, bool]:
-    """What a new folder notes for `as_begun`: whether the native engine will multiply in bf16."""
-    if not plan.native_bfloat16 or plan.engine not in ("auto", "native"):
-        return {"native_bfloat16": False}
-    device = resolve_device(plan.device)
-    return {"native_bfloat16": any(offers_bfloat16(one, device) for one in _layouts(runs))}
-
-
-def as_begun(plan: Plan, folder: ResultsWriter) -> Plan:
-    """A folder that the native engine began in float32 goes on in float32, in all its runs."""
-    if (folder.path / MANIFEST).exists() and not read_manifest(folder.path).get("native_bfloat16"):
-        return replace(plan, native_bfloat16=False)
-    return plan
 
 
 def run_study(study: Study, sweep: SweepSettings, out: str | PathLike[str]) -> Results:
@@ -88,28 +70,54 @@ def run_study(study: Study, sweep: SweepSettings, out: str | PathLike[str]) -> R
     cluster.check(sweep)
     device = f"{plan.device} on SLURM" if sweep.cluster == "slurm" else check_memory(runs, plan)
     check_disk(runs, plan, Path(out))
-    if sweep.cluster == "slurm":  # Its nodes may lack bf16, so a new folder begins in float32.
-        study = replace(study, plan=replace(plan, native_bfloat16=False))
     with study.folder(out, device) as folder:
-        owner, plan = cluster.take_over(folder), as_begun(plan, folder)
+        owner = cluster.take_over(folder)
         records = resumed(folder, runs)
-        total, left = sum(run.shape.steps for run in runs), sum(r.left() for r in records)
-        title = f"Training {len(runs)} runs" if len(runs) > 1 else "Training 1 run"
-        with open_bench(folder, title, total, total - left, quiet=sweep.quiet) as bench:
-            progress = bench.progress
-            if left < total:
-                progress.note("Resuming from the last checkpoint." if left else "Nothing to train.")
-            if sweep.cluster:
-                cluster.train_in_jobs(records, plan, bench, sweep, owner)
-            else:
-                train_records(records, plan, bench)
+        _train(_to_train(records, folder), plan, sweep, folder, owner)
+        learn_priors(records, plan, folder, sweep.quiet)
         raise_failures(records)
         return load(folder.path)
 
 
+def _to_train(records: Sequence[Record], folder: ResultsWriter) -> list[Record]:
+    """The runs that are not priors. One starts again if a prior needs weights that it has lost."""
+    for trained in pending_priors(records).values():
+        has_weights = checkpoint_file(folder.path, trained.run.name).exists()
+        if trained.status == FINISHED and not has_weights:
+            warn(f"{trained.run.name} has no checkpoint, so it is trained again for its prior")
+            trained.reload(folder)
+    return [record for record in records if not record.run.prior]
+
+
+def _train(
+    records: Sequence[Record], plan: Plan, sweep: SweepSettings, folder: ResultsWriter, owner: str
+) -> None:
+    total = sum(record.run.shape.steps for record in records)
+    left = sum(record.left() for record in records)
+    title = f"Training {len(records)} runs" if len(records) > 1 else "Training 1 run"
+    with open_bench(folder, title, total, total - left, quiet=sweep.quiet) as bench:
+        if not left:
+            bench.progress.note("Nothing to train.")
+        elif left < total:
+            bench.progress.note("Resuming from the last checkpoint.")
+        if sweep.cluster:
+            cluster.train_in_jobs(records, plan, bench, sweep, owner)
+        else:
+            train_records(records, plan, bench)
+
+
+def as_named_in(folder: ResultsWriter, runs: Sequence[Run]) -> list[Run]:
+    """The runs, under the names of those in the folder that have the same settings."""
+    names = {identity(row): name for name, row in folder.runs.items()}
+    return [
+        run if run.name in folder.runs else replace(run, name=names.get(run.identity, run.name))
+        for run in runs
+    ]
+
+
 def resumed(folder: ResultsWriter, runs: Sequence[Run]) -> list[Record]:
     """The runs as far as the folder has them, listed in its tables."""
-    records = [Record.resume(folder, run) for run in runs]
+    records = [Record.resume(folder, run) for run in as_named_in(folder, runs)]
     _enter(folder, records)
     return records
 
@@ -161,7 +169,7 @@ def disk_bytes(runs: Sequence[Run], plan: Plan) -> int:
     """A checkpoint has the weights and AdamW's two moments, in float32."""
     floats = 0
     for run in runs:
-        kept = len(evaluation_steps(run.shape.steps, plan.evals)) if plan.keep_weights else 0
+        kept = len(plan.stops(run.shape.steps)) if plan.keep_weights else 0
         floats += (3 + kept) * Layout(run).size
     return 4 * floats
 

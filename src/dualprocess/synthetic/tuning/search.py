@@ -12,7 +12,7 @@ from itertools import pairwise
 from typing import cast
 
 from ...common.errors import InputError, RunsFailed
-from ...common.methods.resetting import Reset
+from ...common.methods import Reset
 from ...results.folder_format import DIVERGED, FAILED, UNFINISHED
 from ..checkpoint import Record
 from ..loop import Bench, Plan, train_records

@@ -9,7 +9,7 @@ from ...common.errors import InputError
 from ...common.settings import setting
 from ...corpora.config import ReadSettings
 from .. import lab_flags as lab
-from ..settings import DEMO, LabSettings
+from ..settings import TUNED, LabSettings
 
 _MOST_VALUES = 12
 _LEAST_STEPS = 20
@@ -33,13 +33,13 @@ class TuneSettings(ReadSettings, LabSettings):
         60.0, least=2, most=10_000, help="The most that may be trained to choose, in whole runs."
     )
 
-    alpha: float = lab.alpha(DEMO.alpha)
+    alpha: float = lab.alpha(TUNED.alpha)
     counts: Path | None = setting(None, help="A CSV file of token counts, in place of --alpha.")
     text: tuple[Path, ...] = setting(
         (), help="Files or folders whose words or events are counted, likewise."
     )
-    vocab: int = lab.vocab(DEMO.shape.vocab)
-    ambiguity: float = lab.ambiguity(DEMO.ambiguity)
+    vocab: int = lab.vocab(TUNED.shape.vocab)
+    ambiguity: float = lab.ambiguity(TUNED.ambiguity)
 
     every: tuple[int, ...] = shared_flags.every((1, 10), help="The values of k to try.")
     until: tuple[int | None, ...] = setting(
@@ -59,12 +59,12 @@ class TuneSettings(ReadSettings, LabSettings):
         "those that make up 80% of the data.",
     )
 
-    steps: int = shared_flags.steps(DEMO.shape.steps)
-    batch: int = lab.batch(DEMO.shape.batch)
-    lr: float = lab.lr(DEMO.lr)
-    layers: int = lab.layers(DEMO.shape.layers)
-    dropout: float = lab.dropout(DEMO.shape.dropout)
-    causal: bool = lab.causal(DEMO.shape.causal)
+    steps: int = shared_flags.steps(TUNED.shape.steps)
+    batch: int = lab.batch(TUNED.shape.batch)
+    lr: float = lab.lr(TUNED.lr)
+    layers: int = lab.layers(TUNED.shape.layers)
+    dropout: float = lab.dropout(TUNED.shape.dropout)
+    causal: bool = lab.causal(TUNED.shape.causal)
     seed: int = setting(0, least=0, help="The search's seed. The play-off takes the next ones.")
     fresh_seeds: int = setting(
         3, least=1, most=100, help="Seeds that confirm the winner, from seed + 100."
@@ -77,7 +77,7 @@ class TuneSettings(ReadSettings, LabSettings):
             raise InputError("--group and --order need --text")
         if self.counts and self.text:
             raise InputError("give --counts or --text, not both")
-        if (self.counts or self.text) and self.alpha != DEMO.alpha:
+        if (self.counts or self.text) and self.alpha != TUNED.alpha:
             raise InputError("--counts and --text take the place of --alpha; give only one")
         if self.in_weights is None and self.unseen != TuneSettings.unseen:
             raise InputError("--unseen needs --in-weights: the highest dual is sought without it")

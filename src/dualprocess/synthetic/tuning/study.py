@@ -7,7 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from ...common.methods.resetting import Reset
+from ...common.methods import Reset
 from ...common.settings import absent_values, recorded
 from ...results import Results, load
 from ...results.writer import ResultsWriter
@@ -16,12 +16,10 @@ from ..duals import DUAL
 from ..loop import Plan, train_records
 from ..run import MODEL_STD, Run
 from ..sweeps.running import (
-    as_begun,
     check_disk,
     check_memory,
     make_plan,
     open_bench,
-    precision,
     raise_failures,
     resumed,
 )
@@ -69,9 +67,7 @@ def tune(
         settings=manifest,
         absent=absent_values(settings),
         device=place,
-        facts=precision([vanilla], plan),
     ) as folder:
-        plan = as_begun(plan, folder)
         records = {record.run.name: record for record in resumed(folder, search.runs)}
         shared = search.shared()
         done = sum(max(record.step - shared.get(name, 0), 0) for name, record in records.items())

@@ -2,7 +2,6 @@
 #pragma once
 #include <algorithm>
 #include <cstdint>
-#include <cstdlib>
 #include <list>
 #include <memory>
 #include <mutex>
@@ -15,11 +14,14 @@
 // Hands out cache-aligned, uninitialised floats. When it ends, its blocks are kept for the next
 // call: new pages cost the system as much time as a third of a training step.
 class Memory {
+  static constexpr int64_t PAGE = 2 << 20;  // Huge pages spare the kernel most of its TLB misses.
+  struct Release {
+    void operator()(char* data) const { ::operator delete(data, std::align_val_t(PAGE)); }
+  };
   struct Block {
-    std::unique_ptr<char, decltype(&std::free)> data;
+    std::unique_ptr<char, Release> data;
     int64_t bytes;
   };
-  static constexpr int64_t PAGE = 2 << 20;  // Huge pages spare the kernel most of its TLB misses.
   static inline std::mutex guard;
   static inline std::list<Block> spare;
   std::list<Block> blocks;
@@ -34,11 +36,8 @@ class Memory {
       return blocks.back().data.get();
     }
     spare.clear();  // They are another model's, and must not pile up.
-    blocks.push_back({{static_cast<char*>(std::aligned_alloc(PAGE, bytes)), &std::free}, bytes});
-    if (!blocks.back().data) {
-      blocks.pop_back();
-      throw std::bad_alloc();
-    }
+    std::unique_ptr<char, Release> data(static_cast<char*>(::operator new(bytes, std::align_val_t(PAGE))));
+    blocks.push_back({std::move(data), bytes});
 #ifdef MADV_HUGEPAGE
     madvise(blocks.back().data.get(), bytes, MADV_HUGEPAGE);
 #endif

@@ -3,7 +3,7 @@
 #include "output.h"
 
 struct Rates {  // As in `Work.rates`.
-  float decay, step_size, correction, floor;
+  float decay, step_size, correction, share, past;
 };
 
 struct Job {
@@ -13,7 +13,7 @@ struct Job {
   const bool *forgets, *resets;  // By token; by step.
   const uint32_t *dropout_key, *reset_key;
   float* losses;
-  int32_t first_step, steps, batch, dropout_threshold, cleared, reset_bias, bfloat16;
+  int32_t first_step, steps, batch, dropout_threshold, cleared, reset_bias, restart_optimizer, bfloat16;
   float dropout_scale, reset_std, spare_std;
 };
 
@@ -27,9 +27,10 @@ using ::larger;
 using ::root;
 
 template <class T>
-inline void adamw(T& weight, T& mean, T& square, T gradient, Rates rates, float floor) {
+inline void adamw(T& weight, T& mean, T& square, T gradient, Rates rates, bool is_reset) {
   T squared = gradient * gradient;
-  square = larger(squared * floor, square);
+  if (is_reset && rates.past == 0) square = larger(squared * rates.share, square);
+  else if (is_reset) square = square * rates.past + squared * rates.share;
   mean += (gradient - mean) * .1f;
   square += (squared - square) * .001f;
   weight = weight * rates.decay - mean * rates.step_size / (root(square) * rates.correction + 1e-8f);
@@ -98,6 +99,10 @@ class Trainer {
     for (int64_t first = model.tokens - model.spare; first < model.tokens; first += TILE)
       redraw(worker, first, std::min<int64_t>(TILE, model.tokens - first), reset, job.spare_std);
     std::fill_n(job.weights + model.at->bias + model.tokens - model.spare, model.spare, 0.f);
+    if (job.resets[index] && job.restart_optimizer) {
+      std::fill_n(job.exp_avg, model.size, 0.f);
+      std::fill_n(job.exp_avg_sq, model.size, 0.f);
+    }
   }
 
   // At most TILE consecutive rows.
@@ -157,8 +162,8 @@ class Trainer {
     for (int t = 0; t < size; t++) {
       const int64_t token = tile * TILE + t, at = model.at->bias + token;
       const bool forgets = job.forgets[token];
-      update(model.at->table + token * width, width, worker.d_rows + t * width, rates[0], forgets * rates[0].floor);
-      adamw(job.weights[at], job.exp_avg[at], job.exp_avg_sq[at], d_bias[t], rates[1], forgets * rates[1].floor);
+      update(model.at->table + token * width, width, worker.d_rows + t * width, rates[0], forgets);
+      adamw(job.weights[at], job.exp_avg[at], job.exp_avg_sq[at], d_bias[t], rates[1], forgets);
     }
   }
 
@@ -168,14 +173,14 @@ class Trainer {
     float* sum = shards[0].gradient + first;
     for (size_t shard = 1; shard < shards.size(); shard++)
       for (int i = 0; i < count; i += LANES) add_to(sum + i, load(shards[shard].gradient + (first + i)));
-    update(first, count, sum, job.rates[3 * index + 2], 0);
+    update(first, count, sum, job.rates[3 * index + 2], false);
   }
 
-  void update(int64_t first, int count, const float* gradient, Rates rates, float floor) const {
+  void update(int64_t first, int count, const float* gradient, Rates rates, bool is_reset) const {
     float *weights = job.weights + first, *means = job.exp_avg + first, *squares = job.exp_avg_sq + first;
     for (int i = 0; i < count; i += LANES) {
       vec weight = load(weights + i), mean = load(means + i), square = load(squares + i);
-      adamw(weight, mean, square, load(gradient + i), rates, floor);
+      adamw(weight, mean, square, load(gradient + i), rates, is_reset);
       store(weights + i, weight);
       store(means + i, mean);
       store(squares + i, square);

@@ -6,117 +6,116 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ....pages.style import COLOURS, MARKERS, line_style, panels, short_number, with_legend
-from ...page.plots import AXIS_NAMES, maps
+from ....pages.style import MARKERS, panels, short_number, with_legend
+from ...page.plots import AXIS_NAMES, METHOD_COLOURS, maps, scatter
+from ...run import Run
+from ..charts import BY_FREQUENCY, Chart, Panel, Series
+from ..design import SKEWS
 from ..evidence import Evidence
-from ..figures import Chart, Panel, Series
+from .diagram import draw_task
 
 TITLES = {
     "unseen": "New tokens",
-    "unseen_fresh": "New tokens, fresh rows",
+    "unseen_fresh": "New tokens, freshly drawn",
     "unseen_uniform": "New tokens, from U(0, 1)",
     "unseen_wide": "New tokens, from N(5, 25)",
-    "head_in_weights": "Head (top tenth), from memory",
-    "frequent_in_weights": "Head (by frequency), from memory",
-    "head_in_context": "Head (top tenth), from context",
-    "frequent_in_context": "Head (by frequency), from context",
-    "tail_in_context": "Tail, from context",
-    "head_dual": "Both strategies, top tenth",
-    "dual": "Both strategies, by frequency",
+    "head_in_weights": "Common tokens, from memory",
+    "head_in_context": "Common tokens, from context",
+    "tail_in_context": "Rare tokens, from context",
     "probe_head": "Probe on the head",
     "probe_tail": "Probe on the tail",
 }
+_BY_FREQUENCY_KEY = "head by frequency"
 
 
 def drawable(chart: Chart, evidence: Evidence) -> list[Panel]:
-    """The chart's panels that the folder has runs for."""
-    return [
-        panel
-        for panel in chart.panels
-        if any(map(evidence.finished, panel.needs or [line.arm for line in panel.lines]))
-    ]
+    """The chart's panels that the folder has runs for. A row is drawn whole or not at all."""
+    if not any(map(evidence.finished, chart.needs or chart.arms)):
+        return []
+    run = [p for p in chart.panels if any(evidence.finished(line.arm) for line in p.lines)]
+    return [p for p in chart.panels if p in run or (p.row and p.row in {one.row for one in run})]
 
 
 def draw(chart: Chart, evidence: Evidence) -> Figure:
     shown = drawable(chart, evidence)
+    if chart.kind == "overview":
+        return _overview(chart, evidence)
     if chart.kind in AXIS_NAMES:
         runs = [replace(evidence.runs(one.lines[0].arm)[0], label=one.title) for one in shown]
         return maps(runs, chart.kind)
     columns = min(chart.columns, len(shown))
-    height, width = (3.8, 7.0) if len(shown) == 1 else (2.0, 11 / chart.columns)
+    height = 2.2 if len(shown) > columns else 3.0
+    width = 10 / max(columns, 1.4)
     figure, axes = panels(len(shown), columns=columns, height=height, width=width)
-    fill = {"curves": _curves, "bars": _bars, "deciles": _deciles}[chart.kind]
     for index, (panel, axis) in enumerate(zip(shown, axes, strict=True)):
-        fill(axis, panel.lines, evidence)
+        (_deciles if chart.kind == "deciles" else _curves)(axis, chart, panel.lines, evidence)
         axis.set(ylim=(-0.04, 1.04), yticks=[0, 0.5, 1])
-        row, column = divmod(index, columns)
-        _name(axis, panel, shown[row * columns : (row + 1) * columns], row, column)
-        if column > 0:
-            axis.tick_params(labelleft=False)
+        if index < columns:
+            axis.set_title(TITLES.get(panel.lines[0].metric, ""))
+        if index % columns == 0:
+            axis.set_ylabel(f"{panel.row}\nAccuracy".strip())
         if index < len(shown) - columns:
             axis.set_xlabel("")
+    if any(panel.lines[0].metric in BY_FREQUENCY for panel in shown):
+        axes[-1].plot([], [], "--", color="0.3", label=_BY_FREQUENCY_KEY)
     return with_legend(figure)
 
 
-def _name(axis: Axes, panel: Panel, neighbours: Sequence[Panel], row: int, column: int) -> None:
-    """In a grid of conditions by metrics, each is named once, at the edge."""
-    metrics = {line.metric for line in panel.lines}
-    metric = TITLES.get(metrics.pop(), "") if len(metrics) == 1 else ""
-    if metric and all(other.title == panel.title for other in neighbours):
-        axis.set_title(metric.replace(", ", ",\n", 1) if row == 0 else "")
-        axis.set_ylabel(panel.title.replace("; ", "\n") if column == 0 else "")
-    else:
-        axis.set_title(f"{panel.title}\n{metric}".strip())
-        axis.set_ylabel("Accuracy" if column == 0 else "")
+def _overview(chart: Chart, evidence: Evidence) -> Figure:
+    new_tokens, embeddings = chart.panels
+    figure, (task, curves, points) = panels(3, height=2.8, width=3.6)
+    draw_task(task)
+    _curves(curves, chart, new_tokens.lines, evidence)
+    curves.set(title=TITLES["unseen"], ylabel="Accuracy", ylim=(-0.04, 1.04), yticks=[0, 0.5, 1])
+    scatter(points, evidence.runs(embeddings.lines[0].arm)[0], "tsne")
+    points.set_title(embeddings.title)
+    return with_legend(figure)
 
 
-def _curves(axis: Axes, lines: Sequence[Series], evidence: Evidence) -> None:
-    for index, line in enumerate(lines):
-        if not evidence.finished(line.arm):
-            continue
-        label = TITLES.get(line.label, line.label)
-        _band(axis, evidence.seeds(line.arm, line.metric), label=label, **line_style(index))
-        reset = evidence.runs(line.arm)[0].method.reset
-        if reset and reset.until:
-            axis.axvline(
-                reset.until, color="0.6", linewidth=0.8, label="temporary resets stop", zorder=0
-            )
+def _colour(chart: Chart, lines: Sequence[Series], line: Series) -> Any:
+    arm = line.arm
+    if chart.colour == "skew":
+        return colormaps["viridis"](0.85 * SKEWS.index(arm.alpha) / (len(SKEWS) - 1))
+    if chart.colour == "dial" and arm.kind == "temporary":
+        dial = [other for other in lines if other.arm.kind == "temporary"]
+        return colormaps["Greens"](0.95 - 0.6 * dial.index(line) / len(dial))
+    return METHOD_COLOURS[arm.kind] if arm.weight_decay == Run.weight_decay else "black"
+
+
+def _curves(axis: Axes, chart: Chart, lines: Sequence[Series], evidence: Evidence) -> None:
+    for line in (line for line in lines if evidence.finished(line.arm)):
+        look: dict[str, Any] = {"color": _colour(chart, lines, line)}
+        if line.arm.kind == "prior":  # It is measured at a few steps.
+            look |= {"marker": "o", "markersize": 3.5, "clip_on": False}
+        _band(axis, evidence.seeds(line.arm, line.metric), label=line.label, **look)
+        if line.metric in BY_FREQUENCY:
+            by_frequency = evidence.seeds(line.arm, BY_FREQUENCY[line.metric])
+            _band(axis, by_frequency, linestyle="--", linewidth=1.0, **look)
     steps = evidence.scale.base.shape.steps
     axis.set_xscale("function", functions=(lambda x: np.sqrt(np.abs(x)), np.square))
     ticks = [float(f"{steps * share:.1g}") for share in (0, 0.08, 0.32)] + [steps]
     axis.set_xticks(ticks, map(short_number, ticks))
-    axis.set(xlim=(0, steps), xlabel="Step (square-root scale)")
+    axis.set(xlim=(0, steps), xlabel="Training step (square-root scale)")
 
 
-def _bars(axis: Axes, lines: Sequence[Series], evidence: Evidence) -> None:
-    for place, line in enumerate(lines):
-        if evidence.finished(line.arm):
-            values = evidence.seeds(line.arm, line.metric).iloc[-1]
-            colour = COLOURS[0] if line.arm.method.reset else "0.6"
-            axis.bar(place, values.mean(), yerr=values.sem(), color=colour)
-        else:
-            axis.text(place, 0.02, "not run", rotation=90, ha="center", color="0.4")
-    axis.set_xticks(range(len(lines)), [line.label for line in lines], rotation=90)
-    axis.set_xlim(-0.6, len(lines) - 0.4)
-
-
-def _deciles(axis: Axes, lines: Sequence[Series], evidence: Evidence) -> None:
-    for index, line in enumerate(lines):
+def _deciles(axis: Axes, chart: Chart, lines: Sequence[Series], evidence: Evidence) -> None:
+    for line, marker in zip(lines, MARKERS, strict=False):
         if evidence.finished(line.arm):
             tenths = [evidence.seeds(line.arm, f"decile_{tenth}") for tenth in range(10)]
             values = pd.DataFrame([tenth.to_numpy()[-1] for tenth in tenths])
-            marker = MARKERS[index % len(MARKERS)]
-            _band(axis, values, label=line.label, marker=marker, markersize=4, **line_style(index))
+            colour = _colour(chart, lines, line)
+            _band(axis, values, label=line.label, color=colour, marker=marker, markersize=4)
     axis.set(xticks=range(10), xlabel="Tenth of ranks (0 is commonest)")
 
 
 def _band(axis: Axes, values: pd.DataFrame, **look: Any) -> None:
-    """`values` has a column per seed."""
+    """The mean of the columns of `values`, one for each seed, in a band of one standard error."""
     mean = values.mean(axis=1)
-    axis.plot(mean.index, mean, linewidth=2.2 if look["linestyle"] == ":" else 1.4, **look)
+    axis.plot(mean.index, mean, **{"linewidth": 1.5, **look})
     if len(values.columns) > 1:
         error = values.sem(axis=1)
         axis.fill_between(

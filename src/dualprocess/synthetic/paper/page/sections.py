@@ -1,5 +1,6 @@
 """The report of `dualprocess paper`: each figure under its number, and then the claims."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -10,15 +11,17 @@ from ....pages.views import mean_text
 from ....results import Results
 from ....results.folder_format import FINISHED
 from ...page import sections as synthetic
+from ..charts import Chart, PaperFigure
 from ..criteria import judged
 from ..evidence import NOT_RUN, Evidence
-from ..figures import BY_NUMBER, CORE, Chart, PaperFigure
+from ..figures import BY_NUMBER, CORE
 from ..settings import PROBE_COMMANDS
 from ..verdicts import DEPENDS, FAILS, HOLDS, MISSES, OURS, PAPER, tally
 from .plots import draw, drawable
 
 _SCORES = (
     "unseen",
+    "unseen_fresh",
     "head_in_weights",
     "frequent_in_weights",
     "tail_in_context",
@@ -30,11 +33,13 @@ _ABOUT = [
     "token's class (in weights) or read it from the sentence (in context). A dual process does "
     "both: memory for the common tokens, the head, and context for rare or new ones.",
     "The head has two definitions. The paper's is the top tenth of ranks. Its authors' code draws "
-    "tokens by their frequency, so at high skew mostly the very commonest. Both are shown.",
-    "The paper does not say at what scale it redraws the embeddings, so resets are at scale 1, as "
-    "in its authors' code, and at 0.02, where the model starts. The control starts at scale 1 and "
-    "is never reset. Ours spares the top tenth, redraws the other rows before every step at 0.02, "
-    "and renames the tokens of three sentences in ten.",
+    "tokens by their frequency, so at high skew mostly the very commonest. Figures show the "
+    "first as a solid line and the second as a dashed one.",
+    "The authors' resets follow their code: they draw at scale 1, fifty times the model's initial "
+    "scale, spare no token and keep the output bias. Active forgetting keeps AdamW's state, and "
+    "temporary forgetting starts it anew for every weight. The lab's resets spare the copula and "
+    "the mask, zero the bias and clear the table's state. A figure uses those only where the "
+    "authors' have not been run, and its caption then says so.",
 ]
 _CRITERIA = (
     "Each criterion is our reading of the paper's words. Where they leave something open, the "
@@ -57,11 +62,11 @@ _METRICS = {
     "probe_head, probe_tail": "A linear noun/adjective probe on the embeddings. Chance is 0.5.",
 }
 _REAL_MODELS = Section(
-    "Figure 2: real models",
+    "Figures 2, 6 and 7: language models",
     [
         "The paper says: MultiBERTs place a random token by its context early in training, and "
-        "later no longer do. That figure needs their checkpoints, and is not drawn here. This "
-        "draws it:",
+        "later no longer do. These figures are drawn from a folder of probe. Give report one "
+        "beside this folder, such as the one that this command makes:",
         Code(PROBE_COMMANDS[2]),
     ],
 )
@@ -149,12 +154,13 @@ def _described(folder: _Folder) -> str:
 
 def _figure(figure: PaperFigure, folder: _Folder) -> Iterator[str | Plot | Table]:
     evidence = folder.evidence
-    charts = figure.charts(evidence.scale, evidence.best)
+    charts = figure.charts(evidence)
     charts_run = [chart for chart in charts if drawable(chart, evidence)]
     if charts_run:
         yield f"What we saw {folder.where}: {figure.saw(evidence)}"
     for chart in charts_run:
         caption = f"{chart.caption} {_seeds(chart, evidence)}, {folder.where}."
+        caption += _resets(chart, evidence)
         yield Plot(chart.name + folder.suffix, draw(chart, evidence), caption)
         rows = [
             [
@@ -176,6 +182,16 @@ def _seeds(chart: Chart, evidence: Evidence) -> str:
         return "One seed"
     span = max(counts) if len(counts) == 1 else f"{min(counts)} to {max(counts)}"
     return f"Means of {span} seeds, with one standard error"
+
+
+def _resets(chart: Chart, evidence: Evidence) -> str:
+    """Sentences that give the k, the N and the kind of resets of the chart's runs."""
+    skews = defaultdict(list)
+    for arm in dict.fromkeys(filter(evidence.finished, chart.arms)):
+        if arm.resets:
+            how = f"{arm.kind.capitalize()} forgetting has {evidence.scale.schedule(arm)}"
+            skews[f"{how} and {arm.resets.words}"].append(f"{arm.alpha:g}")
+    return "".join(f" {how} (alpha {', '.join(alphas)})." for how, alphas in skews.items())
 
 
 def _claims(folder: _Folder) -> Section:
