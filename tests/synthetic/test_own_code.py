@@ -118,7 +118,7 @@ def test_a_module_follows_stock_training_step_for_step():
 
     model.load_state_dict(state(), strict=False)
     optimizer = torch.optim.AdamW(model.parameters(), lr=run.lr)
-    forgetting = Forgetting(model, optimizer, every=2, std=1.0, keep=task.keep(2), bounded_steps=1)
+    forgetting = Forgetting(model, optimizer, every=2, std=1.0, keep=task.keep(2))
     for step in range(5):
         forgetting.before_step(step)
         batch = task.batch(step, 8)

@@ -8,10 +8,10 @@ from html.parser import HTMLParser
 import pytest
 
 from dualprocess.cli import main
+from dualprocess.pages.comparison import replicates
 from dualprocess.report import build
 from dualprocess.results import load
 from dualprocess.synthetic.page import findings, plots, sections
-from dualprocess.synthetic.page.replicates import replicates
 from dualprocess.synthetic.run import Run, Shape
 from tests.pages.fakes import folder_of
 
@@ -43,6 +43,13 @@ def test_strategies(tmp_path, values, strategy):
     assert findings.strategy(*views(tmp_path, {Run(): [values]})) == strategy
 
 
+def test_a_run_that_reads_only_freshly_drawn_tokens_is_told_so(tmp_path):
+    (run,) = views(tmp_path, {Run(): [(1, 0, 0.9, 1)]})
+    run.curves["unseen_fresh"] = 1.0
+    assert findings.strategy(run) == "Dual process, if new tokens are freshly drawn"
+    assert "unseen_fresh" in sections.summary(load(tmp_path)).header
+
+
 def test_a_lost_ability_and_an_unfinished_run_are_told(tmp_path):
     (run,) = views(tmp_path, {Run(): [(1, 0.95, 0, 1), (1, 0, 0, 1)]}, status="unfinished")
     assert "95% of new tokens at step 50" in findings.lost_ability(run)
@@ -61,17 +68,17 @@ MEMORY, CONTEXT, BOTH, GUESS = (1, 0, 0.9, 0), (1, 1, 0, 1), (1, 0.9, 0.9, 0.9),
         ({VANILLA: MEMORY, SMALL: BOTH}, "^Forgetting helped.*head_dual 0.90.*; dual 0.90"),
         ({VANILLA: MEMORY, SMALL: (*BOTH, 0.1)}, "^Forgetting helped, on dual .*head_dual 0.10"),
         ({VANILLA: MEMORY, CONTROL: CONTEXT, LARGE: BOTH}, "^Forgetting helped"),
-        ({VANILLA: MEMORY, LARGE: BOTH}, "^Cannot tell: there is no control.*--init-std 1"),
-        ({VANILLA: MEMORY, LARGE: (1, 0.16, 0.9, 0.2)}, "^Cannot tell: there is no control"),
+        ({VANILLA: MEMORY, LARGE: BOTH}, "^Cannot tell.*: there is no control.*--init-std 1"),
+        ({VANILLA: MEMORY, LARGE: (1, 0.16, 0.9, 0.2)}, "^Cannot tell.*: there is no control"),
         ({VANILLA: MEMORY, SMALL: (1, 0.4, 0.9, 0.4)}, "^Cannot tell.*no better than guessing"),
-        ({VANILLA: MEMORY, CONTROL: (1, 0.7, 0.9, 1), LARGE: BOTH}, "^Cannot.*seed.*for control"),
-        ({VANILLA: MEMORY, SMALL: CONTEXT}, "^It gains on new tokens alone"),
+        ({VANILLA: MEMORY, CONTROL: (1, 0.7, 0.9, 1), LARGE: BOTH}, "^Cannot.*noise.*from control"),
+        ({VANILLA: MEMORY, SMALL: CONTEXT}, "^Forgetting helped, on unseen and unseen_fresh .one"),
         ({VANILLA: BOTH, SMALL: CONTEXT}, "^Forgetting did worse"),
-        ({VANILLA: (1, 0.6, 0.9, 1), SMALL: CONTEXT}, "^A trade.*unseen and loses on head_dual"),
-        ({VANILLA: MEMORY, SMALL: GUESS}, "^Cannot tell: it has not learned the task"),
-        ({replace(VANILLA, alpha=0): MEMORY, SMALL: BOTH}, "^Cannot tell: there is no like run"),
-        ({VANILLA: MEMORY, SMALL.using(until=1): BOTH}, "^Cannot tell: it never resets"),
-        ({VANILLA: None, SMALL: BOTH}, "^Cannot tell: vanilla has not finished"),
+        ({VANILLA: (1, 0.6, 0.9, 1), SMALL: CONTEXT}, "^A trade.*on unseen.*worse on head_dual"),
+        ({VANILLA: MEMORY, SMALL: GUESS}, "^Cannot tell.*: it has not learned the task"),
+        ({replace(VANILLA, alpha=0): MEMORY, SMALL: BOTH}, "^Cannot tell.*: there is no like run"),
+        ({VANILLA: MEMORY, SMALL.using(until=1): BOTH}, "^Cannot tell.*: it never resets"),
+        ({VANILLA: None, SMALL: BOTH}, "^Cannot tell.*: vanilla has not finished"),
     ],
 )
 def test_a_verdict_is_given_only_where_it_is_earned(tmp_path, runs, words):

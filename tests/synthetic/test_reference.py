@@ -8,6 +8,7 @@ import torch.nn.functional as F
 
 from dualprocess import Forgetting
 from dualprocess.common import schedule
+from dualprocess.forgetting import core
 from dualprocess.synthetic import Task
 from dualprocess.synthetic.engines.plain import PlainEngine
 from dualprocess.synthetic.exporting import to_transformers
@@ -102,6 +103,23 @@ def test_the_bound_on_steps_ends_when_the_librarys_does(engine, monkeypatch):
     (short, expected), (long, _) = train(3), train(1000)
     torch.testing.assert_close(short, expected, rtol=1e-5, atol=0)
     assert not torch.allclose(short, long, rtol=1e-5, atol=0)
+
+
+@pytest.mark.parametrize("engine", ["plain", "native"])
+@pytest.mark.parametrize("keep_top", [0, 5])
+def test_a_reset_is_the_one_in_the_librarys_core(engine, keep_top):
+    """At a rate of 0, a step changes nothing but what its reset does."""
+    run = Run(shape=SHAPE, lr=0.0, seed=3).using(every=2, keep_top=keep_top)
+    stack = Stack([run], CPU)
+    views = stack.layout.views(stack.weights[0])
+    views["bias"].fill_(1)
+    table, bias = views["table"].clone(), views["bias"].clone()
+    ENGINES[engine](stack).train(stack.work(3))
+
+    kept = torch.tensor(stack.tasks[0].keep(keep_top))
+    tables = [core.Table(table, std=1.0, kept=kept), core.Table(bias, std=0.0, kept=kept)]
+    assert core.before_step(tables, run.method.reset.schedule, step=2, seed=3)
+    torch.testing.assert_close([views["table"], views["bias"]], [table, bias], rtol=1e-5, atol=1e-6)
 
 
 def test_dropout_acts_where_stock_bert_has_it(monkeypatch):

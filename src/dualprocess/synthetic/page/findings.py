@@ -3,15 +3,26 @@
 import math
 from collections.abc import Sequence
 
+from ...common.methods import Method
+from ...pages.comparison import (
+    RULE,
+    Gap,
+    Replicates,
+    differences,
+    obstacle,
+    replicates,
+    seeds_text,
+    verdict,
+)
 from ...pages.views import RunView
 from . import notes
-from .replicates import Replicates, replicates
 
 _MARGIN = 0.1  # Over guessing, this is four standard errors of a set of 500 sentences.
 _SOME_MEMORY = 0.25
-_SEEDS, _ERRORS = 3, 3
-_MARGIN_OF_FEW_SEEDS = 0.3  # Two seeds of one setting of the demo end up to 0.3 apart.
+_SEED_SPREAD = 0.11  # Two seeds of one small model end up to 0.3 apart.
 _DUALS = ("head_dual", "dual")
+_NEW_TOKENS = ("unseen", "unseen_fresh")
+_FORGETTING = {"method", "init_std", *Method().row("train")}
 
 STRATEGY_RULES = (
     "A run has learned the task when its val is at least halfway from guessing to 1. It reads "
@@ -22,9 +33,7 @@ VERDICT_RULES = (
     "A run that forgets is compared with a like run that does not. If it resets at another scale "
     "than it starts at, it must also beat a control that starts at that scale: large embeddings "
     "change the strategy even if they are never reset. "
-    f"A gain counts if it ends {_MARGIN} above guessing, and is at least {_MARGIN} "
-    f"and {_ERRORS} standard errors; with fewer than {_SEEDS} seeds, at least "
-    f"{_MARGIN_OF_FEW_SEEDS}."
+    f"{RULE} A gap of {_MARGIN} matters, and a gain must also end {_MARGIN} above guessing."
 )
 
 
@@ -59,7 +68,7 @@ def verdicts(runs: Sequence[RunView]) -> dict[str, str]:
     """Whether forgetting helped, for each setting that forgets, by its label."""
     groups = replicates(runs)
     return {
-        group.label: _verdict(group, [other for other in groups if other.is_baseline_of(group)])
+        group.label: _verdict(group, [other for other in groups if _is_baseline(other, group)])
         for group in groups
         if group.first.method.forgets and not group.first.settings.get("prior")
     }
@@ -96,36 +105,35 @@ def _strategy(run: RunView) -> str:
     return f"Dual process{head}{fresh}"
 
 
-def _verdict(group: Replicates, plain: Sequence[Replicates]) -> str:
-    if reason := _no_comparison(group, plain):
-        return f"Cannot tell: {reason}."
-    run = group.first
-    goals = _DUALS if notes.is_grammar(run) else notes.sets(run)
-    shown = [*goals, "unseen", "unseen_fresh"] if notes.is_grammar(run) else goals
-    shown = [metric for metric in shown if all(metric in g.first.curves for g in [group, *plain])]
-    best = {metric: max(plain, key=lambda other: other.mean(metric)) for metric in shown}
-    above = [name for name in shown if group.mean(name) >= notes.guessing(run, name) + _MARGIN]
-    gains = [metric for metric in above if _is_ahead(group, best[metric], metric)]
-    losses = [metric for metric in shown if _is_ahead(best[metric], group, metric)]
-
-    if gains and losses:
-        words = f"A trade: it gains on {', '.join(gains)} and loses on {', '.join(losses)}"
-    elif helped := [metric for metric in gains if metric in goals]:
-        words = f"Forgetting helped, on {' and '.join(helped)}"
-    elif gains:
-        words = "It gains on new tokens alone"
-    elif losses:
-        words = f"Forgetting did worse, on {' and '.join(losses)}"
-    elif not set(above) & set(goals):
-        words = f"Cannot tell: it is no better than guessing on {' or '.join(goals)}"
-    else:
-        words = "Cannot tell: another seed could undo a gap so small"
-    seeds = min(len(other.runs) for other in [group, *plain])
-    figures = "; ".join(
-        f"{metric} {group.mean(metric):.2f} against {other.mean(metric):.2f} for {other.label}"
-        for metric, other in best.items()
+def _is_baseline(plain: Replicates, group: Replicates) -> bool:
+    """Whether `plain` is `group` without forgetting, begun at a scale that `group` draws at."""
+    scales = [group.first.settings.get(name) for name in ("init_std", "reset_std")]
+    return (
+        not plain.first.method.forgets
+        and plain.first.settings.get("init_std") in scales
+        and not differences(group.first, plain.first, besides=_FORGETTING)
     )
-    return f"{words} ({'one seed' if seeds == 1 else f'{seeds} seeds'}: {figures})."
+
+
+def _verdict(group: Replicates, plain: Sequence[Replicates]) -> str:
+    """On each metric, `group` is set against the best of the `plain` runs."""
+    if doubt := _no_comparison(group, plain):
+        return f"{verdict('forgetting', {}, doubt)}."
+    run = group.first
+    metrics = [*_DUALS, *_NEW_TOKENS] if notes.is_grammar(run) else notes.sets(run)
+    metrics = [name for name in metrics if all(name in one.first.curves for one in [group, *plain])]
+    gaps, figures = {}, []
+    for metric in metrics:
+        best = max(plain, key=lambda other: other.mean(metric))
+        ours, theirs = (one.estimate(metric, _SEED_SPREAD) for one in (group, best))
+        gap = Gap.between(ours, theirs, least=_MARGIN)
+        figures.append(f"{metric} {gap.text()} from {best.label}")
+        beats_guessing = group.mean(metric) >= notes.guessing(run, metric) + _MARGIN
+        if beats_guessing or gap.outcome == "worse":
+            gaps[metric] = gap
+    doubt = "" if gaps else "it is no better than guessing"
+    sentence = verdict("forgetting", gaps, doubt)
+    return f"{sentence} ({seeds_text(group, *plain)}: {'; '.join(figures)})."
 
 
 def _no_comparison(group: Replicates, plain: Sequence[Replicates]) -> str:
@@ -140,18 +148,11 @@ def _no_comparison(group: Replicates, plain: Sequence[Replicates]) -> str:
             "there is no control, and the scale of its resets alone can change the strategy "
             f"(a control has --init-std {scale:g} and no resets)"
         )
-    if unfinished := [other.label for other in [group, *plain] if not other.is_finished]:
-        return f"{unfinished[0]} has not finished"
+    for other in plain:
+        if reason := obstacle(group, other, _FORGETTING):
+            return reason
     if 2 * sum(map(has_learned, group.runs)) <= len(group.runs):
         return f"it has not learned the task (val {group.mean('val'):.2f})"
     if notes.is_grammar(run) and "dual" not in run.curves:
         return "too few tokens are unambiguous"
     return ""
-
-
-def _is_ahead(one: Replicates, other: Replicates, metric: str) -> bool:
-    margin = _MARGIN_OF_FEW_SEEDS
-    if min(len(one.runs), len(other.runs)) >= _SEEDS:
-        errors = (group.finals(metric).std() / len(group.runs) ** 0.5 for group in (one, other))
-        margin = max(_MARGIN, _ERRORS * math.hypot(*errors))
-    return one.mean(metric) - other.mean(metric) >= margin

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
+from ...pages.comparison import Replicates
 from ...pages.page import Heatmaps, Plot, Section, Table
 from ...pages.views import RunView
 from . import notes, plots
-from .replicates import Replicates
 
 _MOST_CELLS = 20_000  # Of one sentence's attention.
 _PATCHES = {"row": "Follows the embedding", "context": "Follows the context"}

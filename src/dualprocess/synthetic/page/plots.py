@@ -9,10 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
+from ...pages.comparison import Replicates
 from ...pages.style import COLOURS, line_style, panels, short_number, with_legend
 from ...pages.views import RunView
 from .notes import WORDS
-from .replicates import Replicates
 
 AXIS_NAMES = {"pca": "Component", "tsne": "t-SNE"}
 METHOD_COLOURS = {

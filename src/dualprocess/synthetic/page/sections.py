@@ -6,13 +6,13 @@ from fnmatch import filter as matching
 
 from matplotlib.figure import Figure
 
+from ...pages.comparison import Replicates, replicates
 from ...pages.page import Plot, Section, Table
 from ...pages.views import RunView, mean_text, run_views, settings_section
 from ...results import Results
 from ..duals import with_head_dual
 from . import demo, mechanism, notes, plots
 from .findings import STRATEGY_RULES, VERDICT_RULES, lost_ability, strategy, verdicts
-from .replicates import Replicates, replicates
 
 _MOST_SHOWN, _MOST_COLUMNS, _MOST_PRINTED = 12, 8, 6
 HEADLINE = (

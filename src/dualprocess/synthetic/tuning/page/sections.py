@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ....common.errors import InputError
+from ....pages.comparison import Replicates
 from ....pages.page import Code, Plot, Section, Table
 from ....pages.views import RunView, finals, mean_text, one_by_one, setting_text
 from ....results import Results
@@ -12,7 +13,6 @@ from ....results.notes import fits, read_note
 from ...page import plots
 from ...page import sections as synthetic
 from ...page.findings import VERDICT_RULES, verdicts
-from ...page.replicates import Replicates
 from ...page.sections import HEADLINE, headings
 
 _NEAR = 0.1  # How close to the wanted in-weights preference counts as a hit.
