@@ -46,6 +46,7 @@ def test_every_task_in_one_command(tmp_path, capsys):
     assert probe(flags, *tasks) == 0
     metrics = load("out").metrics
     sets = STRATEGY | {"head_switch_varied", "tail_switch_varied", "unseen_varied"}
+    sets |= {"unseen_prior", "unseen_prior_varied"}
     sets |= {"head_gain", "tail_gain"}
     layered = {name + end for name in sets for end in ("", "_low", "_high")}
     layered |= {"ner_f1", "depth_root", "dist_uuas"}

@@ -7,7 +7,7 @@ import pytest
 
 from dualprocess import InputError
 from dualprocess.common.settings import recorded
-from dualprocess.probing.page import plots
+from dualprocess.probing.page import paper, plots
 from dualprocess.probing.page.curves import GAINS, STRATEGY, curves
 from dualprocess.probing.page.sections import findings, sections, summary
 from dualprocess.probing.settings import ProbeSettings
@@ -208,8 +208,44 @@ def test_a_series_gets_the_papers_figures_and_one_model_only_layers(tmp_path):
     assert line.get_xdata().tolist() == list(STEPS)
     assert line.get_ydata() == pytest.approx([0.51, 0.91, 0.71, 0.51])
     assert len(series["probe-unseen-1"].axes[0].collections) == len(LAYERS)
-    by_step = [line.get_ydata().tolist() for line in series["probe-pushdown-1"].axes[0].lines[:4]]
+    by_step = [line.get_ydata().tolist() for line in series["figure-7"].axes[0].lines[:4]]
     assert by_step == [rising(index, 1) for index in range(4)]
+    assert [len(panel.lines) for panel in series["figure-6"].axes[:2]] == [len(LAYERS) + 1] * 2
+
+
+def as_the_paper(seed, index):
+    gains = {"head_gain": (0, 0.3, 0.1, 0)[index], "tail_gain": (0, 0.4, 0.3, 0.2)[index]}
+    switches = {"head_switch": (0.5, 0.4, 0.3, 0.1)[index], "tail_switch": 0.6 - index / 10}
+    unseen = dict.fromkeys(("unseen", "unseen_subwords"), (0.5, 0.8, 0.7, 0.5)[index])
+    return strategy(head=0.9 if index else 0.5, **gains, **switches, **unseen)
+
+
+def test_figure_2_has_the_papers_quantities_above_its_values(tmp_path):
+    (model,) = curves([write(tmp_path, as_the_paper)])
+    *_, preference, theirs, _, _ = paper.figure_2(model).axes
+    assert preference.lines[0].get_ydata() == pytest.approx([0.5, 0.6, 0.7, 0.9])
+    assert theirs.lines[0].get_ydata().tolist() == [0.57, 0.75, 0.76, 0.66, 0.51, 0.5]
+
+
+def test_a_task_is_pushed_down_only_if_early_layers_catch_up(tmp_path):
+    def scores(seed, index):
+        tasks = {"cpos": rising(index, 2), "dep": rising(index, 9), "ner": rising(index, 2)}
+        return tasks | {"cpos_baseline": 0.2, "dep_baseline": 0.2, "ner_baseline": 0.9}
+
+    verdicts = [claim.verdict for claim in paper.claims(curves([write(tmp_path, scores)])[0])]
+    assert verdicts == ["holds", "does not hold", "cannot tell"]
+
+
+def test_the_papers_claims_hold_only_of_a_series_like_its_own(tmp_path):
+    def verdicts(name, scores):
+        return [
+            claim.verdict for claim in paper.claims(curves([write(tmp_path / name, scores)])[0])
+        ]
+
+    assert verdicts("alike", as_the_paper) == ["holds"] * 10
+    backwards = verdicts("backwards", lambda seed, at: as_the_paper(seed, (0, 3, 2, 1)[at]))
+    assert backwards.count("does not hold") == 6
+    assert verdicts("untrained", lambda seed, at: as_the_paper(seed, 0)) == ["cannot tell"]
 
 
 @pytest.mark.slow

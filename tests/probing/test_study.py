@@ -9,9 +9,13 @@ import pytest
 import torch
 
 from dualprocess import InputError
+from dualprocess.models import loading
+from dualprocess.models.network import Unseen
+from dualprocess.models.series import find_checkpoints
 from dualprocess.probing import study as model_probes
 from dualprocess.probing.page.sections import findings
 from dualprocess.probing.settings import ProbeSettings
+from dualprocess.probing.unseen import FIRST_OF_PRIOR, UnseenTokens
 from dualprocess.results import load
 from tests import bare
 from tests.probing import tiny
@@ -218,3 +222,14 @@ def test_pythia_revisions_with_the_same_weights_are_flagged(
     assert "@step8 has the same weights as EleutherAI/pythia-1m@step1" in warnings
     assert single.runs["fingerprint"][0] == results.runs["fingerprint"][1]
     assert not (tmp_path / "typo").exists()
+
+
+def test_unseen_tokens_of_the_prior_lie_among_the_models_own_rows(bert):
+    files = loading.fetch(find_checkpoints([str(bert)])[0], tokenizer=None, allow_pickle=False)
+    network = loading.load(files, torch.device("cpu"), with_head=False)
+    network.embeddings.weight.data[:, 0] += 5
+    numbers = torch.arange(200)
+    drawn = UnseenTokens(network, 0.1, seed=0)(torch.cat([numbers, numbers + FIRST_OF_PRIOR]))
+    assert drawn[:200].equal(Unseen(network, 0.1, seed=0)(numbers))
+    assert drawn[200:, 0].mean() == pytest.approx(5, abs=0.1)
+    assert len(drawn[200:].unique(dim=0)) == 200

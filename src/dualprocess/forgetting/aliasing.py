@@ -160,7 +160,8 @@ class Aliasing:
         if not spare:
             raise InputError("spare needs at least one id; add_tokens makes room for some")
         inside = {token for token in spare if token < vocab} - {unknown}
-        if taken := (inside - kept) | (inside & {mask}):
+        taken = {token for token in inside if token not in kept or token == mask}
+        if taken:
             raise InputError(
                 f"spare holds id {min(taken)}, a token of the vocabulary, so two tokens would "
                 f"share it. Use ids from {vocab:,} up, which add_tokens makes room for; or, if the "
@@ -170,7 +171,8 @@ class Aliasing:
             torch.tensor(sorted(ids), dtype=torch.long) for ids in (spare, inside, kept)
         )
         self._chances = None
-        if convert("half", half, float, least=0) and counts is not None:
+        half = convert("half", half, float, least=0)
+        if half > 0 and counts is not None:
             # Apple's GPUs lack float64. Draws are multiples of 2**-24, so none changes sides.
             exact = chances(_checked(counts, vocab), half)
             self._chances = ((exact * 2**24).ceil() / 2**24).float()
@@ -200,6 +202,7 @@ class Aliasing:
             ranks = uses.ranks(before != NOBODY, MATCHED[self._order])
             aliases = self._unshown(tokens).where(first, spare[ranks.clamp(max=len(spare) - 1)])
         else:
+            # Each renamed token's number, in the order of first uses.
             numbers = (first.cumsum(1) - 1).gather(1, uses.origins).clamp(0, len(spare) - 1)
             if self._order == "random":
                 lots = self._lots("pool", step or 0, digests, len(spare))
@@ -207,11 +210,9 @@ class Aliasing:
             aliases = spare[numbers]
         ids = aliases.where(new, tokens)
         if self._masked:
-            shown, places = tokens.where(new, NOBODY).sort(dim=1)
-            at = torch.searchsorted(shown, targets.contiguous()).clamp(max=tokens.shape[1] - 1)
-            unshown = self._unshown(targets).where(self._chosen(targets, step, digests), targets)
-            labels = ids.gather(1, places).gather(1, at)
-            labels = labels.where(shown.gather(1, at) == targets, unshown)
+            is_shown, its_alias = _aliases_shown(targets, tokens.where(new, NOBODY), ids)
+            is_renamed = self._chosen(targets, step, digests)
+            labels = its_alias.where(is_shown, self._unshown(targets).where(is_renamed, targets))
         else:
             labels = self._unshown(tokens).where(first, ids)
         labels = labels.masked_fill(~real | (targets == IGNORED), IGNORED)
@@ -262,7 +263,7 @@ class Aliasing:
         return chosen & ~torch.isin(tokens, self._kept.to(tokens.device))
 
     def _unshown(self, tokens: Tensor) -> Tensor:
-        """What stands for renamed tokens whose alias nothing foretells."""
+        """The labels of renamed tokens whose alias the model has not been shown."""
         if self._unknown is None:
             return tokens.where(tokens < self._vocab, IGNORED)
         return torch.full_like(tokens, self._unknown)
@@ -278,10 +279,17 @@ def chances(counts: Tensor, half: float) -> Tensor:
 
 def earlier_uses(tokens: Tensor, among: Tensor) -> Tensor:
     """For each place `among` those marked, the same token's last place before it, or -1."""
-    apart = -1 - torch.arange(tokens.shape[1], device=tokens.device)
+    apart = -1 - torch.arange(tokens.shape[1], device=tokens.device)  # Equal to no other place's.
     values, places = tokens.where(among, apart).sort(dim=1, stable=True)
     earlier = places[:, :-1].where(values[:, 1:] == values[:, :-1], NOBODY)
     return torch.full_like(places, NOBODY).scatter_(1, places[:, 1:], earlier)
+
+
+def _aliases_shown(targets: Tensor, renamed: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:
+    """Whether each target is among the `renamed` tokens of its sequence, and if so its alias."""
+    shown, places = renamed.sort(dim=1)
+    at = torch.searchsorted(shown, targets.contiguous()).clamp(max=renamed.shape[1] - 1)
+    return shown.gather(1, at) == targets, ids.gather(1, places).gather(1, at)
 
 
 def _origins(before: Tensor) -> Tensor:
@@ -294,7 +302,8 @@ def _origins(before: Tensor) -> Tensor:
 
 def _digests(tokens: Tensor, real: Tensor) -> Tensor:
     """A number for each sequence, from its tokens and their order."""
-    return ((tokens * 40_503 + 1) * real.cumsum(1) * real * 2_654_435_761).sum(1)
+    places = real.cumsum(1) * real  # From 1, and 0 on padding.
+    return ((tokens * 40_503 + 1) * places * 2_654_435_761).sum(1)
 
 
 def _checked(counts: Sequence[float] | Tensor, vocab: int) -> Tensor:

@@ -59,8 +59,9 @@ def frequent_tokens(
         raise InputError(f"{error}; name the key or position to count with field=") from None
     counts[ignored[ignored < len(counts)]] = 0
     if not counts.any():
-        raise InputError("data holds no tokens to count")
-    return commonest(counts, top=top, mass=share)[: int((counts >= least).sum())]
+        raise InputError("data holds no tokens to count; is it empty, used up or all ignored?")
+    common_enough = int((counts >= least).sum())
+    return commonest(counts, top=top, mass=share)[:common_enough]
 
 
 def commonest(counts: Tensor, *, top: int | None = None, mass: float = 1.0) -> list[int]:
@@ -122,7 +123,7 @@ def _batches(data: Any, field: str | int | None) -> Iterable[Any]:
 
 
 def _are_documents(data: list[Any]) -> bool:
-    """Tuples of ids that differ in length are no rows of a table."""
+    """Whether `data` is tuples of ids that differ in length, and so are not a table's rows."""
     if not all(isinstance(row, tuple) and (not row or isinstance(row[0], int)) for row in data):
         return False
     return len({len(row) for row in data}) > 1
@@ -133,11 +134,11 @@ def _loaded(loader: DataLoader[Any]) -> Iterator[Any]:
     example = None
     if loader.collate_fn is default_collate and not isinstance(loader.dataset, IterableDataset):
         example = loader.dataset[0] if len(loader) else None
-    pair = isinstance(example, tuple) and len(example) == 2
+    first_of_pair = example[0] if isinstance(example, tuple) and len(example) == 2 else None
     for batch in loader:
         if _is_id_list(example):
             yield torch.stack(batch)
-        elif pair and example and _is_id_list(example[0]):
+        elif _is_id_list(first_of_pair):
             yield torch.stack(batch[0])
         else:  # In a batch, unlike in an example, a flat field has one value per example.
             yield list(batch) if isinstance(batch, tuple) else batch

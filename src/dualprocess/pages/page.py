@@ -18,7 +18,7 @@ _OURS = " · dualprocess</title>".encode()
 
 @dataclass(frozen=True)
 class Table:
-    """Cells are text, already formatted."""
+    """A table whose cells are text, already formatted."""
 
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
@@ -76,7 +76,7 @@ def write_page(folder: Path, title: str, sections: Sequence[Section]) -> Path:
 
 
 def _refuse_others_files(folder: Path, plots: Sequence[Plot]) -> None:
-    """Only a report of ours is replaced. In a results folder, a damaged one is too."""
+    """Refuse to replace a page or figures that we did not write, outside a results folder."""
     page = folder / REPORT
     if (folder / MANIFEST).exists() or (page.is_file() and _OURS in page.read_bytes()):
         return

@@ -28,7 +28,7 @@ def repeats(folder: Results) -> dict[str, str]:
 
 
 def step_axis(panel: Axes, steps: Sequence[int]) -> None:
-    """Logarithmic where most checkpoints would crowd into the first tenth."""
+    """Put steps on the x-axis: in logarithms, if most would crowd into its first tenth."""
     first, last = min(steps), max(steps)
     if np.median(steps) < last / 10:
         least = min(step for step in steps if step > 0)

@@ -24,7 +24,7 @@ _NEEDED |= dict.fromkeys(("every", "start", "until"), int | None)
 
 @dataclass(frozen=True)
 class RunView:
-    """`label` is the run's name, after its folder's when several folders are compared."""
+    """One run. `label` is its name, after its folder's when several folders are compared."""
 
     label: str
     folder: Path
@@ -75,8 +75,10 @@ def run_views(results: Sequence[Results]) -> list[RunView]:
 def one_by_one(results: Sequence[Results]) -> Iterator[tuple[Results, str, str]]:
     """Each folder, with what sets its headings and its figures' names apart from the others'."""
     for number, folder in enumerate(results, 1):
-        marks = (f" ({folder.path.resolve().name})", f"-{number}") if len(results) > 1 else ("", "")
-        yield folder, *marks
+        if len(results) > 1:
+            yield folder, f" ({folder.path.resolve().name})", f"-{number}"
+        else:
+            yield folder, "", ""
 
 
 def finals(runs: Sequence[RunView], metric: str) -> pd.Series:

@@ -9,11 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from ..common.progress import Progress
-from ..models.network import Network, Unseen
+from ..models.network import Network
 from ..models.syllogism import syllogism_scores
 from .settings import ProbeSettings
 from .tasks import GENERATED, TASKS
 from .tasks.base import UNSEEN_STD, ProbeTask, Scores
+from .unseen import UnseenTokens
 from .vectors import Vectors, extract
 
 
@@ -27,7 +28,7 @@ def measure(
 ) -> tuple[Scores, Counter[str]]:
     """The scores of `settings.tasks`, and counts of what was skipped."""
     examples, seed, quiet = settings.examples or 0, settings.seed, settings.quiet
-    unseen = Unseen(network, settings.unseen_std, seed)
+    unseen = UnseenTokens(network, settings.unseen_std, seed)
     names = [name for name in settings.tasks if name in GENERATED]
     tasks = [*corpus_tasks, *(TASKS[name].make(name, network, examples, seed) for name in names)]
     scores: Scores = {}
@@ -54,7 +55,7 @@ def measure(
 
 
 def _counter(task: str, progress: Progress) -> Callable[[int], None]:
-    """A fit takes an unknown number of passes, so show that it is moving."""
+    """A callback that shows the rows read so far, since a fit's number of passes is unknown."""
     total = 0
 
     def count(rows: int) -> None:

@@ -92,7 +92,7 @@ def prepare(settings: ProbeSettings) -> ProbeData:
 
 
 def _text(sentence: Sentence) -> str:
-    """The same however the words were split, and in any case, as it is to an uncased model."""
+    """The sentence without spaces or case, so that copies match however they were split."""
     return "".join("".join(sentence.words).split()).casefold()
 
 
@@ -128,11 +128,12 @@ def _sample(sentences: list[Sentence], size: int | None, seed: int) -> list[Sent
 def _hold_out(
     sentences: list[Sentence], seed: int, task: str
 ) -> tuple[list[Sentence], list[Sentence]]:
-    """A tenth of the distinct sentences, so that no copy of one stays behind."""
+    """The sentences to fit on, and a tenth to score on. Copies of a sentence stay together."""
     lots = [_lot(sentence, f"{seed}/dev") for sentence in sentences]
     distinct = sorted(set(lots))
     if len(distinct) < 2:
         raise InputError(f"{task} has one sentence, too few to hold some out; add more, or --dev")
     limit = distinct[max(len(distinct) // 10, 1)]
     pairs = list(zip(sentences, lots, strict=True))
-    return [s for s, lot in pairs if lot >= limit], [s for s, lot in pairs if lot < limit]
+    kept = [sentence for sentence, lot in pairs if lot >= limit]
+    return kept, [sentence for sentence, lot in pairs if lot < limit]

@@ -119,7 +119,7 @@ class _Prober:
             checkpoint, out, tokenizer=settings.tokenizer, allow_pickle=settings.allow_pickle
         ) as (files, scratch):
             network = load(files, self._device, with_head="syllogism" in settings.tasks)
-            fingerprint = network.fingerprint()
+            fingerprint, weights = network.fingerprint(), network.model.base_model.num_parameters()
             for other, row in self._writer.runs.items():
                 if other != name and row.get("fingerprint") == fingerprint:
                     self._say(f"warning: {name} has the same weights as {other}")
@@ -132,6 +132,7 @@ class _Prober:
             write_words(self._writer.path, name, scores.pop(BY_WORD))
         self._note["runs"][name] = {
             "skipped": skipped,
+            "weights": weights,
             "signature": local_signature(checkpoint),
             "unseen_std": scores.pop(UNSEEN_STD, None),
         }
@@ -143,7 +144,7 @@ class _Prober:
 
 
 def _check(checkpoint: Checkpoint, settings: ProbeSettings, device: torch.device) -> None:
-    """That the tasks and the device suit a checkpoint. No weights are fetched."""
+    """Refuse a checkpoint that the tasks or the device do not suit. No weights are fetched."""
     config, tokenizer = outline(
         checkpoint, tokenizer=settings.tokenizer, allow_pickle=settings.allow_pickle
     )

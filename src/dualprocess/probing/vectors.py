@@ -138,6 +138,7 @@ def extract(
 def _runnable(
     network: Network, wanted: Iterable[Words], skipped: Counter[str]
 ) -> Iterator[tuple[Words, Encoded]]:
+    """Each wanted text once, with its tokens. What the model cannot read is counted as skipped."""
     masks: dict[Text, np.ndarray] = {}
     for text, positions in wanted:
         if len(positions):
@@ -156,6 +157,7 @@ def _runnable(
 
 
 def _pooled(streams: Sequence[Tensor], batch: Sequence[Words], tokens: Sequence[Encoded]) -> Tensor:
+    """The mean of each wanted word's tokens: `[words, layers, width]`."""
     length, device = streams[0].shape[1], streams[0].device
     spans = np.concatenate(
         [
@@ -165,6 +167,7 @@ def _pooled(streams: Sequence[Tensor], batch: Sequence[Words], tokens: Sequence[
     )
     sizes = spans[:, 1] - spans[:, 0]
     offsets = np.cumsum(sizes) - sizes
+    # The places of all the words' tokens, one word after another.
     members = np.repeat(spans[:, 0] - offsets, sizes) + np.arange(sizes.sum())
     bags = [torch.from_numpy(array).long().to(device) for array in (members, offsets)]
     pooled = torch.stack(

@@ -16,7 +16,7 @@ def write_lists(folder: Path, lists: pd.DataFrame) -> None:
 
 
 def write_words(folder: Path, run: str, words: pd.DataFrame) -> None:
-    """A file for each checkpoint, as models differ in their layers. A run's name may be a path."""
+    """Save a checkpoint's accuracy on each word, in a file of its own: models differ in depth."""
     name = re.sub("[^A-Za-z0-9]+", "-", run)[-60:].strip("-")
     frame = words.assign(run=run)[["run", *words]]
     _write(folder / WORDS / f"{name}-{zlib.crc32(run.encode()):08x}.csv", frame)

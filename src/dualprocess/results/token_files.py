@@ -36,7 +36,9 @@ def write_tokens(folder: Path, table: pd.DataFrame) -> None:
 def mend_keep(folder: Path, table: pd.DataFrame) -> None:
     """Write `keep.txt` again if it is gone or cut short. One that was edited is left alone."""
     file, whole = folder / KEEP, _kept(table)
-    if not file.exists() or ((found := file.read_bytes()) != whole and whole.startswith(found)):
+    found = file.read_bytes() if file.exists() else b""
+    is_cut_short = found != whole and whole.startswith(found)
+    if is_cut_short or not file.exists():
         write_atomically(file, whole)
 
 
@@ -83,7 +85,7 @@ def _kept(table: pd.DataFrame) -> bytes:
 
 
 def _parsed(lines: list[str], columns: dict[str, Any]) -> pd.DataFrame:
-    """By pandas, as a table may have 250,000 rows. A token such as `null` stays text."""
+    """The table, parsed by pandas as it may have 250,000 rows. A token like `null` stays text."""
     header, *rows = list(dropwhile(str.isspace, lines)) or [""]
     mark = delimiter([header])
     names = [name.strip().strip('"').lower() for name in header.split(mark)]

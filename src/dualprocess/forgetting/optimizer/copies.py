@@ -78,15 +78,15 @@ def held_elsewhere(
 def _copies_in(
     value: object, target: Target, originals: set[Tensor], depth: int = 6
 ) -> Iterator[Tensor]:
-    """The copies in nested containers. `originals` are none, whatever their values."""
+    """The copies of `target` in nested containers. The `originals` never count as copies."""
     table = target.parameter
     if isinstance(value, Tensor):
         if value not in originals and resembles(value, table):
             yield value
     elif isinstance(value, nn.Module):  # A slow average may no longer resemble its table.
         for name, weight in value.named_parameters():
-            is_namesake = f".{target.name}".endswith(f".{name.removeprefix('module.')}")
-            is_namesake = is_namesake and "." in name and weight.shape == table.shape
+            ends_alike = f".{target.name}".endswith(f".{name.removeprefix('module.')}")
+            is_namesake = ends_alike and "." in name and weight.shape == table.shape
             if weight not in originals and (is_namesake or resembles(weight, table)):
                 yield weight
     elif depth and isinstance(value, Mapping):  # Without what is filed under another parameter.
@@ -105,15 +105,15 @@ def bring_up_to_date(copy: Tensor, target: Target) -> None:
 
 
 class Watch:
-    """Looks at the outcome of the first reset, in case a copy was out of sight.
+    """Stops training if the old rows come back after the first reset, from an unknown copy.
 
-    Learning can lead back to the old rows too, so it must be told from a copy. Under torch's own
-    optimizers it is whatever happens within an update. Under others, only a copy gets straight
-    there in one step.
+    Learning can lead back to the old rows too, so the two must be told apart. Torch's own
+    optimizers hold no copy, so only a move between their updates is suspect. With any other
+    optimizer every move is suspect, but only one that heads almost straight for the old rows.
     """
 
     def __init__(self, targets: Sequence[Target], optimizers: Optimizers) -> None:
-        """Make it just before the reset."""
+        """Record the old rows, so it must be made just before the reset."""
         trainers = {
             target: [one for one in optimizers if group_of(one, target.parameter) is not None]
             for target in targets
@@ -145,6 +145,7 @@ class Watch:
             self._last = self._samples()
 
     def before_step(self, *, resetting: bool) -> None:
+        """Check the rows, unless a hook will do so before the update and no reset comes first."""
         if not self._sees_updates:
             self._before_update()
         elif resetting:
@@ -175,10 +176,16 @@ class Watch:
 
 
 def _is_pulled_back(old: Tensor, before: Tensor, now: Tensor, *, least_cosine: float) -> bool:
+    """Whether the move from `before` to `now` heads for the `old` values."""
     if len(old) < 32:  # Too few values to rule out chance.
         return False
     # Weight decay moves along the present values, so leave that direction out.
-    old, moved = (x - before * (x @ before) / (before @ before) for x in (old, now - before))
-    least_cosine = max(least_cosine, min(0.9, 6 / len(old) ** 0.5))
+    old, moved = _without(old, before), _without(now - before, before)
+    by_chance = 6 / len(old) ** 0.5  # Six standard deviations of two random vectors' cosine.
+    least_cosine = max(least_cosine, min(by_chance, 0.9))
     is_far = moved @ old > 0.02 * (old @ old)
     return bool(is_far & (cosine_similarity(moved, old, dim=0) > least_cosine))
+
+
+def _without(vector: Tensor, direction: Tensor) -> Tensor:
+    return vector - direction * (vector @ direction) / (direction @ direction)

@@ -29,7 +29,7 @@ _FACTORS = (("row_var", "col_var"), ("exp_avg_sq_row", "exp_avg_sq_col"))  # Ada
 
 
 class StepBound:
-    """Acts before each of the optimizer's next `updates` updates."""
+    """Raises the reset rows' second moments before each of the next `updates` updates."""
 
     def __init__(self, optimizer: Optimizer) -> None:
         self.targets: Sequence[Target] = ()
@@ -61,7 +61,8 @@ class StepBound:
             for row_key, column_key in _FACTORS:
                 if row_key in state:
                     _raise_factors(target, state[row_key], state[column_key], self.age)
-        self.updates, self.age = self.updates - 1, self.age + 1
+        self.updates -= 1
+        self.age += 1
 
 
 def _settled(state: dict[str, Any], group: dict[str, Any]) -> float:
@@ -79,10 +80,15 @@ def _raise_moment(
     unscale: float,
     age: int,
 ) -> None:
+    """Raise the reset rows of the moment `state[key]`, before update number `age` since a reset.
+
+    `unscale` undoes a gradient scaler.
+    """
     grad: Any = target.parameter.grad
     if is_sharded(grad):  # Tensor parallelism can leave it split otherwise than its parameter.
         grad = grad.redistribute(placements=state[key].placements)
-    grad, weight, share = local(grad), local(target.parameter), _settled(state, group) / age
+    grad, weight = local(grad), local(target.parameter)
+    share = _settled(state, group) / age  # The weight of this step's square in the moment.
     # Adam, unlike AdamW, adds its weight decay to the gradient.
     decay = 0 if group.get("decoupled_weight_decay", True) else group["weight_decay"]
     with editable(state[key]) as shard:
@@ -92,13 +98,15 @@ def _raise_moment(
             seen = seen.to(torch.promote_types(seen.dtype, torch.float32)).mul_(unscale)
             if decay:
                 seen.add_(weight[rows], alpha=-decay if group.get("maximize") else decay)
-            floor, old = seen.square_().mul_(share).to(moment.dtype), moment.index_select(0, rows)
+            floor = seen.square_().mul_(share).to(moment.dtype)
+            old = moment.index_select(0, rows)
             new = torch.maximum(old, floor) if age == 1 else old.mul_(1 - 1 / age).add_(floor)
             moment.index_copy_(0, rows, new)
 
         if grad.is_sparse:
             grad = grad.coalesce()
             rows = grad.indices()[0]
+            # As `isin(rows, reset)`, without a pass over all the reset rows, which are sorted.
             is_reset = torch.searchsorted(reset, rows, right=True) > torch.searchsorted(reset, rows)
             raise_rows(rows[is_reset], grad.values()[is_reset])
         elif not decay and grad.shape == moment.shape and kernels.suit(reset, moment, grad):
@@ -109,7 +117,7 @@ def _raise_moment(
 
 
 def _raise_factors(target: Target, by_row: Tensor, by_column: Tensor, age: int) -> None:
-    """Adafactor estimates the moment as `by_row * by_column / by_row.mean()`.
+    """Raise the reset rows of Adafactor's moment, which is `by_row * by_column / by_row.mean()`.
 
     The columns are scaled along with that mean, so the spared rows' estimate stays as it was.
     """

@@ -54,7 +54,10 @@ class Optimizers:
         return all(map(is_stock, self.layers))
 
     def trains(self, parameter: Tensor) -> bool:
-        """Asks the wrappers too: inside a ZeroRedundancyOptimizer is only this rank's share."""
+        """Whether any optimizer trains `parameter`.
+
+        Wrappers are asked too: the one inside a ZeroRedundancyOptimizer has only this rank's share.
+        """
         return any(group_of(layer, parameter) is not None for layer in self.layers)
 
     def require_training(self, name: str, table: Tensor) -> None:
@@ -76,6 +79,7 @@ class Optimizers:
                 )
 
     def check(self, model: nn.Module, weight: nn.Parameter) -> None:
+        """Refuse an optimizer that trains a master copy of `weight`."""
         in_model = set(model.parameters())
         for optimizer in self:
             held = (p for group in optimizer.param_groups for p in group["params"])

@@ -26,13 +26,16 @@ class Companions:
 
 
 def tensors_of(model: nn.Module) -> dict[str, Tensor]:
-    """Those of a lazy module have no shape yet."""
+    """The parameters and buffers by name, but for a lazy module's, which have no shape yet."""
     named = [*model.named_parameters(), *model.named_buffers()]
     return {name: tensor for name, tensor in named if not is_lazy(tensor)}
 
 
 def companions(model: nn.Module, name: str) -> Companions:
-    """For the table called `name`. What the model was not seen to use is judged by its shape."""
+    """All that the ids of the table called `name` also index.
+
+    A weight that the model was not seen to use is judged by its shape.
+    """
     tensors, found = tensors_of(model), Companions()
     rows, width = tensors[name].shape
     explained: set[str] = set()
@@ -47,16 +50,18 @@ def companions(model: nn.Module, name: str) -> Companions:
     explained |= {key for key, _ in model.named_buffers()}
     averages = [module for module in model.modules() if isinstance(module, AveragedModel)]
     for other in lookup.owners(model) + averages:  # A whole other model, such as a teacher.
-        if tensors[name] not in (its_tensors := set(tensors_of(other).values())):
+        its_tensors = set(tensors_of(other).values())
+        if tensors[name] not in its_tensors:
             explained |= {key for key, tensor in tensors.items() if tensor in its_tensors}
     for key, tensor in tensors.items():
-        if key not in explained and next((n for n in tensor.shape if n > 1), 0) == rows:
+        long_axes = [size for size in tensor.shape if size > 1]
+        if key not in explained and long_axes[:1] == [rows]:
             found.doubtful_inputs[key] = "also has a row per token, by its shape"
     return found
 
 
 def _traces(model: nn.Module, name: str, sequences: list[list[int]]) -> list[Trace]:
-    """Of the outermost module that can be called with ids, and looks them up in the table."""
+    """A trace of each sequence, through the outermost module that looks its ids up in the table."""
     names = {tensor: key for key, tensor in tensors_of(model).items()}
     path = name.split(".")[:-1]
     for depth in range(len(path)):
@@ -78,6 +83,7 @@ def _sort_lookups(
     tensors: dict[str, Tensor],
     rows: int,
 ) -> None:
+    """Add to `found` the weights whose rows the model took, by the ids or by a function of them."""
     for first, second in zip(traces[0].lookups, traces[1].lookups, strict=False):
         by_id = [first.indices, second.indices] == sequences
         for name in sorted(first.names):
@@ -93,6 +99,7 @@ def _sort_lookups(
 def _sort_scores(
     found: Companions, seen: Trace, tensors: dict[str, Tensor], rows: int, width: int
 ) -> None:
+    """Add to `found` the weights that gave, or may have given, an output to each token."""
     for score in sorted(seen.scores):
         shape = tensors[score.name].shape
         if score.width not in shape:

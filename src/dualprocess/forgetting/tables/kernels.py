@@ -65,7 +65,7 @@ def _run(name: str, out: Tensor, rows: Tensor, *others: Tensor | float) -> None:
 
 @cache
 def _library() -> ctypes.CDLL | None:
-    """Built for each process, which takes about a second."""
+    """The kernels, built for this process in about a second; None if they cannot be built."""
     if sys.platform != "linux":  # Elsewhere a second OpenMP runtime beside torch's can abort.
         return None
     compiler = shlex.split(os.environ.get("CXX") or "c++")

@@ -129,7 +129,7 @@ def output_biases(model: nn.Module, weight: Tensor) -> list[Any]:
 
 
 def _weight_of(module: object) -> Any:
-    """An adapter's `weight` is computed on demand from that of the embedding inside it."""
+    """A module's `weight`; for an adapter, which computes its own, that of the embedding inside."""
     weight = getattr(module, "weight", None)
     if isinstance(module, nn.Module) and not isinstance(weight, nn.Parameter | None):
         inner = [child for child in module.modules() if isinstance(child, _EMBEDDINGS)]

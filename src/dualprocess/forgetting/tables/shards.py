@@ -1,6 +1,7 @@
 """This rank's part of a tensor that may be sharded. A plain tensor is its own single shard."""
 
 import hashlib
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeGuard
 
@@ -34,7 +35,7 @@ def is_sharded(tensor: Tensor) -> TypeGuard["DTensor"]:
 
 
 def shard_of(tensor: Tensor) -> Shard:
-    """Writes must go to this view: indexing a DTensor may edit a gathered copy."""
+    """This rank's part of `tensor`. Write to it: indexing a DTensor may edit a gathered copy."""
     if not is_sharded(tensor):
         return Shard(tensor.detach(), range(len(tensor)), slice(None))
     spans = [range(size) for size in tensor.shape]
@@ -43,7 +44,7 @@ def shard_of(tensor: Tensor) -> Shard:
         # Split as `torch.chunk` does: late ranks may get little or none.
         if (dim := getattr(placement, "dim", None)) is not None:
             span = spans[dim]
-            size = -(-len(span) // mesh.size(axis))
+            size = math.ceil(len(span) / mesh.size(axis))
             first = size * mesh.get_local_rank(axis)
             spans[dim] = span[first : first + size]
     columns = slice(spans[1].start, spans[1].stop) if len(spans) > 1 else slice(None)
@@ -98,7 +99,8 @@ def require_agreement(settings: object, model: nn.Module, table: Tensor) -> None
     extremes = torch.tensor([digest, -digest], device=device)
     for group in groups:
         dist.all_reduce(extremes, dist.ReduceOp.MAX, group)
-    if extremes.sum() != 0:
+    highest, lowest = extremes[0], -extremes[1]
+    if highest != lowest:
         raise InputError(
             "the ranks have different forgetting settings; pass the same schedule, seed, std and "
             "keep on every rank (count the whole corpus for keep, not one rank's share)"

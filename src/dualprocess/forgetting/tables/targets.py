@@ -59,7 +59,7 @@ class Tables:
         names = [lookup.name_of(model, weight) for weight in self._weights()]
         stds = self._by_table("std", scales("std", std), names)
         if lacking := [name for name in names if name not in stds]:
-            raise InputError(f"std gives no scale for {lacking}")
+            raise InputError(f"std gives no scale for {lacking}; add them, or pass one number")
         self._stds = [initial_std(model, n) if stds[n] == "init" else stds[n] for n in names]
         kept = self._by_table("keep", kept_ids("keep", keep), names)
         self._kept = [kept.get(name, ()) for name in names]
@@ -95,7 +95,7 @@ class Tables:
         return list(distinct.values())
 
     def heads(self, table: Target) -> list[nn.Parameter]:
-        """The matrices that were seen to score the table's tokens, or else the one so named."""
+        """The matrices that were seen to score the table's tokens, or else the model's head."""
         if seen := self._companions[table.table].outputs:
             return self._parameters(seen, ndim=2)
         head = lookup.output_weight(lookup.owner_of(self.model, table.parameter))
@@ -118,10 +118,11 @@ class Tables:
             warnings.warn(message, stacklevel=3)
 
     def _misses(self, fate: str, output: bool, any_layout: bool) -> Iterator[tuple[str, bool]]:
+        """A message for each weight that is left out, and whether that is an error."""
         tensors, targets = tensors_of(self.model), self.targets(output=True, bias=True)
-        doubtful: dict[str, str] = {}
-        foreign: dict[str, str] = {}
-        certain: list[str] = []
+        doubtful: dict[str, str] = {}  # Weights that the ids may index, each with the reason.
+        foreign: dict[str, str] = {}  # Heads that score another vocabulary.
+        certain: list[str] = []  # Weights that the ids were seen to index.
         for table, seen in zip(self._weights(), self._companions, strict=True):
             doubtful |= seen.doubtful_inputs | (seen.doubtful_outputs if output else {})
             certain += seen.inputs + (seen.outputs if output else [])
@@ -166,7 +167,7 @@ class Tables:
         return [weight for name in self._names for weight in lookup.named_tables(self.model, name)]
 
     def _paths(self, ref: TableRef) -> list[str]:
-        """A name outlives the parameter, which sharding replaces."""
+        """The names by which to find `ref` again, since sharding replaces a parameter."""
         return [ref] if isinstance(ref, str) else self._names_of(ref)
 
     def _names_of(self, ref: TableRef) -> list[str]:
@@ -203,7 +204,7 @@ class Tables:
 
 
 def check_ids(what: str, ids: tuple[int, ...], target: Target) -> None:
-    """`ids` are in ascending order."""
+    """Refuse ids, given in ascending order, or a mask of them, that do not fit `target`."""
     if isinstance(ids, MaskedIds) and ids.length != len(target.parameter):
         raise InputError(
             f"{what} is a mask of {ids.length:,} places, and {target.name} has "

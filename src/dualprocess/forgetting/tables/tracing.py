@@ -102,7 +102,7 @@ class _Recorder(TorchDispatchMode):
         self.scored_by = WeakIdKeyDictionary()
 
     def stand_in(self, tensor: Tensor) -> Tensor:
-        """The tensor itself only if it was made for, or by, the twin."""
+        """A hollow copy of one of the model's tensors. The twin's own are returned as they are."""
         if tensor in self.made_of or tensor in self.scored_by:
             return tensor
         if tensor not in self._stand_ins:

@@ -21,7 +21,7 @@ _DETOURS = ("forward", "_compiled_call_impl")
 
 @contextmanager
 def generators_restored() -> Iterator[None]:
-    """To run a user's code without moving the global random generators."""
+    """Put the global random generators back as they were, after a user's code has run."""
     numpy = sys.modules.get("numpy.random")
     states = random.getstate(), numpy.get_state() if numpy else None
     devices = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
@@ -35,7 +35,7 @@ def generators_restored() -> Iterator[None]:
 
 
 def hollow(tensor: Tensor) -> Tensor:
-    """Zeros that take no memory. Indices and small buffers keep their values, which may steer."""
+    """Zeros that take no memory. Indices and small buffers are copied: code may branch on them."""
     is_small_buffer = type(tensor) is Tensor and tensor.numel() <= _LARGEST_COPY
     readable = type(tensor) in (Tensor, nn.Parameter) and not tensor.is_meta
     if readable and (is_small_buffer or tensor.dtype == torch.long):
@@ -44,7 +44,7 @@ def hollow(tensor: Tensor) -> Tensor:
 
 
 def twin_of(model: nn.Module, stand_in: Callable[[Tensor], Tensor]) -> nn.Module:
-    """In evaluation mode, with `stand_in(tensor)` for each of its tensors."""
+    """A copy of `model` in evaluation mode, with `stand_in(tensor)` for each of its tensors."""
     twins: dict[nn.Module, nn.Module] = {}
 
     def twin(module: nn.Module) -> nn.Module:
@@ -62,7 +62,7 @@ def twin_of(model: nn.Module, stand_in: Callable[[Tensor], Tensor]) -> nn.Module
         return twins[module]
 
     def apart(value: Any) -> Any:
-        """What the twin does to an attribute must not reach the model."""
+        """The twin's version of an attribute, whose edits cannot reach the model."""
         if isinstance(value, Tensor):
             return stand_in(value)
         if isinstance(value, nn.Module):

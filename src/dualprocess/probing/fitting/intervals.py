@@ -8,7 +8,7 @@ CONFIDENCE = 0.95
 
 
 def half_width(hits: np.ndarray, groups: pd.Series | np.ndarray) -> np.ndarray:
-    """For the mean of each layer of `hits [layers, cases]`, if the groups were drawn again.
+    """Half the interval of each layer's mean in `hits [layers, cases]`, over draws of the groups.
 
     The intervals hold for all layers at once (Bonferroni), so the best layer's may be quoted.
     """

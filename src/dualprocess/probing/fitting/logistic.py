@@ -120,7 +120,7 @@ class _Problem:
 def fit_logistic(
     vectors: Vectors, rows: np.ndarray, labels: np.ndarray, *, tolerance: float = _TOLERANCE
 ) -> LinearProbe:
-    """Fit to `labels`, which are 0, 1, ... without gaps."""
+    """A probe for each layer, from the `rows` of `vectors` to `labels`: 0, 1, ... without gaps."""
     problem = _Problem(vectors, rows, labels)
     point = problem.start()
     loss, gradient, curvature = problem.evaluate(point, range(len(point)))
@@ -134,18 +134,19 @@ def fit_logistic(
         if done.all():
             return problem.probe(point)
         active = (~done).nonzero().flatten().tolist()
-        step = direction * _by_layer((length * ~done).float(), point)
-        tried = problem.evaluate(point + step, active)
-        better = ~done & (tried[0] <= loss + 1e-4 * length * slope)
+        step = direction * _by_layer(length.where(~done, 0).float(), point)
+        new_loss, new_gradient, new_curvature = problem.evaluate(point + step, active)
+        better = ~done & (new_loss <= loss + 1e-4 * length * slope)  # Armijo's condition.
         taken = _by_layer(better, point)
-        step, change = step * taken, (tried[1] - gradient).where(taken, 0)
+        step, change = step * taken, (new_gradient - gradient).where(taken, 0)
         agreement = _dot(step, change)
         history.append((step, change, (1 / agreement).where(agreement > 1e-12, 0)))
         # A layer that overshot tries the least of the parabola through what it knows.
-        least = -slope * length / (2 * (tried[0] - loss - slope * length))
+        least = -slope * length / (2 * (new_loss - loss - slope * length))
         length = torch.where(better, 1, length * least.nan_to_num(0).clamp(0.1, 0.5))
-        point, loss = point + step, tried[0].where(better, loss)
-        gradient, curvature = tried[1].where(taken, gradient), tried[2].where(taken, curvature)
+        point, loss = point + step, new_loss.where(better, loss)
+        gradient = new_gradient.where(taken, gradient)
+        curvature = new_curvature.where(taken, curvature)
     raise InputError(f"a probe did not converge in {_MAX_PASSES:,} passes; try other --sentences")
 
 

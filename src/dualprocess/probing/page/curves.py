@@ -16,6 +16,7 @@ from ...results.notes import fits, read_note
 
 STRATEGY = ("dev", "head", "tail", "head_switch", "tail_switch", "unseen", "unseen_subwords")
 VARIED = ("head_switch_varied", "tail_switch_varied", "unseen_varied")
+PRIOR = ("unseen_prior", "unseen_prior_varied")
 GAINS = ("head_gain", "tail_gain")
 SYLLOGISMS = ("syllogism", "syllogism_unseen")
 SECOND_SCORES = {"ner": "ner_f1", "depth": "depth_root", "dist": "dist_uuas"}
@@ -29,6 +30,8 @@ IN_WORDS = {
     "tail_switch": "Rare words, switched",
     "unseen": "Random vectors",
     "unseen_subwords": "Made-up words",
+    "unseen_prior": "Draws from the prior",
+    "unseen_prior_varied": "Prior, varied templates",
     "head_switch_varied": "Common, varied templates",
     "tail_switch_varied": "Rare, varied templates",
     "unseen_varied": "Random, varied templates",
@@ -52,12 +55,14 @@ IN_WORDS = {
     "syllogism_unseen": "With a random vector",
 }
 
+# In a folder that an earlier release began, only the later checkpoints have such metrics.
+_OPTIONAL = ("_low", "_high", "_varied", "_prior")
 _COUNTS = ("train", "train_available", "dev", "dev_available", "dev_in_train", "unannotated")
 _FACTS = {"format": str, **dict.fromkeys(_COUNTS, int), "list_size?": int, "list_words?": [int]}
 _FACTS |= {"unannotated_words?": int, "held_out_too?": int}
 _SETTINGS: dict[str, Any] = {"margin": float, "list_size": int, "examples": int}
 _SETTINGS |= {key: [str] for key in ("train", "dev", "tags", "templates")}
-_RUN = {"skipped": {str: int}, "unseen_std?": float | None}
+_RUN = {"skipped": {str: int}, "unseen_std?": float | None, "weights?": int}
 _NOTE = {"data?": {str: _FACTS}, "runs?": {str: _RUN}, "gaps?": {str: str}, "layer?": int | None}
 
 
@@ -70,6 +75,8 @@ class Curves:
     examples: int
     templates: int
     fixed_layer: int | None
+    weights: int | None
+    """How many its body has, if the folder says."""
     seeds: int
     steps: list[int]
     means: dict[str, pd.DataFrame]
@@ -105,7 +112,7 @@ class Curves:
         return self.best_layer("dev", first=min(self.layers("dev")[-1], 1))
 
     def sturdiest(self, metric: str) -> str:
-        """Its twin over varied templates, if every step has that."""
+        """The metric's twin over varied templates if every step has it, or else the metric."""
         twin = self.means.get(f"{metric}_varied", ())
         return f"{metric}_varied" if len(twin) == len(self.steps) else metric
 
@@ -166,8 +173,7 @@ def curves(folders: Sequence[Results]) -> list[Curves]:
         kept = folder.runs[~folder.runs["run"].isin(repeats(folder))]
         for model, runs in kept.groupby("model", sort=False):
             metrics = folder.metrics[folder.metrics["run"].isin(runs["run"])]
-            # A folder that an earlier release began has these only for its later checkpoints.
-            usual = metrics[~metrics["metric"].str.endswith(("_low", "_high", "_varied"))]
+            usual = metrics[~metrics["metric"].str.endswith(_OPTIONAL)]
             if usual.dropna(subset="layer").groupby("run")["metric"].nunique().nunique() > 1:
                 raise InputError(f"{folder.path / METRICS} lacks some metrics of {model}")
             if not metrics.empty:
@@ -179,7 +185,10 @@ def curves(folders: Sequence[Results]) -> list[Curves]:
 
 
 def has_all(metrics: Iterable[str], tasks: Iterable[str]) -> bool:
-    """A task's baseline is saved after its scores, so a file that was cut short lacks one."""
+    """Whether `metrics` hold every task.
+
+    A task's baseline is saved after its scores, so a file that was cut short lacks one.
+    """
     return {f"{'dev' if task == 'strategy' else task}_baseline" for task in tasks} <= {*metrics}
 
 
@@ -199,13 +208,21 @@ def note(folder: Path) -> dict[str, Any]:
 
 
 def _average(name: str, metrics: pd.DataFrame, folder: Results) -> Curves:
-    settings, layer = settings_of(folder), note(folder.path).get("layer")
+    settings, saved = settings_of(folder), note(folder.path)
     metrics = metrics.assign(layer=metrics["layer"].fillna(NO_LAYER).astype(int))
     means, errors = {}, {}
     for metric, rows in metrics.groupby("metric", sort=False):
         values = rows.groupby(["step", "layer"])["value"]
         means[str(metric)], errors[str(metric)] = values.mean().unstack(), values.sem().unstack()
-    seeds = int(metrics.groupby("step")["run"].nunique().max())
-    steps = sorted(metrics["step"].unique().tolist())
-    sizes = max(settings["examples"], 1), len(settings["templates"])
-    return Curves(name, settings["margin"], *sizes, layer, seeds, steps, means, errors)
+    return Curves(
+        name=name,
+        margin=settings["margin"],
+        examples=max(settings["examples"], 1),
+        templates=len(settings["templates"]),
+        fixed_layer=saved.get("layer"),
+        weights=saved["runs"].get(metrics["run"].iloc[-1], {}).get("weights"),
+        seeds=int(metrics.groupby("step")["run"].nunique().max()),
+        steps=sorted(metrics["step"].unique().tolist()),
+        means=means,
+        errors=errors,
+    )

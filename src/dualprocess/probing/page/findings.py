@@ -35,7 +35,7 @@ def _last(model: Curves, metric: str, layer: int) -> Estimate:
     return list(by_step(model, model.sturdiest(metric), layer).values())[-1]
 
 
-def _beats_chance(accuracy: Estimate) -> bool:
+def is_above_chance(accuracy: Estimate) -> bool:
     return Gap.between(accuracy, CHANCE, LEAST).outcome == "better"
 
 
@@ -50,7 +50,7 @@ def why_not(model: Curves) -> str:
     One that fails on common words scores 50% on everything, whatever the model does.
     """
     common = _last(model, "head", model.layer)
-    if _beats_chance(common):
+    if is_above_chance(common):
         return ""
     return (
         f"the probe of layer {model.layer} is not clearly above chance even on common words in "
@@ -81,7 +81,7 @@ def strategy_in_words(model: Curves) -> str:
 
 def _known_in_words(model: Curves, end: str, words: str) -> str:
     usual, switch = (_last(model, name, model.layer) for name in (end, f"{end}_switch"))
-    if not _beats_chance(usual):
+    if not is_above_chance(usual):
         return f"{words} are not told apart, even in their usual places: {percent(usual)}."
     evidence = f"when two are switched, place wins {percent(switch)}"
     outcome = Gap.between(switch, CHANCE, MOSTLY).outcome
@@ -100,12 +100,12 @@ def _unseen_in_words(model: Curves) -> str:
     here, best = by_layer[model.layer], max(by_layer, key=lambda layer: by_layer[layer].value)
     if _is_at_chance(here):
         line = "It does not place unseen tokens from context here"
-    elif _beats_chance(here) and not _is_one_template(model):
+    elif is_above_chance(here) and not _is_one_template(model):
         line = "It does place unseen tokens from context here"
     else:
         line = "We cannot tell whether it places unseen tokens from context here"
     line += f": {percent(here)}, where chance is 50%"
-    if _beats_chance(by_layer[best]) and by_layer[best].value >= here.value + LEAST:
+    if is_above_chance(by_layer[best]) and by_layer[best].value >= here.value + LEAST:
         line += f"; layer {best} reaches {percent(by_layer[best])}"
     return f"{line}."
 
@@ -126,7 +126,7 @@ def _basis(model: Curves) -> str:
 def probed_steps(model: Curves, layer: int) -> list[int]:
     """The steps at which the probe works: it is above chance on common words."""
     common = by_step(model, "head", layer)
-    return [step for step, accuracy in common.items() if _beats_chance(accuracy)]
+    return [step for step, accuracy in common.items() if is_above_chance(accuracy)]
 
 
 def _unseen_where_probed(model: Curves, layer: int) -> dict[int, Estimate]:
@@ -140,7 +140,7 @@ def is_transient(model: Curves, layer: int) -> bool:
     if end not in unseen:
         return False
     peak = max(unseen.values(), key=lambda accuracy: accuracy.value)
-    return _beats_chance(peak) and Gap.between(unseen[end], peak, LEAST).outcome == "worse"
+    return is_above_chance(peak) and Gap.between(unseen[end], peak, LEAST).outcome == "worse"
 
 
 def transience_in_words(model: Curves) -> str:
@@ -157,10 +157,10 @@ def transience_in_words(model: Curves) -> str:
     has_not_fallen = top == end or Gap.between(last, peak, LEAST).outcome == "alike"
     opening = f"In {model.name}, structural in-context learning"
     if is_transient(model, layer):
-        verdict = f"{opening} is {'partly ' if _beats_chance(last) else ''}transient"
+        verdict = f"{opening} is {'partly ' if is_above_chance(last) else ''}transient"
     elif all(map(_is_at_chance, unseen.values())):
         verdict = f"{opening} never appears"
-    elif _beats_chance(last) and has_not_fallen:
+    elif is_above_chance(last) and has_not_fallen:
         verdict = f"{opening} persists"
     else:
         verdict = f"{unknown}, as it is too weak or too uneven"
@@ -176,11 +176,18 @@ def transience_in_words(model: Curves) -> str:
     )
 
 
-def pushdown_step(model: Curves, task: str) -> int | None:
-    """The first step by which the first third of the layers has made most of its gain. None if
-    those layers gain nothing, or end no better than the baseline."""
+def early_layers(model: Curves, task: str) -> list[int]:
+    """The first third of the layers, with the embeddings."""
     layers = model.layers(task)
-    early = model.means[task][[n for n in layers if n <= max(layers[-1] // 3, 1)]].max(axis=1)
+    return [layer for layer in layers if layer <= max(layers[-1] // 3, 1)]
+
+
+def pushdown_step(model: Curves, task: str) -> int | None:
+    """The first step by which the early layers have made most of their gain.
+
+    None if they gain nothing, or end no better than the baseline.
+    """
+    early = model.means[task][early_layers(model, task)].max(axis=1)
     gain, baseline = early - early.iloc[0], model.final(f"{task}_baseline")[NO_LAYER]
     if min(gain.iloc[-1], early.iloc[-1] - baseline) <= model.margin:
         return None

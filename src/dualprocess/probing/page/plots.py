@@ -1,6 +1,6 @@
 """The figures of a probe report."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import matplotlib
@@ -16,10 +16,10 @@ from ...pages.series import step_axis
 from ...pages.style import MARKERS, line_style, panels, short_number, with_legend
 from .curves import GAINS, NO_LAYER, SYLLOGISMS, Curves, in_words
 
-_Band = tuple[pd.Series, pd.Series]
+Band = tuple[pd.Series, pd.Series]
 SWITCHES = ("head_switch", "tail_switch")
 _STEP_PANELS = {
-    "Unseen tokens": ("unseen", "unseen_subwords"),
+    "Unseen tokens": ("unseen", "unseen_subwords", "unseen_prior"),
     "Gain over layer 0": GAINS,
     "Switched words, scored by place": SWITCHES,
 }
@@ -31,33 +31,35 @@ def strategy_by_layer(model: Curves) -> Figure:
     for panel, (title, metrics) in zip(axes, _LAYER_PANELS.items(), strict=True):
         for index, metric in enumerate(_with_twins(model, metrics)):
             low, high = (end.iloc[-1] for end in model.interval(metric))
-            _line(panel, model.final(metric), (low, high), index, in_words(metric))
-        _strategy_panel(panel, title, metrics)
+            line(panel, model.final(metric), (low, high), index, in_words(metric))
+        strategy_panel(panel, title, metrics)
         _layer_axis(panel)
     return figure
 
 
 def strategy_by_step(model: Curves) -> Figure:
-    """The paper's figure 2."""
+    """All the sets of the strategy test through training, at the layer where it is read."""
     figure, axes = panels(len(_STEP_PANELS))
     for panel, (title, metrics) in zip(axes, _STEP_PANELS.items(), strict=True):
         for index, metric in enumerate(_with_twins(model, metrics)):
             _by_step(panel, model, metric, model.layer, index, in_words(metric))
-        _strategy_panel(panel, title, metrics)
+        strategy_panel(panel, title, metrics)
         step_axis(panel, model.steps)
     return figure
 
 
-def unseen_by_step(model: Curves) -> Figure:
-    """The paper's figure 6."""
-    figure, (panel,) = panels(1, height=3)
-    metric = model.sturdiest("unseen")
-    layers = model.layers(metric)
-    for layer, colour in zip(layers, _colour_bar(figure, [panel], "Layer", layers), strict=True):
-        means = model.means[metric][layer]
-        _line(panel, means, _spread(means, model.errors[metric][layer]), 0, "", color=colour)
-    _accuracy_axis(panel)
-    step_axis(panel, model.steps)
+def layers_by_step(model: Curves, titles: Mapping[str, str]) -> Figure:
+    """A panel for each metric in `titles`, with a line for each layer."""
+    figure, axes = panels(len(titles), height=3, width=4)
+    layers = model.layers("dev")
+    colours = _colour_bar(figure, axes, "Layer", layers)
+    for panel, (metric, title) in zip(axes, titles.items(), strict=True):
+        for layer, colour in zip(layers, colours, strict=True):
+            means = model.means[metric][layer]
+            line(panel, means, _spread(means, model.errors[metric][layer]), 0, "", color=colour)
+        panel.set_title(title)
+        _accuracy_axis(panel)
+        step_axis(panel, model.steps)
     return figure
 
 
@@ -82,20 +84,20 @@ def tasks_by_layer(models: Sequence[Curves]) -> Figure:
         for index, model in enumerate(models):
             if task in model.tasks:
                 band = _spread(model.final(task), model.errors[task].iloc[-1])
-                _line(panel, model.final(task), band, index, model.name)
+                line(panel, model.final(task), band, index, model.name)
                 _task_panel(panel, model, task)
     return with_legend(figure)
 
 
 def pushdown_by_layer(model: Curves) -> Figure:
-    """The paper's figure 7."""
+    """A panel for each task, with a line for each step."""
     figure, axes = panels(len(model.tasks), height=2.3)
     colours = dict(zip(model.steps, _colour_bar(figure, axes, "Step", model.steps), strict=True))
     for panel, task in zip(axes, model.tasks, strict=True):
         means, errors = model.means[task].T, model.errors[task].T
         for step in means.columns:
             band = _spread(means[step], errors[step])
-            _line(panel, means[step], band, 0, "", color=colours[int(step)], marker="")
+            line(panel, means[step], band, 0, "", color=colours[int(step)], marker="")
         _task_panel(panel, model, task)
     return figure
 
@@ -115,32 +117,42 @@ def pushdown_by_step(model: Curves, tasks: Sequence[str]) -> Figure:
 
 
 def _with_twins(model: Curves, metrics: Sequence[str]) -> list[str]:
-    return list(dict.fromkeys([*metrics, *map(model.sturdiest, metrics)]))
+    """Those of `metrics` that the folder has, then their twins over varied templates."""
+    saved = [metric for metric in metrics if metric in model.means]
+    return list(dict.fromkeys([*saved, *map(model.sturdiest, saved)]))
 
 
-def _spread(means: pd.Series, errors: pd.Series) -> _Band:
+def _spread(means: pd.Series, errors: pd.Series) -> Band:
     return means - errors, means + errors
 
 
-def _line(panel: Axes, means: pd.Series, band: _Band, index: int, label: str, **look: Any) -> None:
+def line(
+    panel: Axes, means: pd.Series, band: Band | None, index: int, label: str, **look: Any
+) -> None:
+    """Draw `means` against their index, in the look of the panel's `index`-th line."""
     look = {**line_style(index), "marker": MARKERS[index % len(MARKERS)], **look}
-    x, y, low, high = (np.asarray(values, float) for values in (means.index, means, *band))
     if label:  # Without the space, matplotlib would hide a name that starts with `_`.
         look["label"] = f" {label}" if len(label) <= 90 else f"...{label[-87:]}"
-    panel.plot(x, y, markersize=3, linewidth=1.3, **look)
-    if not np.isnan(low).all():
-        panel.fill_between(x, low, high, color=look["color"], alpha=0.15, linewidth=0)
+    places = np.asarray(means.index, float)
+    panel.plot(places, np.asarray(means, float), markersize=3, linewidth=1.3, **look)
+    if band is not None and band[0].notna().any():
+        low, high = (np.asarray(end, float) for end in band)
+        panel.fill_between(places, low, high, color=look["color"], alpha=0.15, linewidth=0)
 
 
-def _by_step(panel: Axes, model: Curves, metric: str, layer: int, index: int, label: str) -> None:
-    """The band is a standard error over seeds. With one seed, it is the 95% interval."""
+def curve_by_step(model: Curves, metric: str, layer: int) -> tuple[pd.Series, Band]:
+    """The means, and a band: a standard error over seeds or, with one seed, the 95% interval."""
     frames = model.means[metric], model.errors[metric], *model.interval(metric)
     means, errors, low, high = (frame[layer].reindex(model.steps) for frame in frames)
     has_interval = model.seeds == 1 and layer != NO_LAYER
-    _line(panel, means, (low, high) if has_interval else _spread(means, errors), index, label)
+    return means, (low, high) if has_interval else _spread(means, errors)
 
 
-def _strategy_panel(panel: Axes, title: str, metrics: Sequence[str]) -> None:
+def _by_step(panel: Axes, model: Curves, metric: str, layer: int, index: int, label: str) -> None:
+    line(panel, *curve_by_step(model, metric, layer), index, label)
+
+
+def strategy_panel(panel: Axes, title: str, metrics: Sequence[str]) -> None:
     if metrics == GAINS:
         _reference(panel, 0)
         panel.set_ylabel("Difference in accuracy")

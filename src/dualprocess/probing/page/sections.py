@@ -7,9 +7,11 @@ from ...pages.comparison import RULE
 from ...pages.page import Plot, Section, Table
 from ...results import Results
 from ..word_files import LISTS, WORDS
+from . import paper
 from . import plots as figures
 from .curves import (
     GAINS,
+    PRIOR,
     SECOND_SCORES,
     STRATEGY,
     SYLLOGISMS,
@@ -47,6 +49,9 @@ def sections(results: Sequence[Results]) -> list[Section]:
         "Tasks move to earlier layers": _pushdown(
             [model for model in models if model.tasks and model.is_series]
         ),
+        "Beside the paper": _beside_the_paper(
+            [model for model in models if model.is_series and (model.has_strategy or model.tasks)]
+        ),
         "Syllogisms": _syllogisms([m for m in models if set(SYLLOGISMS) <= m.means.keys()]),
         "Data": _data(results),
         "Skipped": _skipped(results),
@@ -71,8 +76,9 @@ def summary(results: Results) -> Table:
             ]
             for name, at in (*places, *_best_layers(model))
         ]
-        for name in filter(model.means.__contains__, SYLLOGISMS):
-            found.append([name, "", model.text(name), "", _baseline(model, "syllogism"), ""])
+        for name in SYLLOGISMS:
+            if name in model.means:
+                found.append([name, "", model.text(name), "", _baseline(model, "syllogism"), ""])
         rows += [["" if index else model.name, *row] for index, row in enumerate(found)]
     return Table(
         ["Model", "Metric", "Layer", "Score", "At layer 0", "Baseline", "95% interval"], rows
@@ -101,7 +107,8 @@ def _strategy(models: Sequence[Curves]) -> _Blocks:
     yield (
         "A linear probe learns two tags from a treebank. It is scored on the treebank's held-out "
         "text (dev), and on templates filled with common words, rare words, made-up words, or "
-        "random vectors that stand for unseen tokens. Switched words stand in each other's place "
+        "unseen tokens: random vectors, or draws from a Gaussian that is fitted to the model's own "
+        "embeddings (the prior). Switched words stand in each other's place "
         "and are scored by place: 1 is wholly in context, and 0 wholly from the weights. The gain "
         "is what a layer adds to the accuracy of layer 0, the embeddings."
     )
@@ -127,17 +134,22 @@ def _transience(models: Sequence[Curves]) -> _Blocks:
         figure = figures.series_compared(models, ("unseen", *figures.SWITCHES))
         yield Plot("probe-series", figure, caption)
     for number, model in enumerate(models, 1):
+        unseen = [model.sturdiest(name) for name in ("unseen", PRIOR[0]) if name in model.means]
         yield Plot(
             f"probe-transience-{number}",
             figures.strategy_by_step(model),
-            f"{model.name} at layer {model.layer}, as in figure 2 of the paper."
-            + (_bands(model) or " Bands: 95% intervals."),
+            f"{model.name} at layer {model.layer}." + (_bands(model) or " Bands: 95% intervals."),
         )
         yield Plot(
             f"probe-unseen-{number}",
-            figures.unseen_by_step(model),
-            f"{model.name} on unseen tokens at every layer, as in figure 6.{_bands(model)}",
+            figures.layers_by_step(model, {metric: in_words(metric) for metric in unseen}),
+            f"{model.name} on unseen tokens at every layer.{_bands(model)}",
         )
+
+
+def _beside_the_paper(models: Sequence[Curves]) -> _Blocks:
+    for number, model in enumerate(models, 1):
+        yield from paper.blocks(model, suffix="" if number == 1 else f"-{number}")
 
 
 def _tasks(models: Sequence[Curves]) -> _Blocks:
@@ -172,12 +184,6 @@ def _tasks(models: Sequence[Curves]) -> _Blocks:
 def _pushdown(models: Sequence[Curves]) -> _Blocks:
     for number, model in enumerate(models, 1):
         yield order_in_words(model)
-        yield Plot(
-            f"probe-pushdown-{number}",
-            figures.pushdown_by_layer(model),
-            f"{model.name} by layer and step, as in figure 7 of the paper. "
-            f"Dotted: the baseline.{_bands(model)}",
-        )
         if tasks := [task for task in model.tasks if f"{task}_pushdown" in model.means]:
             yield Plot(
                 f"probe-earliest-{number}",
@@ -260,7 +266,7 @@ def _skipped(results: Sequence[Results]) -> _Blocks:
 
 
 def _sets(model: Curves) -> list[str]:
-    return [*STRATEGY, *filter(model.means.__contains__, VARIED)]
+    return [*STRATEGY, *(metric for metric in (*VARIED, *PRIOR) if metric in model.means)]
 
 
 def _best_layers(model: Curves) -> Iterator[tuple[str, int]]:

@@ -47,7 +47,7 @@ class Example(NamedTuple):
 
 
 def labelled(sentence: Sentence, labels: Sequence[str | None]) -> Example:
-    """The model reads the whole sentence, and the probe only the words that have a label."""
+    """An example in which the model reads the whole sentence, and the probe its labelled words."""
     found = {place: label for place, label in enumerate(labels) if label}
     return Example(Words(Text(sentence.words), [*found]), [*found.values()])
 

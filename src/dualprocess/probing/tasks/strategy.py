@@ -1,5 +1,6 @@
 """The paper's test of whether a part of speech is read from the context or from the weights."""
 
+import math
 import random
 import re
 import string
@@ -17,6 +18,7 @@ from ...corpora.treebanks.sentence import Sentence
 from ...models.encoding import Text
 from ..fitting.intervals import half_width
 from ..settings import SLOTS, TEMPLATES, ProbeSettings
+from ..unseen import FIRST_OF_PRIOR
 from ..vectors import ABSENT, Vectors, Words
 from .base import BY_WORD, Classifier, Example, Scores, Split, labelled
 
@@ -37,7 +39,8 @@ VARIED = (
     "Every <noun> became more <adj> .",
     "The most <adj> <noun> won .",
 )
-_CLAIMED = ("head_switch", "tail_switch", "unseen")
+_CLAIMED = ("head_switch", "tail_switch", "unseen", "unseen_prior")
+_FIRST_VECTORS = {"unseen": 0, "unseen_prior": FIRST_OF_PRIOR}
 _ENOUGH_TEMPLATES = 6  # From here on, an interval also covers the choice of templates.
 
 
@@ -60,7 +63,7 @@ class Strategy:
     train: Sequence[Example] = field(repr=False)
     sets: Mapping[str, Sequence[Example]] = field(repr=False)
     templates: Mapping[str, int] = field(default_factory=dict)
-    """How many take turns in each set."""
+    """How many templates take turns in each set."""
     lists: pd.DataFrame = field(default_factory=pd.DataFrame, repr=False)
     name: str = "strategy"
 
@@ -133,23 +136,23 @@ def strategy_task(name: str, split: Split, settings: ProbeSettings) -> Strategy:
     if not scored:
         raise InputError(f"no dev sentence has a word tagged {tags[0]} or {tags[1]}")
     draw = random.Random(f"{settings.seed}/strategy")
-    head, tail = (
-        list(zip(*(_dealt(getattr(one, end), count, draw) for one in lists), strict=True))
-        for end in ("head", "tail")
-    )
+    head = list(zip(*(_dealt(one.head, count, draw) for one in lists), strict=True))
+    tail = list(zip(*(_dealt(one.tail, count, draw) for one in lists), strict=True))
+    stand_ins = [(lists[0].head[0],) * 2] * count  # The model reads vectors in their place.
     fillers = {
         "head": head,
         "tail": tail,
         "head_switch": [pair[::-1] for pair in head],
         "tail_switch": [pair[::-1] for pair in tail],
-        "unseen": [(lists[0].head[0],) * 2] * count,  # A stand-in, which the model never sees.
+        "unseen": stand_ins,
         "unseen_subwords": [(_made_up(draw), _made_up(draw)) for _ in range(count)],
+        "unseen_prior": stand_ins,
     }
     plans = {kind: (kind, settings.templates) for kind in fillers}
     if settings.templates == TEMPLATES:
         plans |= {f"{kind}_varied": (kind, VARIED) for kind in _CLAIMED}
     sets = {
-        name: _templated(templates, fillers[kind], tags, unseen=kind == "unseen")
+        name: _templated(templates, fillers[kind], tags, _FIRST_VECTORS.get(kind))
         for name, (kind, templates) in plans.items()
     }
     sizes = {name: len(templates) for name, (_, templates) in plans.items()}
@@ -157,13 +160,20 @@ def strategy_task(name: str, split: Split, settings: ProbeSettings) -> Strategy:
 
 
 def _templated(
-    templates: Sequence[str], pairs: Sequence[Sequence[str]], tags: Sequence[str], *, unseen: bool
+    templates: Sequence[str],
+    pairs: Sequence[Sequence[str]],
+    tags: Sequence[str],
+    first_vector: int | None,
 ) -> list[Example]:
+    """A sentence for each pair. Vectors numbered from `first_vector`, if given, replace it."""
     examples = []
     for number, pair in enumerate(pairs):
         words, places = _filled(templates[number % len(templates)], pair)
-        swaps = zip(places, (2 * number, 2 * number + 1), strict=True)
-        examples.append(Example(Words(Text(words, tuple(swaps) if unseen else ()), places), tags))
+        swaps: tuple[tuple[int, int], ...] = ()
+        if first_vector is not None:
+            vector = first_vector + 2 * number
+            swaps = (places[0], vector), (places[1], vector + 1)
+        examples.append(Example(Words(Text(words, swaps), places), tags))
     return examples
 
 
@@ -199,10 +209,15 @@ def word_lists(sentences: Sequence[Sentence], tags: Sequence[str], size: int) ->
                 f"has {len(pure)}; choose --tags among {' '.join(sorted(known)[:60])}"
             )
         pure.sort(key=lambda word: (-spellings[word].total(), zlib.crc32(word.encode()), word))
-        ranked.append([max(sorted(spellings[w])[::-1], key=spellings[w].__getitem__) for w in pure])
+        ranked.append([_commonest(spellings[word]) for word in pure])
     counts = {word: spellings[word.lower()].total() for words in ranked for word in words}
     size = min(size, max(min(map(len, ranked)) // 3, 1))
     return [WordLists(words[:size], words[-size:], len(words), counts) for words in ranked]
+
+
+def _commonest(spellings: Counter[str]) -> str:
+    """The commonest spelling of a word. In a tie, lower case wins, as it sorts last."""
+    return max(spellings, key=lambda spelling: (spellings[spelling], spelling))
 
 
 def _matched(sentence: Sentence, tags: Sequence[str]) -> list[str | None]:
@@ -221,7 +236,7 @@ def _tagged(sentences: Sequence[Sentence], tags: Sequence[str]) -> list[Example]
 
 def _dealt(words: Sequence[str], count: int, draw: random.Random) -> list[str]:
     """`count` words, none used again before all have been."""
-    rounds = range(-(-count // len(words)))
+    rounds = range(math.ceil(count / len(words)))
     return [word for _ in rounds for word in draw.sample(words, len(words))][:count]
 
 

@@ -47,7 +47,7 @@ class _Parsed(NamedTuple):
 
 @dataclass(frozen=True)
 class Structural:
-    """The baseline takes each sentence for a chain from left to right."""
+    """The task `depth` or `dist`. Its baseline reads a sentence as a chain from left to right."""
 
     name: str
     train: Sequence[Sentence] = field(repr=False)
@@ -83,7 +83,8 @@ class Structural:
 
     def _whole(self, vectors: Vectors, sentences: Sequence[Sentence]) -> list[_Parsed]:
         found = [_Parsed(parse, vectors.rows(parse.words)) for parse in _parses(sentences)]
-        if broken := sum(ABSENT in rows and rows.max() != ABSENT for _, rows in found):
+        # A sentence with no rows at all was too long, and has been counted as that.
+        if broken := sum(0 < (rows == ABSENT).sum() < len(rows) for _, rows in found):
             vectors.skipped[f"sentences left out of {self.name} for a dropped word"] += broken
         return [one for one in found if ABSENT not in one.rows]
 
@@ -149,7 +150,7 @@ def _check(name: str, train: Sequence[_Parse], dev: Sequence[_Parse]) -> None:
     if not train or not any(len(one.heads) in trees.SPEARMAN_LENGTHS for one in dev):
         raise InputError(
             f"{name} needs training sentences, and dev sentences of 5 to 50 words, that the model "
-            "can read"
+            "can read; name a corpus that has some with --train and --dev"
         )
 
 
@@ -158,7 +159,7 @@ def _parses(sentences: Sequence[Sentence]) -> list[_Parse]:
 
 
 def _parse(sentence: Sentence) -> _Parse:
-    """A word without a head is left out, with all that hangs from it."""
+    """The sentence's parse, without any word that lacks a head or hangs from one that does."""
     heads = dict(enumerate(sentence.heads or (), 1))
     while loose := [word for word, head in heads.items() if head != 0 and head not in heads]:
         for word in loose:

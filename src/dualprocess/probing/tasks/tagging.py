@@ -13,7 +13,7 @@ from .base import Labelling, Scores, Split, labelled
 
 
 class _Entities(Labelling):
-    """Nearly every word is `O`, so the F1 of whole entities stands beside the accuracy."""
+    """The task `ner`. Nearly every word is `O`, so it also gives the F1 of whole entities."""
 
     def _more_scores(self, vectors: Vectors, predicted: np.ndarray, right: np.ndarray) -> Scores:
         ends = np.cumsum([(vectors.rows(one.words) != ABSENT).sum() for one in self.dev])
