@@ -17,6 +17,42 @@ IN_THE_TABLE = {
 }
 
 
+def faults(printed, source, *, has_row):
+    """What keeps a benchmark's output from being figures that it has measured."""
+
+    def measured(text):
+        """Its numbers, without those in names and those that the script itself spells out."""
+        numbers = re.findall(r"(?<![\w.])\d[\d,]*(?:\.\d+)?", text)
+        return {number for number in numbers if "." in number or "," in number} - spelt
+
+    spelt = set(re.findall(r"\d[\d,]*(?:\.\d+)?", source))
+    rows = [line for line in printed.splitlines() if line.startswith("=> ")]
+    figures = [row.partition(": ")[2] for row in rows]
+    checks = {
+        "it prints no figure that it has measured": measured(printed),
+        "a figure is not finite": not re.search(r"(?<![a-z])(nan|inf)(?![a-z])", printed, re.I),
+        "it prints a traceback": "Traceback" not in printed,
+        "it gives the table of speeds no row": rows or not has_row,
+        "a row of that table has no figure": all(re.search(r"\d", text) for text in figures),
+    }
+    return [fault for fault, passes in checks.items() if not passes]
+
+
+@pytest.mark.parametrize(
+    ("printed", "fault"),
+    [
+        ("=> Step: 12.5 ms", ""),
+        ("=> Step: 2 layers of gpt2 at 0.5", "no figure that it has measured"),
+        ("=> Step: 12.5 ms, nan% slower", "not finite"),
+        ("Step: 12.5 ms", "no row"),
+        ("12.5\n=> Step of gpt2: failed", "has no figure"),
+    ],
+)
+def test_the_check_of_a_benchmarks_output_can_fail(printed, fault):
+    found = faults(printed, "rate = 0.5", has_row=True)
+    assert [fault in one for one in found] == ([True] if fault else [])
+
+
 def test_the_table_of_speeds_names_benchmarks_that_exist():
     assert not IN_THE_TABLE.difference(SCRIPTS)
 
@@ -44,7 +80,4 @@ def test_a_benchmark_prints_figures_at_its_tiny_size(script, tmp_path, monkeypat
         for file in script.parent.glob("*.py"):  # Other folders' helpers may have the same names.
             if getattr(sys.modules.get(file.stem), "__file__", None) == str(file):
                 del sys.modules[file.stem]
-    printed = capfd.readouterr().out
-    assert any(letter.isdigit() for letter in printed)
-    if script in IN_THE_TABLE:
-        assert re.search(r"^=> .+: .*\d", printed, re.MULTILINE), "it gives the table no row"
+    assert faults(capfd.readouterr().out, SOURCES[script], has_row=script in IN_THE_TABLE) == []
