@@ -2,9 +2,11 @@
 
 import gc
 import platform
+import shutil
 import weakref
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -20,6 +22,7 @@ from dualprocess.synthetic.stack import Stack
 from tests.synthetic.runs import ALIASING, CPU, SHAPE, Echo, native, runs_of
 
 DROPPING = replace(SHAPE, dropout=0.1)
+MINGW = "x86_64-w64-mingw32-g++-posix"
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 # Traces the step whole, as Inductor would, without spending a minute on generating code.
 TRACED = partial(torch.compile, fullgraph=True, dynamic=False, backend="aot_eager")
@@ -259,3 +262,26 @@ def test_a_truncated_kernel_is_built_again(monkeypatch, tmp_path):
     with mock.patch.object(kernel_cache.tempfile, "TemporaryDirectory") as build:
         native(Stack(ONE_LAYER, CPU))
     assert not build.called
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        (r"C:\msys64\ucrt64\bin\g++.exe -O1", [r"C:\msys64\ucrt64\bin\g++.exe", "-O1"]),
+        (r'"C:\Program Files\mingw\g++.exe"', [r"C:\Program Files\mingw\g++.exe"]),
+        ("ccache '/opt/my tools/c++'", ["ccache", "/opt/my tools/c++"]),
+    ],
+)
+def test_a_compilers_path_keeps_its_backslashes(line, words):
+    assert kernel_cache.split_command(line) == words
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which(MINGW), reason=f"needs {MINGW}")
+def test_the_kernel_compiles_for_windows(monkeypatch, tmp_path):
+    monkeypatch.setattr(kernel_cache, "user_cache_path", lambda name: tmp_path)
+    monkeypatch.setattr(kernel_cache.ctypes, "CDLL", lambda file: Path(file).read_bytes())
+    monkeypatch.setenv("CXX", MINGW)
+    library = kernel_cache.native_library(7, 3)
+    assert library.startswith(b"MZ") and b"offers_bfloat16" in library
+    assert b"libstdc++-6.dll" not in library and b"libwinpthread-1.dll" not in library

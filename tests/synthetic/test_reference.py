@@ -15,12 +15,13 @@ from dualprocess.synthetic.exporting import to_transformers
 from dualprocess.synthetic.model import Dropout, hidden_states, output_loss
 from dualprocess.synthetic.run import Run
 from dualprocess.synthetic.stack import Stack
+from dualprocess.synthetic.tuning.study import _call
 from tests.synthetic.runs import CPU, SHAPE, native, runs_of
 
 STEPS = 12
 
 
-def stock_training(run):
+def stock_training(run, make_forgetting=None):
     stack = Stack([run], CPU)
     model = to_transformers(run.shape, stack.layout.views(stack.weights[0])).train()
     optimizer = torch.optim.AdamW(model.parameters(), lr=run.lr, weight_decay=run.weight_decay)
@@ -38,6 +39,8 @@ def stock_training(run):
         reset_optimizer=reset.reset_optimizer and not reset.restart_optimizer,
         seed=run.seed,
     )
+    if make_forgetting:
+        forgetting = make_forgetting(model, optimizer, task)
     losses = []
     for step in range(STEPS):
         if forgetting and forgetting.before_step(step) and reset.restart_optimizer:
@@ -120,6 +123,19 @@ def test_a_reset_is_the_one_in_the_librarys_core(engine, keep_top):
     tables = [core.Table(table, std=1.0, kept=kept), core.Table(bias, std=0.0, kept=kept)]
     assert core.before_step(tables, run.method.reset.schedule, step=2, seed=3)
     torch.testing.assert_close([views["table"], views["bias"]], [table, bias], rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("flags", [{"every": 3, "until": 7}, {"every": 2, "reset_std": 0.02}])
+def test_the_call_that_tune_prints_trains_as_the_run_that_it_measured(flags):
+    (run,) = runs_of(SHAPE, [flags])
+
+    def pasted(model, optimizer, task):
+        names = {"Forgetting": Forgetting, "special_ids": task.keep()}
+        return eval(_call(run.method.reset), names | {"model": model, "optimizer": optimizer})
+
+    stack = Stack([run], CPU)
+    losses = PlainEngine(stack).train(stack.work(STEPS))
+    torch.testing.assert_close(losses[0], stock_training(run, pasted)[0], rtol=1e-5, atol=0)
 
 
 def test_dropout_acts_where_stock_bert_has_it(monkeypatch):

@@ -23,7 +23,7 @@ from .tasks import task_class, task_fields
 
 _COLUMNS = ("run", "status", "last_step", "examples")
 _DEMO_EVALS, _DEMO_EVAL_SIZE = 12, 500
-_DEMO = Run(shape=Shape(vocab=1000, layers=3, batch=32, steps=9000), lr=5e-4)
+_DEMO = Run(shape=Shape(vocab=1000, layers=3, batch=32, steps=12_000), lr=3e-4)
 _DEMO_RUNS: dict[str, dict[str, int]] = {
     "vanilla": {},
     "active": {"every": 1},

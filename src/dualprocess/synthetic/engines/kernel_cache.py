@@ -20,11 +20,14 @@ _SOURCES = Path(__file__).with_name("kernel")
 _FLAGS = ("-std=c++17", "-O3", "-ffp-contract=fast", "-fno-math-errno", "-fPIC", "-pthread")
 # x86 compilers take the first; Arm ones, the second.
 _TUNING = (("-march=native", "-mprefer-vector-width=512"), ("-mcpu=native",))
+# Python does not look for MinGW's own libraries on the path. And its GCC does not align the stack
+# for wide vectors, so the assembler must not count on that.
+_MINGW = ("-static", "-Wa,-muse-unaligned-vector-move")
 
 
 def native_library(length: int, answers: int) -> ctypes.CDLL:
     """The kernel for a task's sentences, built with `$CXX` or the path's first compiler."""
-    command = shlex.split(os.environ.get("CXX", ""))
+    command = split_command(os.environ.get("CXX", ""))
     names = command[:1] or ["c++", "g++", "clang++"]
     compiler = next(filter(None, map(shutil.which, names)), None)
     if compiler is None:
@@ -35,6 +38,13 @@ def native_library(length: int, answers: int) -> ctypes.CDLL:
         )
     except OSError as error:
         raise Unavailable(f"the kernel could not be built or loaded: {error}") from None
+
+
+def split_command(line: str) -> list[str]:
+    """The words of a command. Quotes group them, and a backslash is itself, as in Windows paths."""
+    words = shlex.shlex(line, posix=True)
+    words.whitespace_split, words.escape, words.commenters = True, "", ""
+    return list(words)
 
 
 @cache
@@ -51,10 +61,10 @@ def _load(compiler: tuple[str, ...]) -> ctypes.CDLL:
                 return ctypes.CDLL(str(cached))
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        scratch = tempfile.TemporaryDirectory(dir=folder)
+        scratch = tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True)
     except OSError:  # No writable cache: build for this process only.
-        scratch = tempfile.TemporaryDirectory()
-    with scratch:
+        scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+    with scratch:  # Windows cannot delete a library that is loaded.
         built = Path(scratch.name) / f"{stem}.so"
         done = _run([*command, "-shared", str(_SOURCES / "step.cpp"), "-o", str(built)])
         if done.returncode:
@@ -76,7 +86,8 @@ def _tuned(compiler: tuple[str, ...]) -> tuple[list[str], str]:
         command = [compiler[0], *_FLAGS, *tuning, *compiler[1:]]
         done = _run([*command, "-dM", "-E", "-x", "c++", os.devnull])
         if not done.returncode:
-            return command, done.stdout
+            is_mingw = "__MINGW32__" in done.stdout
+            return [*command, *(_MINGW if is_mingw else ())], done.stdout
     raise Unavailable(f"{compiler[0]} does not work as a GCC or Clang compiler of C++17")
 
 
