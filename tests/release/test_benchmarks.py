@@ -12,6 +12,7 @@ import torch
 FOLDER = Path(__file__).parents[2] / "benchmarks"
 SOURCES = {file: file.read_text("utf-8") for file in sorted(FOLDER.rglob("*.py"))}
 SCRIPTS = [file for file, source in SOURCES.items() if '__name__ == "__main__"' in source]
+FIGURE = re.compile(r"(?<![\w.])\d+(?:[.,]\d+|%)")  # A plain count or a name is no measurement.
 IN_THE_TABLE = {
     FOLDER / command.split()[0] for command in runpy.run_path(FOLDER / "speeds.py")["BENCHMARKS"]
 }
@@ -20,16 +21,11 @@ IN_THE_TABLE = {
 def faults(printed, source, *, has_row):
     """What keeps a benchmark's output from being figures that it has measured."""
 
-    def measured(text):
-        """Its numbers, without those in names and those that the script itself spells out."""
-        numbers = re.findall(r"(?<![\w.])\d[\d,]*(?:\.\d+)?", text)
-        return {number for number in numbers if "." in number or "," in number} - spelt
-
-    spelt = set(re.findall(r"\d[\d,]*(?:\.\d+)?", source))
+    measured = set(FIGURE.findall(printed)) - set(FIGURE.findall(source))
     rows = [line for line in printed.splitlines() if line.startswith("=> ")]
     figures = [row.partition(": ")[2] for row in rows]
     checks = {
-        "it prints no figure that it has measured": measured(printed),
+        "it prints no figure that it has measured": measured,
         "a figure is not finite": not re.search(r"(?<![a-z])(nan|inf)(?![a-z])", printed, re.I),
         "it prints a traceback": "Traceback" not in printed,
         "it gives the table of speeds no row": rows or not has_row,
