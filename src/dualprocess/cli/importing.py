@@ -8,7 +8,10 @@ from contextlib import contextmanager
 
 @contextmanager
 def importing() -> Iterator[None]:
-    """Imports make millions of objects and no garbage, and the collector would walk them often."""
+    """Pause the garbage collector while modules are imported.
+
+    Imports make millions of objects and no garbage, and the collector would walk them often.
+    """
     if "torch" in sys.modules:  # In a caller's own program, freezing would keep its garbage too.
         yield
         return

@@ -9,7 +9,10 @@ _MOST_TIME_SAVING = 0.03
 
 
 class Pacer:
-    """A save is due every `seconds`, or less often where saving is slow. With 0, it always is."""
+    """Times a run's activities, and says when to save.
+
+    A save is due every `seconds`, or less often where saving is slow. With 0, it always is.
+    """
 
     def __init__(self, seconds: float) -> None:
         self._least_wait, self._due_at = seconds, time.monotonic() + seconds
@@ -21,7 +24,7 @@ class Pacer:
 
     @property
     def seconds(self) -> dict[str, float]:
-        """By activity, for the folder's note of timings."""
+        """The seconds spent on each activity, for the folder's note of timings."""
         return {name: round(value, 3) for name, value in self.spent.items()}
 
     @contextmanager

@@ -8,5 +8,5 @@ def is_main_process() -> bool:
 
 
 def local_rank() -> int:
-    """Its number on this machine, and so its GPU. Accelerate sets -1 for a single process."""
+    """This process's number on its machine, and so its GPU. Accelerate sets -1 for a lone one."""
     return max(int(os.environ.get("LOCAL_RANK", "0")), 0)

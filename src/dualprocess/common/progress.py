@@ -123,5 +123,5 @@ class Progress:
 
 
 def warn(message: str) -> None:
-    """`--quiet` does not hide it."""
+    """Print a warning, even under `--quiet`."""
     Progress("", 0, quiet=not is_main_process()).note(f"Warning: {message}")

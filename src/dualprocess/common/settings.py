@@ -109,7 +109,10 @@ def convert(name: str, value: Any, kind: Any, **limits: float | None) -> Any:
 
 
 def fits(value: Any, kind: type) -> bool:
-    """A float is finite, a bool is no number, and a NumPy or one-element tensor int will do."""
+    """Whether `value` is of type `kind`.
+
+    A float is finite, a bool is no number, and a NumPy or one-element tensor int will do.
+    """
     if isinstance(value, bool):
         return kind is bool
     if kind is float:

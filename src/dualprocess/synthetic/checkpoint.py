@@ -19,7 +19,10 @@ from .tasks import task_of
 
 @dataclass(eq=False)
 class Record:
-    """The checkpoint holds the metrics too, so the tables can always be made again from it."""
+    """A run with its status, its step and its metrics so far.
+
+    The checkpoint holds the metrics too, so the tables can always be made again from it.
+    """
 
     run: Run
     status: str = UNFINISHED

@@ -42,7 +42,7 @@ def describe(
 
 
 def _attention(stack: Stack, index: int, inputs: torch.Tensor) -> list[np.ndarray]:
-    """A model of the user's own shows none."""
+    """Each sentence's attention weights. A model of the user's own shows none."""
     if stack.layout.module is not None:
         return []
     layers: list[torch.Tensor] = []

@@ -17,7 +17,7 @@ DUAL = ("unseen", "frequent_in_weights", "tail_in_context")
 
 
 def with_head_dual(results: "Results") -> "Results":
-    """The folder with `head_dual` at each evaluation that has its parts. Older ones lack it."""
+    """The folder, with `head_dual` derived at each evaluation that has its parts but lacks it."""
     import pandas as pd
 
     metrics, key = results.metrics, ["run", "step", "metric"]

@@ -1,5 +1,6 @@
 """A task's metrics, from a model's answers to its evaluation sets."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
@@ -47,19 +48,19 @@ class Evaluation:
         self._tasks, self._all, self._unseen = tasks, [], []
         for task in tasks:
             sets = task.sets(size)
-            self._all.append(
-                _Questions(task, sets | task.patches(-(-size // _PATCH_SHARE)), causal)
-            )
+            patches = task.patches(math.ceil(size / _PATCH_SHARE))
+            self._all.append(_Questions(task, sets | patches, causal))
             if task.held_out and "unseen" in sets:
                 self._unseen.append(_Questions(task, {"unseen": sets["unseen"]}, causal))
 
     def metrics(
         self, answer: Answer, tables: Tensor, biases: Tensor, stds: Sequence[float | None]
     ) -> list[dict[str, float]]:
-        """`answer` must read `tables` and `biases`, whose held-out rows are overwritten.
+        """Each run's metrics, from the answers that `answer` gives.
 
-        `stds` are the scales that the tables were last drawn at. None stands for held-out rows that
-        a prior has just drawn, which are fresh as they are.
+        `answer` must read `tables` and `biases`, whose held-out rows are overwritten. `stds` are
+        the scales that the tables were last drawn at. None stands for held-out rows that a prior
+        has just drawn, which are fresh as they are.
         """
         trained = tables.to("cpu", copy=True)
         metrics = _ask(answer, self._all)

@@ -83,7 +83,9 @@ def export_task(folder: str | PathLike[str], run: str, *, task: Code | None = No
     _, state = _saved(Path(folder), run, None)
     settings, counts = state["settings"], tuple(state.get("counts", ()))
     name = settings.get("task", Run.task)
-    if label(task := task or name) != name or (task == name and name not in TASKS):
+    task = task or name
+    is_own_but_not_given = task == name and name not in TASKS
+    if label(task) != name or is_own_but_not_given:
         raise InputError(f"run {run!r} needs its task, {name}: pass task='FILE.py:{name}'")
     if settings.get("counts") and not counts:
         raise InputError(f"run {run!r} drew its tokens by counts that its folder does not hold")

@@ -19,9 +19,10 @@ _ALIGNMENT = 16  # Floats in a cache line.
 
 
 class Layout:
-    """The token table, the output bias, then the body. Matrices are `[out, in]`, as in torch.
+    """The order of a model's weights in its flat buffer.
 
-    The native kernel takes the offsets in this order.
+    The token table, the output bias, then the body. Matrices are `[out, in]`, as in torch. The
+    native kernel takes the offsets in this order.
     """
 
     def __init__(self, run: Run) -> None:
@@ -43,9 +44,8 @@ class Layout:
         else:
             self._add_bert()
         self.width = self.shapes["table"][1]
-        self._spans = [
-            -(-math.prod(dims) // _ALIGNMENT) * _ALIGNMENT for dims in self.shapes.values()
-        ]
+        sizes = [math.prod(dims) for dims in self.shapes.values()]
+        self._spans = [math.ceil(size / _ALIGNMENT) * _ALIGNMENT for size in sizes]
         self.offsets = [0, *accumulate(self._spans[:-1])]
         self.size = sum(self._spans)
 
@@ -102,5 +102,8 @@ class Layout:
 
 @lru_cache(maxsize=8)
 def _specimen(model: Code, make: object, rows: int, shape: Shape, length: int) -> nn.Module:
-    """`make` is only for the cache: an edited file defines another."""
+    """One module of the user's model.
+
+    `make` is only for the cache: an edited file defines another.
+    """
     return build(model, rows, vars(shape) | {"length": length}, 0).eval()

@@ -75,7 +75,8 @@ def evaluation_steps(steps: int, count: int | None) -> list[int]:
     Steps are rounded to two digits, so that late ones fall just before round-numbered resets.
     """
     count = min(count or min(max(steps // 300, 4), 80), steps)
-    spaced = (round(float(f"{steps * (index / count) ** 2:.2g}")) for index in range(count))
+    squares = (steps * (index / count) ** 2 for index in range(count))
+    spaced = (round(float(f"{step:.2g}")) for step in squares)
     return sorted({min(step, steps) for step in spaced} | {steps})
 
 
@@ -103,7 +104,8 @@ def train_records(
         first = pending[0]
         chosen = [r for r in pending if (keys[r], r.step) == (keys[first], first.step)]
         size = 1 if first.run in alone else stack_size(Layout(first.run), device, plan.eval_size)
-        chosen = chosen[: math.ceil(len(chosen) / math.ceil(len(chosen) / size))]  # Even stacks.
+        stacks = math.ceil(len(chosen) / size)
+        chosen = chosen[: math.ceil(len(chosen) / stacks)]  # All of about one size.
         try:
             with nullcontext() if len(chosen) > 1 else advising_on_memory(ADVICE):
                 _LabLoop(chosen, device, plan, bench).run(pause or first.run.shape.steps)

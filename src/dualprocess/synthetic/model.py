@@ -16,7 +16,7 @@ Weights = Mapping[str, Tensor]
 
 
 def dropout_threshold(rate: float) -> int:
-    """A value is kept when its random int32 is at least this."""
+    """The least random int32 at which dropout keeps a value."""
     return min(round(rate * 2**32), 2**32 - 1) - 2**31
 
 
@@ -29,7 +29,7 @@ class Dropout:
         self._column = 0  # Sites take columns in the order in which the forward pass meets them.
 
     def __call__(self, x: Tensor) -> Tensor:
-        """`x` is `[R, B, T, ...]`, the last T positions of each sentence."""
+        """Apply dropout to `x [R, B, T, ...]`, the last T positions of each sentence."""
         if not self._rate:
             return x
         rows = torch.arange(x.shape[1] * self._length, device=x.device).view(-1, self._length)

@@ -47,7 +47,7 @@ def anchored(code: Any) -> Any:
 
 
 def label(code: Code) -> str:
-    """Its name in a results folder. It has no path, so the file may move."""
+    """The name of `code` in a results folder. It has no path, so the file may move."""
     if isinstance(code, str):
         return code.rpartition(":")[2]
     return getattr(code, "__name__", type(code).__name__)
@@ -70,7 +70,7 @@ def blaming(code: Code) -> Iterator[None]:
 
 @cache
 def _run(path: Path, source: bytes) -> ModuleType:
-    """As for a script, the files beside it can be imported."""
+    """Run a user's file. As for a script, the files beside it can be imported."""
     module = ModuleType(f"own_{zlib.crc32(bytes(path) + source):08x}")
     module.__file__, sys.modules[module.__name__] = str(path), module  # Dataclasses look there.
     sys.path.append(str(path.parent))

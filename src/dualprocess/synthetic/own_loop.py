@@ -43,7 +43,7 @@ class _Convention(NamedTuple):
     """Whether each position predicts the token after it, with no start token before them."""
 
     def logits(self, model: _Logits, inputs: Tensor, answers: int) -> Tensor:
-        """Those of the answer, from the lab's inputs."""
+        """The logits of the answer, from the lab's inputs."""
         scores = model(inputs.roll(-1, 1) if self.sees_answer and self.is_early else inputs)
         return (scores[:, :-1] if self.is_early else scores)[:, -answers:]
 
@@ -131,7 +131,10 @@ class _Sentences:
                 module.training = training
 
     def _refuse_padding(self, model: nn.Module, table: Tensor) -> None:
-        """A padding row starts at zero, gets no gradient as an input, and is never reset."""
+        """Refuse a model that pads with one of the task's ids.
+
+        A padding row starts at zero, gets no gradient as an input, and is never reset.
+        """
         for module in model.modules():
             if isinstance(module, nn.Embedding) and module.weight is table:
                 padding = module.padding_idx
@@ -143,7 +146,10 @@ class _Sentences:
                     )
 
     def _origin_of(self, model: nn.Module) -> Origin | None:
-        """Another seed has other ambiguous tokens, so a run's scores on its sets would be wrong."""
+        """The run that `model` was exported from, if any. It must be of this task.
+
+        Another seed has other ambiguous tokens, so a run's scores on its sets would be wrong.
+        """
         origin = getattr(getattr(model, "config", None), "lab_run", vars(model).get("lab_run"))
         for name, value in origin["task"].items() if origin else ():
             if value != (ours := self._origin["task"].get(name)):

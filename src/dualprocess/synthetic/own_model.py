@@ -60,7 +60,7 @@ def table_and_bias(module: nn.Module, rows: int) -> tuple[Tensor | None, Tensor 
 
 
 def logits_of(module: nn.Module, ids: Tensor, weights: dict[str, Tensor] | None = None) -> Tensor:
-    """`[batch, positions, tokens]`, with `weights` in place of the module's own.
+    """The module's logits `[batch, positions, tokens]`, with `weights` in place of its own.
 
     The module may return them as a tensor, under the name `logits`, or first in a tuple.
     """
@@ -88,7 +88,7 @@ def is_causal(logits: Callable[[Tensor], Tensor], ids: Tensor) -> bool:
 
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Modules draw from torch's global generators, which are then put back."""
+    """Seed torch's global generators, which modules draw from, and put them back afterwards."""
     with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
         torch.manual_seed(seed)
         yield

@@ -178,7 +178,8 @@ class TrainSettings(SweepSettings):
     )
 
     def __post_init__(self) -> None:
-        # No type describes these, so they pass by the conversion.
+        # No type describes an unset default, or a class given as code. So these are set aside
+        # while the other fields are converted.
         kept = {n: value for n, value in vars(self).items() if isinstance(value, Unset)}
         code = {n: value for n in ("task", "model") if callable(value := getattr(self, n))}
         vars(self).update(dict.fromkeys(code, ""))
@@ -189,11 +190,8 @@ class TrainSettings(SweepSettings):
         for spec in fields(self):
             if (values := getattr(self, spec.name)) == () and spec.default != ():
                 raise InputError(f"{spec.name} needs at least one value")
-            if (
-                isinstance(values, tuple)
-                and len(values) == 1
-                and type(spec.default) in (int, float)
-            ):
+            is_number = type(spec.default) in (int, float)
+            if is_number and isinstance(values, tuple) and len(values) == 1:
                 vars(self)[spec.name] = values[0]
         check_grid(self._axes())
         for vocab in self.vocab if self.task == Run.task else ():

@@ -38,7 +38,10 @@ class Work:
 
 
 class Stack:
-    """The whole state of training is `state` and `step`; the rest follows from the settings."""
+    """Runs that are trained together.
+
+    The whole state of training is `state` and `step`; the rest follows from the settings.
+    """
 
     def __init__(self, runs: Sequence[Run], device: torch.device) -> None:
         self.runs, self.shape, self.device = list(runs), runs[0].shape, device
@@ -61,7 +64,7 @@ class Stack:
 
     @property
     def weights(self) -> Tensor:
-        """`[R, size]`."""
+        """The flat weights of all runs, `[R, size]`."""
         return self.state[0]
 
     def initialise(self) -> None:

@@ -19,9 +19,10 @@ _GRADIENT_TOLERANCE = 0.1  # Far above bf16's rounding, far below a wrong kernel
 
 
 class CompiledEngine(PlainEngine):
-    """Weights, their gradients and AdamW's state stay in float32.
+    """The plain engine's step, compiled.
 
-    It is tried against the plain engine when it is made, and is unavailable if it fails or differs.
+    Weights, their gradients and AdamW's state stay in float32. It is tried against the plain engine
+    when it is made, and is unavailable if it fails or differs.
     """
 
     def __init__(self, stack: Stack, *, bfloat16: bool, compiler: Compiler = _INDUCTOR) -> None:

@@ -15,7 +15,10 @@ _SENTENCES_PER_PASS = 256
 
 
 class ModuleEngine(PlainEngine):
-    """One module serves every run: each call lends it that run's weights."""
+    """The engine for a user's model.
+
+    One module serves every run: each call lends it that run's weights.
+    """
 
     def __init__(self, stack: Stack) -> None:
         super().__init__(stack, together=False)
@@ -37,7 +40,10 @@ class ModuleEngine(PlainEngine):
     def _step(
         self, runs: slice, step: Tensor, inputs: Tensor, targets: Tensor, rates: Tensor
     ) -> Tensor:
-        """Buffers and frozen weights become what the forward pass left, whatever AdamW did."""
+        """Train one step.
+
+        Buffers and frozen weights become what the forward pass left, whatever AdamW did.
+        """
         stack = self._stack
         views = stack.layout.views(stack.weights[runs.start])
         self._held = {name: views[name].clone() for name in self._untrained}

@@ -41,7 +41,10 @@ class _KernelCall(ctypes.Structure):
 
 
 class NativeEngine:
-    """Its results do not depend on the number of threads, nor on the other runs of the stack."""
+    """The engine that calls the C++ kernel.
+
+    Its results do not depend on the number of threads, nor on the other runs of the stack.
+    """
 
     def __init__(self, stack: Stack, *, bfloat16: bool = False) -> None:
         shape, layout = stack.shape, stack.layout
@@ -136,6 +139,7 @@ def _spread(call: Callable[[int, int], int], runs: int) -> None:
     left_over = runs % threads
     with ThreadPoolExecutor(threads) as pool:  # ctypes releases the interpreter lock.
         failures = list(pool.map(lambda run: call(run, 1), range(left_over, runs)))
-        failures += pool.map(lambda run: call(run, (threads + run) // left_over), range(left_over))
+        shares = [(threads + run) // left_over for run in range(left_over)]
+        failures += pool.map(call, range(left_over), shares)
     if any(failures):
         raise MemoryError("the native kernel could not allocate its buffers")

@@ -12,10 +12,11 @@ _LOGITS_PER_PASS_ELSEWHERE = 2**28
 
 
 class PlainEngine:
-    """`together` says whether all runs go through each operation at once.
+    """The engine in eager PyTorch, against which the others are tested.
 
-    By default they do except on the CPU, where one run at a time stays in cache, and its rounding
-    cannot depend on the other runs.
+    `together` says whether all runs go through each operation at once. By default they do except on
+    the CPU, where one run at a time stays in cache, and its rounding cannot depend on the other
+    runs.
     """
 
     def __init__(self, stack: Stack, *, together: bool | None = None) -> None:
@@ -81,7 +82,10 @@ class PlainEngine:
         stack.state[1:, runs].masked_fill_((due & self._restarts[runs])[:, None], 0)
 
     def _redraw_spare(self, runs: slice, step: Tensor) -> None:
-        """Their optimizer state stays: what it does to them is never trained on."""
+        """Redraw the rows of the aliases.
+
+        Their optimizer state stays: what it does to them is never trained on.
+        """
         stack, first = self._stack, self._stack.layout.first_spare
         views = stack.layout.views(stack.weights[runs])
         ids = torch.arange(first, stack.layout.rows, device=stack.device)

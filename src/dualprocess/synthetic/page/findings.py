@@ -42,7 +42,7 @@ def has_learned(run: RunView) -> bool:
 
 
 def strategy(run: RunView) -> str:
-    """A few words."""
+    """The strategy that a run ends with, in a few words."""
     status, step = run.settings["status"], run.settings["last_step"]
     stopped = {
         "diverged": f"Diverged at step {step}",

@@ -1,4 +1,4 @@
-"""What a lab run saved beside its metrics. A folder of the first release has none of it."""
+"""What a lab run saved beside its metrics. Any of it may be missing."""
 
 import re
 from typing import Any

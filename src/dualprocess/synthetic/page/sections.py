@@ -141,8 +141,7 @@ def _means(group: Replicates, metrics: Sequence[str]) -> list[str]:
 def _strategies(runs: Sequence[RunView]) -> Section:
     names, first, groups = _headline(runs), runs[0], replicates(runs)
     rows = [[group.label, *_means(group, names)] for group in groups]
-    guesses = (sorted({f"{notes.guessing(run, name):.2f}" for run in runs}) for name in names)
-    rows.append(["guessing", *(" to ".join(dict.fromkeys([g[0], g[-1]])) for g in guesses)])
+    rows.append(["guessing", *(_guessing(runs, name) for name in names)])
     about, key = _ABOUT, _KEY
     if not notes.is_grammar(first):
         about, key = f"The task is {notes.task(first)}. {notes.note(first)['about']}", _OTHER_KEY
@@ -155,6 +154,13 @@ def _strategies(runs: Sequence[RunView]) -> Section:
     scored = Table(["Run", *headings(names)], rows)
     blocks: list[str | Table] = [about, scored, key, Table(header, words), STRATEGY_RULES]
     return Section("Which strategy each run uses", blocks)
+
+
+def _guessing(runs: Sequence[RunView], metric: str) -> str:
+    """What guessing scores, as a range if that differs among the runs."""
+    values = [notes.guessing(run, metric) for run in runs]
+    low, high = f"{min(values):.2f}", f"{max(values):.2f}"
+    return low if low == high else f"{low} to {high}"
 
 
 def _training(run: RunView) -> str:

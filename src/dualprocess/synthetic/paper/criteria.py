@@ -47,7 +47,7 @@ def _reach(evidence: Evidence, arms: Iterable[Arm], metric: str, least: float) -
 
 
 def _highest(evidence: Evidence, arms: Iterable[Arm], metric: str) -> float | None:
-    """Among those that were run."""
+    """The highest final `metric` among those of `arms` that were run."""
     return max(_finals(evidence, filter(evidence.finished, arms), metric), default=None)
 
 
@@ -94,7 +94,7 @@ def _all_transient(evidence: Evidence, arms: Sequence[Arm], metric: str) -> Outc
 def _mean_change(
     evidence: Evidence, skews: Sequence[float], metric: str, setting: str, *values: float
 ) -> tuple[str, float]:
-    """Between two values of one setting of vanilla's, as a mean over `skews`."""
+    """How `metric` changes between two values of a setting of vanilla's, as a mean over `skews`."""
     before, after = (
         mean(evidence.final(replace(Arm(alpha), **{setting: value}), metric) for alpha in skews)  # type: ignore[arg-type]
         for value in values

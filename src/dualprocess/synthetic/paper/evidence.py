@@ -40,8 +40,7 @@ class Evidence:
             self._by_arm[identity(run.settings | {"seed": None})].append(run)
 
     def until(self, share: float) -> Self:
-        """The same runs, up to that share of their steps. The rate is constant, so it is as if
-        they had been planned no longer."""
+        """The same runs, as if they had ended after that share of their steps."""
         shorter = copy(self)
         shorter.share = share
         return shorter

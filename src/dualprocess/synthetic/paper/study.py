@@ -26,7 +26,10 @@ _EVAL_SIZE = 500
 
 class _PaperStudy(Study):
     def folder(self, out: str | PathLike[str], device: str) -> ResultsWriter:
-        """A used folder takes more seeds. Its manifest keeps those that it began with."""
+        """The writer of `out`.
+
+        A used folder takes more seeds. Its manifest keeps those that it began with.
+        """
         manifest = dict(self.manifest)
         if Path(out, MANIFEST).exists():
             manifest["seed"] = read_manifest(Path(out))["settings"].get("seed")

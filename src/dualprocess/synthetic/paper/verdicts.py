@@ -78,7 +78,9 @@ def _overall(verdicts: Sequence[str]) -> str:
     judged = set(verdicts) - {NOT_RUN}
     if HOLDS in judged:
         return HOLDS if judged == {HOLDS} else DEPENDS
-    return MISSES if MISSES in judged else FAILS if judged else NOT_RUN
+    if MISSES in judged:
+        return MISSES
+    return FAILS if judged else NOT_RUN
 
 
 def tally(table: pd.DataFrame, source: str) -> Counter[str]:
@@ -93,7 +95,10 @@ def decided(measured: str, holds: bool) -> Outcome:
 def every(
     arms: Iterable[Arm], measure: Callable[[Arm], float], meets: Callable[[float], bool]
 ) -> Outcome:
-    """One arm can refute that every arm `meets` the bar; only all of them can show it."""
+    """Judge the claim that all `arms` meet a bar.
+
+    One arm can refute that every arm `meets` the bar; only all of them can show it.
+    """
     values = [measured_if_run(measure, arm) for arm in arms]
     found = [value for value in values if value is not None]
     if not found:
@@ -105,7 +110,10 @@ def every(
 
 
 def some(evidence: Evidence, arms: Sequence[Arm], measured: str, holds: bool) -> Outcome:
-    """One arm can show that some of `arms` does a thing; only all can show that none does."""
+    """Judge the claim that at least one of `arms` does a thing.
+
+    One arm can show that some of `arms` does a thing; only all can show that none does.
+    """
     finished = [arm for arm in arms if evidence.finished(arm)]
     if not finished:
         raise NotRun

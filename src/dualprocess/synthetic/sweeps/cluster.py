@@ -67,7 +67,10 @@ class _JobStore(Store):
 
 @dataclass(frozen=True)
 class _ClusterJob:
-    """Started again after a requeue, it goes on from its checkpoints."""
+    """One job's share of the runs.
+
+    Started again after a requeue, it goes on from its checkpoints.
+    """
 
     index: int
     runs: Sequence[Run]
@@ -177,7 +180,10 @@ def _submit(tasks: Sequence[_ClusterJob], sweep: SweepSettings, logs: Path) -> l
 
 @contextmanager
 def _outside_allocation() -> Iterator[None]:
-    """Jobs would inherit the CPU binding of the allocation that submits them."""
+    """Submit jobs as if from outside any allocation.
+
+    Jobs would inherit the CPU binding of the allocation that submits them.
+    """
     from submitit.helpers import clean_env
 
     # Where SLURM is, and the user's own defaults for sbatch.
@@ -188,7 +194,7 @@ def _outside_allocation() -> Iterator[None]:
 
 
 def _ended_on_slurm(jobs: Mapping[int, Any], *, ask: bool) -> list[int]:
-    """Those with a result; if we `ask`, also those that have left the queue without one.
+    """The jobs that have a result; if we `ask`, also those that left the queue without one.
 
     submitit would ask sacct, which fails on a cluster that keeps no accounts.
     """

@@ -166,7 +166,10 @@ def check_disk(runs: Sequence[Run], plan: Plan, out: Path) -> None:
 
 
 def disk_bytes(runs: Sequence[Run], plan: Plan) -> int:
-    """A checkpoint has the weights and AdamW's two moments, in float32."""
+    """The size of the runs' checkpoints.
+
+    A checkpoint has the weights and AdamW's two moments, in float32.
+    """
     floats = 0
     for run in runs:
         kept = len(plan.stops(run.shape.steps)) if plan.keep_weights else 0
@@ -175,5 +178,5 @@ def disk_bytes(runs: Sequence[Run], plan: Plan) -> int:
 
 
 def _layouts(runs: Sequence[Run]) -> list[Layout]:
-    """One of each kind."""
+    """The distinct layouts of the runs."""
     return list({layout.key: layout for layout in map(Layout, runs)}.values())

@@ -16,7 +16,7 @@ TASKS: dict[str, type] = {"grammar": Grammar, "labels": Labels}
 
 
 def task_class(task: Code) -> type:
-    """From one of `TASKS`, `FILE.py:NAME`, or the class itself."""
+    """The class of a task that is given by its name in `TASKS`, as `FILE.py:NAME`, or itself."""
     if task in TASKS:
         return TASKS[str(task)]
     if isinstance(task, str) and ":" not in task:
@@ -36,7 +36,10 @@ def task_fields(task: Code) -> dict[str, Any]:
 
 
 def task_of(run: Run) -> TaskBase:
-    """The task takes its options, and those of the run's settings that it has a field for."""
+    """The run's task.
+
+    The task takes its options, and those of the run's settings that it has a field for.
+    """
     kind, settings = task_class(run.task), vars(run) | vars(run.shape)
     given = {name: settings[name] for name in TASK_FLAGS if name in task_fields(run.task)}
     if kind is Grammar:

@@ -79,7 +79,7 @@ class TaskBase(ABC):
         return {}
 
     def digest(self) -> str:
-        """Changes with the data of a task that its user can edit."""
+        """A checksum of the task's data, if its user can edit it."""
         return ""
 
     def groups(self) -> dict[str, Tensor]:

@@ -55,7 +55,7 @@ class Grammar(TaskBase):
 
     @cached_property
     def probabilities(self) -> Tensor:
-        """Of each rank within its class."""
+        """The probability of each rank within its class."""
         weights = torch.arange(1, self.ranks + 1, dtype=torch.float64) ** -self.alpha
         if self.counts:
             weights = torch.tensor(self.counts, dtype=torch.float64)
@@ -101,12 +101,17 @@ class Grammar(TaskBase):
         noun, adjective = (_pick(limits, drawn[..., column]) for column in (0, 1))
         adjective = torch.where(partner[noun] == adjective, stand_in[noun], adjective)
         flip_noun, flip_adjective, copula_first, ask_noun = (drawn[..., 2:] < 0).unbind(-1)
-        noun = noun + self.ranks * (ambiguous[noun] & flip_noun)
-        adjective = adjective + self.ranks * ~(ambiguous[adjective] & flip_adjective)
+        # From ranks to ids. Half of the time, an ambiguous rank takes the other class's token.
+        noun = torch.where(ambiguous[noun] & flip_noun, noun + self.ranks, noun)
+        is_flipped = ambiguous[adjective] & flip_adjective
+        adjective = torch.where(is_flipped, adjective, adjective + self.ranks)
         return self._sentences(noun, adjective, copula_first, ask_noun)
 
     def sets(self, size: int) -> dict[str, Tensor]:
-        """Deciles have half the size. There is no set where all its tokens are ambiguous."""
+        """The evaluation sentences by metric.
+
+        Deciles have half the size. There is no set where all its tokens are ambiguous.
+        """
         sets = {"val": self.batches(range(1), size, stream="val")[0]}
         for name, tenth in _ENDS.items():
             if len(ranks := self._tenth(tenth)):
@@ -132,8 +137,9 @@ class Grammar(TaskBase):
         return sets
 
     def patches(self, size: int) -> dict[str, Tensor]:
-        """Both tokens get the rows of the other class's tokens of their ranks; or they swap places.
+        """Pairs of sentences before and after a patch.
 
+        Both tokens get the rows of the other class's tokens of their ranks; or they swap places.
         Patching the query alone would leave two of a class, which training answers by place.
         """
         pairs = {}
@@ -151,7 +157,7 @@ class Grammar(TaskBase):
         return pairs
 
     def examples(self) -> dict[str, Tensor]:
-        """Each asks for its noun."""
+        """Sentences to show, each of which asks for its noun."""
         nouns = torch.tensor([0, self.ranks - 1, self.held_out[0]])
         adjectives = torch.tensor([self.ranks, self.vocab - 1, self.held_out[1]])
         no = torch.zeros(3, dtype=torch.bool)
@@ -161,7 +167,7 @@ class Grammar(TaskBase):
         return dict(zip(names, [*usual, switched[0]], strict=True))
 
     def guessing(self, sentences: Tensor) -> float:
-        """Copying the right tokens, with a coin for the query's class."""
+        """The score for copying the right tokens, with a coin for the query's class."""
         return 0.5
 
     def word(self, token: int) -> str:
@@ -233,7 +239,7 @@ class Grammar(TaskBase):
     def _switched(
         self, name: str, noun: Tensor, adjective: Tensor, copula_first: Tensor, ask_place: Tensor
     ) -> dict[str, Tensor]:
-        """The adjective stands in the noun's place, and the reverse."""
+        """Sets in which the adjective stands in the noun's place, and the reverse."""
         by_place = self._sentences(adjective, noun, copula_first, ask_place)
         usual = self._sentences(noun, adjective, copula_first, ~ask_place)  # Same query.
         by_class = torch.cat([by_place[:, : -self.answers], usual[:, -self.answers :]], 1)

@@ -76,18 +76,24 @@ class Labels(LabTask):
         return total / total[-1]
 
     def _usual(self, draws: Generator, size: int, *, shown: bool) -> Tensor:
-        """With each class's own label. Unless the query is `shown`, it is one class more."""
+        """Sentences with each class's own label. Unless `shown`, the query is of a further class."""
         count = self.pairs // (self.burstiness or 1)
-        classes = _distinct(draws, self._limits, size, count + (not shown))
+        classes = _distinct(draws, self._limits, size, count if shown else count + 1)
         return self._sentences(draws, classes, classes % self.labels, count)
 
     def _relabelled(self, draws: Generator, classes: Tensor) -> Tensor:
-        """Two classes with two labels, neither of them the query's own."""
+        """Sentences that only the context can answer.
+
+        Two classes with two labels, neither of them the query's own.
+        """
         others = torch.rand(len(classes), self.labels - 1, generator=draws).argsort()[:, :2]
         return self._sentences(draws, classes, (classes[:, -1:] + 1 + others) % self.labels, 2)
 
     def _sentences(self, draws: Generator, classes: Tensor, labels: Tensor, count: int) -> Tensor:
-        """The first `count` classes fill the pairs equally, in any order. The last is the query."""
+        """Sentences from classes and their labels.
+
+        The first `count` classes fill the pairs equally, in any order. The last is the query.
+        """
         order = torch.rand(len(classes), self.pairs + 1, generator=draws)
         order[:, -1] = 1
         order = order.argsort() % count

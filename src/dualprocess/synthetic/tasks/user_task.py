@@ -76,7 +76,10 @@ class UserTask(TaskBase):
         return {str(name): self._checked(f"set {name!r}", ids) for name, ids in sets.items()}
 
     def patches(self, size: int) -> dict[str, Tensor]:
-        """One sentence lends its query's row, another its context. Whose answer is given?"""
+        """Pairs of sentences before and after a patch.
+
+        One sentence lends its query's row, another its context. Whose answer is given?
+        """
         if self._query is None:
             return {}
         lenders, hosts = self._sample, self._sample.roll(1, 0)
@@ -119,7 +122,7 @@ class UserTask(TaskBase):
         return [*ids, *self._special] if special else ids
 
     def digest(self) -> str:
-        """Changes with the task's data. Refuses a task whose data is not the same each time."""
+        """A checksum of the task's data. Refuses a task whose data is not the same each time."""
         first, again = (
             [*self.batches(range(3), _DIGESTED), *self.sets(_DIGESTED).values()] for _ in range(2)
         )
@@ -136,7 +139,7 @@ class UserTask(TaskBase):
 
     @cached_property
     def _ranks(self) -> Tensor:
-        """By id, from 1 for the commonest. A special one has 0."""
+        """The rank of each id, from 1 for the commonest. A special one has 0."""
         places = self.shares.argsort(descending=True, stable=True).argsort()
         return (places + 1 - len(set(self._special))).clamp(min=0)
 
@@ -163,7 +166,7 @@ class UserTask(TaskBase):
         return convert(f"{self._name}.{name}", ids, tuple[int, ...], least=0, below=self.tokens)
 
     def _checked(self, what: str, sentences: Any) -> Tensor:
-        """The native kernel trusts its ids."""
+        """The sentences as a tensor of valid ids, which the native kernel takes on trust."""
         ids, what = torch.as_tensor(sentences), f"{self._name}'s {what}"
         if ids.is_floating_point() or ids.shape[1:] != (self.length,) or not len(ids):
             raise InputError(

@@ -28,7 +28,7 @@ Merit = Callable[[Mapping[str, float]], tuple[float, ...]]
 
 @dataclass(frozen=True)
 class Search:
-    """Each family is ordered by `until`, with the trunk last."""
+    """The runs of a search, in families. Each family is ordered by `until`, with the trunk last."""
 
     families: Sequence[Sequence[Run]]
 
@@ -120,12 +120,17 @@ class Search:
         for run in runs:
             family = next(family for family in self.families if run in family)
             stopping = [other for other in family if reset_of(other).until]
-            at = stopping.index(run) if run in stopping else None
-            found += [run, *([] if at is None else stopping[max(at - 1, 0) : at + 2])]
+            found.append(run)
+            if run in stopping:
+                place = stopping.index(run)
+                found += stopping[max(place - 1, 0) : place + 2]
         return list(dict.fromkeys(found))
 
     def _branch(self, records: Mapping[str, Record], plan: Plan, bench: Bench) -> None:
-        """A branch whose trunk has gone past it, or diverged, later trains from the start."""
+        """Start each branch from a copy of its trunk.
+
+        A branch whose trunk has gone past it, or diverged, later trains from the start.
+        """
         shared = self.shared()
         for step in sorted(set(shared.values())):
             pairs = [
@@ -142,7 +147,7 @@ class Search:
 
 
 def reset_of(run: Run) -> Reset:
-    """Every run of a search has one."""
+    """The run's reset, which every run of a search has."""
     return cast(Reset, run.method.reset)
 
 
@@ -151,13 +156,16 @@ def _kept(count: int) -> int:
 
 
 def check_not_failed(records: Sequence[Record]) -> None:
-    """A choice made without a failed run would change when the search is resumed."""
+    """Stop the search if a run has failed.
+
+    A choice made without a failed run would change when the search is resumed.
+    """
     if failed := [record for record in records if record.status == FAILED]:
         raise RunsFailed(f"the search stopped ({failed[0].run.name}: {failed[0].error})")
 
 
 def _ranked(records: Sequence[Record], merit: Merit, step: int) -> list[Record]:
-    """Those that were scored at `step`, best first."""
+    """The records that were scored at `step`, best first."""
     check_not_failed(records)
     scored = [record for record in records if "dual" in record.at(step)]
     if not scored:

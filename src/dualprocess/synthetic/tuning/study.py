@@ -103,7 +103,7 @@ def tune(
 def _train_whole(
     folder: ResultsWriter, plan: Plan, quiet: bool, title: str, runs: list[Run]
 ) -> list[Record]:
-    """`{}` in the title stands for the first run's seed."""
+    """Train the runs to their end. `{}` in the title stands for the first run's seed."""
     records, total = resumed(folder, runs), sum(run.shape.steps for run in runs)
     done = total - sum(record.left() for record in records)
     with open_bench(folder, title.format(runs[0].seed), total, done, quiet=quiet) as bench:
@@ -112,7 +112,10 @@ def _train_whole(
 
 
 def _merit(settings: TuneSettings, metrics: Mapping[str, float]) -> tuple[float, float]:
-    """Ties, which are common early on, go to the higher sum of `dual`'s parts."""
+    """A key that is higher for a better run.
+
+    Ties, which are common early on, go to the higher sum of `dual`'s parts.
+    """
     parts = sum(metrics[name] for name in DUAL)
     if settings.in_weights is None:
         return metrics["dual"], parts

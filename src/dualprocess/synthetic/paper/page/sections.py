@@ -95,7 +95,7 @@ def findings(results: Results) -> list[str]:
 
 
 def sections(results: Sequence[Results]) -> list[Section]:
-    """Folders in which no run has finished yet are shown run by run."""
+    """The sections of the page. Folders in which no run has finished yet are shown run by run."""
     folders = _folders(results)
     drawn = {
         number: blocks

@@ -51,7 +51,7 @@ def findings(results: Results) -> Iterator[str | Code]:
 
 
 def sections(results: Sequence[Results]) -> list[Section]:
-    """A search that has not ended yet is shown run by run."""
+    """The sections of the page. A search that has not ended yet is shown run by run."""
     if not all(read_note(folder.path, "tune", _NOTE) for folder in results):
         return synthetic.sections(results)
     found = []
