@@ -54,6 +54,7 @@ JOBS = [
     Job("paper", "synthetic.paper", "paper", "run the paper's synthetic experiments and check its claims", "runs/paper-{scale}", dry_run=True),
     Job("fit", "streams", "streams", "learn to predict the next event of a stream, new items included"),
     Job("tokens", "auditing", "tokens", "list the tokens that a model has not learnt, and those it leans on"),
+    Job("prior", "priors", "prior", "learn how to draw new tokens that a model can use at once"),
     Job("probe", "probing", "probe", "show which strategy a real model uses, by layer and checkpoint"),
     Job("pretrain", "training", "language", "train a language model on your text, with or without forgetting", distributed=True),
     Job("finetune", "training", "language", "fine-tune a model with probabilistic forgetting, beside its control", distributed=True),

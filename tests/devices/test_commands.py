@@ -36,6 +36,7 @@ LINES = [
     f"pretrain {SYMBOLS} --causal --vocab 20 --new-tokens alias",
     f"finetune {PLAIN} {SHORT} --examples 10 --p 0.5",
     f"adapt gpt2 {SHORT} --extend 4",
+    "prior gpt2 --steps 2 --batch 2",
     f"predict {COPYING} --text text.txt",
     "predict gpt2 --text text.txt",
 ]

@@ -16,7 +16,7 @@ from .checks import Std, TableRefs
 from .optimizer.copies import bring_up_to_date
 from .optimizer.state import extended, states_of
 from .optimizer.wrappers import Optimizers
-from .prior import PriorRef, TokenPrior, as_prior, token_tables
+from .prior import PriorRef, TokenPrior, as_prior, copy_rows, token_tables
 from .prior_gaussian import fit_gaussian
 from .support import check_loaded, check_model
 from .swamping import refuse_swamping
@@ -144,28 +144,22 @@ class _NewRows:
     seed: int
 
     def write(self, targets: list[Target]) -> None:
+        """Draw the rows. Then make each word's new form from its other one, which may be old."""
         ids = torch.arange(self.ids.start, self.ids.stop)
+        spaced, bare = torch.tensor(list(self.unspaced.items()), dtype=torch.long).view(-1, 2).T
+        bare_is_new = torch.isin(bare, ids)
+        only_spaced_is_new = torch.isin(spaced, ids) & ~bare_is_new
         if self.prior is None:
             for target in targets:
                 shard = shard_of(target.parameter)
                 redraw(target, shard, shard.local(ids), self.seed, "added", 0)
-            offsets, factor = [torch.zeros(1)] * len(targets), _UNSPACED_LENGTH
-        else:
-            self.prior.write(targets, ids, self.seed, "added", 0)
-            offsets, factor = list(self.prior.parts(self.prior.unspaced).values()), 1.0
-        for target, offset in zip(targets, offsets, strict=True):
-            self._join_forms(target.parameter.detach(), offset, factor)
-
-    def _join_forms(self, table: Tensor, offset: Tensor, factor: float) -> None:
-        """Make a word's new form from its other one, which the model may already know."""
-        offset = offset.to(table).view(-1 if table.ndim > 1 else ())
-        for spaced, bare in self.unspaced.items():
-            if max(spaced, bare) >= len(table):
-                continue
-            if bare in self.ids:
-                table[bare] = factor * table[spaced] + offset
-            elif spaced in self.ids:
-                table[spaced] = table[bare] - offset
+                copy_rows(target, spaced[bare_is_new], bare[bare_is_new], factor=_UNSPACED_LENGTH)
+                copy_rows(target, bare[only_spaced_is_new], spaced[only_spaced_is_new])
+            return
+        self.prior.write(targets, ids, self.seed, "added", 0)
+        self.prior.join_forms(targets, spaced[bare_is_new], bare[bare_is_new])
+        backwards = replace(self.prior, unspaced=-self.prior.unspaced)
+        backwards.join_forms(targets, bare[only_spaced_is_new], spaced[only_spaced_is_new])
 
     def unusual(self, tensor: Tensor, axis: int, size: int, std: float) -> Tensor | float:
         """The fill for another layout. A column per token is drawn; all else gets its mean."""

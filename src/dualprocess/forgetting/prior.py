@@ -29,6 +29,8 @@ from .tables.shards import is_sharded, shard_of
 from .tables.targets import Tables, Target, check_ids
 
 PRIOR_FILE = "prior.safetensors"
+PRIOR_FOLDER = "prior"
+"""Where a results folder keeps that file."""
 PriorRef: TypeAlias = "TokenPrior | str | os.PathLike[str]"
 
 _FORMAT = 1
@@ -108,9 +110,11 @@ class TokenPrior:
         """The prior that `save`, or `dualprocess prior`, wrote into `folder`."""
         from safetensors import SafetensorError, safe_open
 
-        file = Path(folder) if Path(folder).is_file() else Path(folder) / PRIOR_FILE
-        remedy = f"`dualprocess prior MODEL --out {file.parent}` learns one"
-        if not file.is_file():
+        path = Path(folder).expanduser()
+        places = path, path / PRIOR_FILE, path / PRIOR_FOLDER / PRIOR_FILE
+        file = next(filter(Path.is_file, places), None)
+        remedy = "`dualprocess prior MODEL --out FOLDER` learns one, or finishes learning it"
+        if file is None:
             raise InputError(f"{folder} holds no {PRIOR_FILE}; {remedy}")
         try:
             with safe_open(file, "pt") as saved:
@@ -190,6 +194,11 @@ class TokenPrior:
                 shard.values.index_copy_(0, shard.local(some), rows.to(shard.values))
         torch.clear_autocast_cache()  # An enclosing autocast would reuse its cast of the old rows.
 
+    def join_forms(self, targets: Sequence[Target], spaced: Tensor, bare: Tensor) -> None:
+        """Make each of the tokens `bare` the word that its `spaced` one is, without the space."""
+        for target, offset in zip(targets, self.parts(self.unspaced).values(), strict=True):
+            copy_rows(target, spaced, bare, offset=offset)
+
     def __repr__(self) -> str:
         return f"TokenPrior({self.widths})"
 
@@ -253,6 +262,21 @@ def rows_of(targets: Sequence[Target], ids: Tensor | Sequence[int]) -> Tensor:
     ids = torch.as_tensor(ids, dtype=torch.long)
     parts = [target.parameter.detach()[ids].float().cpu() for target in targets]
     return torch.column_stack(parts)
+
+
+def copy_rows(
+    target: Target,
+    sources: Tensor,
+    copies: Tensor,
+    *,
+    factor: float = 1.0,
+    offset: Tensor | None = None,
+) -> None:
+    """Set the rows `copies` to `factor` times those of `sources`, plus `offset`."""
+    table = target.parameter.detach()
+    is_held = torch.maximum(sources, copies) < len(table)  # A further table may be shorter.
+    rows = factor * table[sources[is_held]].float()
+    table[copies[is_held]] = (rows if offset is None else rows + offset.to(rows)).to(table.dtype)
 
 
 def _widths(targets: Sequence[Target]) -> dict[str, int]:

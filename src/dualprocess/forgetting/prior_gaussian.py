@@ -52,7 +52,14 @@ class LearnableGaussian(nn.Module):
         moved = noise * (3 * self.gain).exp() + 3 * self.shift + 0.1 * noise @ self.mixing
         return self.mean + moved @ self.root
 
+    def centre(self) -> Tensor:
+        """The mean that has been learnt."""
+        return self.mean + 3 * self.shift @ self.root
+
+    def scaling(self) -> Tensor:
+        """The matrix by which noise is multiplied before the root."""
+        return (3 * self.gain).exp().diag() + 0.1 * self.mixing
+
     def folded(self) -> tuple[Tensor, Tensor]:
         """The mean and root of what has been learnt: `forward` is `mean + noise @ root`."""
-        scaling = (3 * self.gain).exp().diag() + 0.1 * self.mixing
-        return self.mean + 3 * self.shift @ self.root, scaling @ self.root
+        return self.centre(), self.scaling() @ self.root

@@ -11,6 +11,8 @@ if TYPE_CHECKING:  # For editors and type checkers alone.
     from ..adapting.study import adapt
     from ..auditing.settings import TokensSettings
     from ..auditing.study import tokens
+    from ..priors.settings import PriorSettings
+    from ..priors.study import prior
     from ..probing.settings import ProbeSettings
     from ..probing.study import probe
     from ..streams.settings import FitSettings

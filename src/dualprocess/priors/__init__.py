@@ -1,0 +1,1 @@
+"""`prior`: learning the distribution from which a frozen model's new tokens are drawn."""
