@@ -66,7 +66,7 @@ def test_the_comparison_follows_the_metrics(files, tmp_path, monkeypatch):
     assert "the gap on perplexity and" in said(1.97, 1, seed=1)
     assert "cannot be compared" in said(2, 1, tokens_digest="other")
     assert "against" not in said(2, 1, status="diverged") and "has not learned" in said(9, 1)
-    assert "helped, on perplexity" in said(1.9, 1) and "worse, on perplexity" in said(2.5, 1)
+    assert "helped, on perplexity" in said(1.7, 1) and "worse, on perplexity" in said(2.5, 1)
     assert "Cannot tell whether forgetting helped: it also drew" in said(1.9, 1, reset_std=1.0)
     monkeypatch.setattr(page_findings, "saved_samples", lambda run: {"by_counts": 1.5})
     assert "helped: neither does better than guessing" in said(1.9, 1)

@@ -84,13 +84,11 @@ class Forgetting:
         reset_bias: bool = True,
         reset_optimizer: bool = True,
         table_lr: Callable[[int], float] | None = None,
-        bounded_steps: int | None = None,
         wipe_pretrained: bool = False,
         seed: int = 0,
     ) -> None:
         self._schedule = Schedule(every, start, until)
         require_a_reset(self._schedule)
-        self._bounded_steps = bounded_steps or self._schedule.bounded_steps
         self._seed = checks.seed("seed", seed)
         self._reset_output = checks.flag("reset_output", reset_output)
         self._reset_bias = checks.flag("reset_bias", reset_bias)
@@ -221,7 +219,7 @@ class Forgetting:
         """
         resets = self._schedule.resets(step + 1)
         since_reset = step - resets[-1] if resets else math.inf
-        if not self._reset_optimizer or since_reset >= self._bounded_steps:
+        if not self._reset_optimizer or since_reset >= self._schedule.bounded_steps:
             while self._bounds:
                 self._bounds.pop().remove()
             return
@@ -233,7 +231,7 @@ class Forgetting:
         for bound in self._bounds:
             bound.targets = self._targets
             bound.age = step - resets[-1] + 1
-            bound.updates = resets[-1] + self._bounded_steps - step
+            bound.updates = resets[-1] + self._schedule.bounded_steps - step
 
     def _refuse_pretrained(self, step: int) -> None:
         """Refuse to wipe a loaded table, unless the run is resumed and the table is its own.

@@ -22,8 +22,9 @@ from .samples import saved_samples
 TESTS = ("copy", "copy_unseen", "syllogism", "syllogism_unseen")
 LEAST_LOSS, LEAST_ACCURACY = 0.02, 0.05
 """The smallest gaps that matter: in nats, and in the share of prompts."""
-SEED_SPREAD = 0.02
-"""The standard deviation of a loss between seeds that is assumed where there are too few."""
+SEED_SPREAD, FINETUNING_SPREAD = 0.06, 0.02
+"""The standard deviation of a loss between seeds, where there are too few to show it. The first is
+that of three small masked models on novels. Fine-tuning runs share a start, so we assume less."""
 
 _FORGETTING = {
     *("method", "every", "start", "until", "p", "reset_std", "init_std", "table_lr", "prior"),
@@ -150,8 +151,9 @@ def _about_open(group: Replicates, groups: Sequence[Replicates]) -> Iterator[str
 
 
 def _loss_gap(one: Replicates, other: Replicates, metric: str) -> Gap:
-    estimates = [group.estimate(metric, SEED_SPREAD) for group in (one, other)]
-    return Gap.between(estimates[0], estimates[1], LEAST_LOSS, lower_is_better=True)
+    spread = FINETUNING_SPREAD if one.first.settings.get("model") else SEED_SPREAD
+    ours, theirs = one.estimate(metric, spread), other.estimate(metric, spread)
+    return Gap.between(ours, theirs, LEAST_LOSS, lower_is_better=True)
 
 
 def _accuracy(group: Replicates, metric: str) -> Estimate:

@@ -10,6 +10,7 @@ from ...pages.views import RunView, run_views, settings_section
 from ...results import Results
 from . import plots
 from .findings import (
+    FINETUNING_SPREAD,
     LEAST_LOSS,
     SEED_SPREAD,
     TESTS,
@@ -29,7 +30,7 @@ _MOST_LINES = 14
 _OUR_RULE = (
     f"In a loss, {LEAST_LOSS} nats matter. Runs that differ only in their seeds are taken "
     f"together. With fewer than {ENOUGH_SEEDS} seeds, their losses are assumed to have a standard "
-    f"deviation of {SEED_SPREAD}."
+    f"deviation of {SEED_SPREAD}, or {FINETUNING_SPREAD} in fine-tuning."
 )
 _TREATMENTS = {
     "unknown": "One trained embedding stands for every symbol outside the vocabulary.",
