@@ -14,7 +14,6 @@ from dualprocess.adapting.whole_tables import damp
 from dualprocess.cli import main
 from dualprocess.results import load
 from dualprocess.studies import AdaptSettings
-from dualprocess.training.data.batches import Sequences
 from tests.bare import adapt
 from tests.forgetting import ranks
 from tests.probing import tiny
@@ -67,28 +66,24 @@ def test_only_the_tables_learn_until_everything_does(home, tmp_path):
 
 
 @pytest.mark.slow
-def test_bits_per_byte_are_those_of_the_saved_model(home, tmp_path, monkeypatch):
-    batches, plain = [], Sequences.held_out
-    monkeypatch.setattr(
-        Sequences, "held_out", lambda data: batches.extend(plain(data)) or plain(data)
-    )
-    (tmp_path / "dev.txt").write_text("Die Tür ist grün. " * 20, "utf-8")
-    flags = {"dev": tmp_path / "dev.txt", "eval_size": 1, "length": 10, "vocab": 8_000}
+def test_the_saved_model_is_reported_on_text_that_did_not_choose_it(home, tmp_path):
+    texts = ["Die Tür ist grün.", "Das Haus ist rot."]
+    (tmp_path / "dev.txt").write_text("\n".join(texts), "utf-8")
+    flags = {"dev": tmp_path / "dev.txt", "eval_size": 2, "length": 10, "vocab": 8_000}
     results = adapt(settings(home, **flags), out=tmp_path / "out")
-    saved = results.metrics[results.metrics["step"] == results.runs["best_step"].item()]
-    found = saved.set_index("metric")["value"]
-    model = AutoModelForCausalLM.from_pretrained(tmp_path / "out/model")
-    words = AutoTokenizer.from_pretrained(tmp_path / "out/model")
-    assert model.config.eos_token_id == words.eos_token_id == words.sep_token_id
-    ids = batches[0]["input_ids"]
-    text = words.decode(ids[0, 1:])
-    bits = model(ids, labels=ids).loss.item() * 9 / math.log(2)
-    assert "ü" in text and found["bits_per_byte"] == pytest.approx(bits / len(text.encode()), 1e-4)
-    old = AutoTokenizer.from_pretrained(home / "gpt2")
-    ids = old(words.decode(ids[0]), return_tensors="pt")["input_ids"]
-    loss = AutoModelForCausalLM.from_pretrained(home / "gpt2")(ids, labels=ids).loss.item()
-    bits, text = loss * (ids.numel() - 1) / math.log(2), old.decode(ids[0, 1:])
-    assert found["original_bits_per_byte"] == pytest.approx(bits / len(text.encode()), 1e-4)
+    table = results.metrics.pivot(index="step", columns="metric", values="value")
+    assert results.runs["best_step"].item() == table["choice_cost"].idxmin()
+    found = table.loc[table["choice_cost"].idxmin()]
+
+    def bits_per_byte(folder, text):
+        words = AutoTokenizer.from_pretrained(folder)
+        ids = torch.tensor([[words.eos_token_id, *words.encode(text, add_special_tokens=False)]])
+        loss = AutoModelForCausalLM.from_pretrained(folder)(ids, labels=ids).loss.item()
+        return pytest.approx(loss * (ids.numel() - 1) / math.log(2) / len(text.encode()), 1e-4)
+
+    assert found["bits_per_byte"] == bits_per_byte(tmp_path / "out/model", texts[0])
+    assert found["original_bits_per_byte"] == bits_per_byte(home / "gpt2", texts[0])
+    assert found["choice_cost"] == bits_per_byte(tmp_path / "out/model", texts[1])
 
 
 @pytest.mark.slow

@@ -5,6 +5,7 @@ import json
 import math
 import random
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -12,11 +13,11 @@ import transformers as hf
 from safetensors.torch import load_file
 
 from dualprocess import InputError, replace_vocabulary
-from dualprocess.adapting import saving
-from dualprocess.adapting.examining import Examiner
+from dualprocess.adapting.examining import Examiner, TextScore
 from dualprocess.adapting.spellings import Vocabulary
 from dualprocess.cli import main
 from dualprocess.models.loading import signature
+from dualprocess.models.tokenizer_files import save_tokenizer
 from dualprocess.results import token_files
 from dualprocess.results.writer import ResultsWriter
 from dualprocess.studies import AdaptSettings
@@ -83,7 +84,7 @@ def test_by_default_tokens_are_added_and_the_terminal_compares(tmp_path, capsys)
     assert len(ids_of(new, " ".join(lines()))) < 0.91 * len(ids_of(old, " ".join(lines())))
     assert not changed_rows(tmp_path)
     for shown in (capsys.readouterr().out, (tmp_path / "out/report.html").read_text("utf-8")):
-        for words in ("fewer", "new text", "old language", "New tokens copied", "capital of"):
+        for words in ("better", "new text", "old language", "New tokens copied", "capital of"):
             assert words in " ".join(shown.split())
 
 
@@ -198,15 +199,24 @@ def test_passages_are_scored_as_transformers_scores_them(tmp_path):
     for text in texts:
         ids = torch.tensor([[0, *ids_of(tokenizer, text)]])
         nats += model.float()(ids, labels=ids).loss.item() * (ids.numel() - 1)
-    found = Examiner(model, Vocabulary(tokenizer), []).score(texts)
+    found = Examiner(model, Vocabulary(tokenizer)).score(texts)
     assert found.bits_per_byte == pytest.approx(nats / math.log(2) / 18, 1e-5)
 
 
+def test_the_error_of_a_gap_is_that_over_resampled_passages():
+    draw = np.random.default_rng(0)
+    sizes = draw.integers(20, 200, 300)
+    one, other = (TextScore(sizes * draw.normal(at, 0.1, 300), sizes, 1) for at in (1.5, 1.0))
+    chosen = draw.integers(0, 300, (2_000, 300))
+    gaps = (one.nats - other.nats)[chosen].sum(1) / sizes[chosen].sum(1) / math.log(2)
+    assert one.error_of_gap(other) == pytest.approx(gaps.std(), rel=0.06)
+
+
 def test_a_tokenizer_that_loads_otherwise_is_noticed(tmp_path):
-    model, _ = chat_model(tmp_path, "qwen2")
-    options = {"precision": torch.float32, "also": [], "texts": lines(3)}
+    chat_model(tmp_path, "qwen2")
+    published = {"vocab.txt": tmp_path / "text.txt"}
     with pytest.raises(InputError, match="other ids than training"):
-        saving.save(model, trained("ours"), tmp_path / "saved", **options)
+        save_tokenizer(trained("ours"), tmp_path / "model", published)
 
 
 def test_generation_stops_at_a_new_end_token_and_the_old_ones(tmp_path):

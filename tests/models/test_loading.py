@@ -10,7 +10,7 @@ import torch
 import transformers
 
 from dualprocess import InputError
-from dualprocess.models.loading import fetch, fetch_processor_files, load, load_tokenizer
+from dualprocess.models.loading import fetch, fetch_present, load, load_tokenizer
 from dualprocess.models.series import find_checkpoints
 from tests.probing import tiny
 from tests.probing.hub import local_hub
@@ -146,6 +146,8 @@ def test_what_a_hub_model_needs_beside_its_weights_is_fetched(tmp_path, monkeypa
     (served / "processor_config.json").write_text("{}")
     with local_hub(monkeypatch, {("lab/m", "main"): served}, tmp_path / "cache"):
         files = fetch(find_checkpoints(["lab/m"])[0], tokenizer=None, allow_pickle=False)
-        assert [file.name for file in fetch_processor_files("lab/m")] == ["processor_config.json"]
+        assert [*fetch_present("lab/m", ["LICENSE", "processor_config.json"])] == [
+            "processor_config.json"
+        ]
     for name in ("generation_config.json", "copy_head.safetensors"):
         assert (files.weights.parent / name).read_bytes() == (served / name).read_bytes()

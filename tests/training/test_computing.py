@@ -3,6 +3,9 @@
 import subprocess
 import sys
 import weakref
+from contextlib import nullcontext
+from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -12,6 +15,7 @@ from dualprocess.common.devices import advising_on_memory, free_memory, resolve_
 from dualprocess.models.predictions import mean_loss
 from dualprocess.studies import FinetuneSettings
 from dualprocess.training import memory, starting
+from dualprocess.training.plan import Stage
 from dualprocess.training.trainer import check_launch
 from tests.bare import finetune, pretrain
 from tests.probing import tiny
@@ -37,6 +41,24 @@ def test_under_autocast_the_loss_comes_from_float32_logits(tmp_path):
         assert torch.is_autocast_enabled("cpu")
     assert ours == pytest.approx(right, abs=0.01)
     assert abs(torch.nn.functional.cross_entropy(stock, labels.flatten()) - right) > 0.01
+
+
+def test_in_bfloat16_a_layer_with_large_outputs_keeps_its_gradient():
+    """As in Pythia, keys share a large part, which attention ignores and bf16 cannot hold."""
+    model, ids = tiny.model("gpt2", initializer_range=0.2).eval(), torch.arange(5, 29)
+    model.transformer.h[0].attn.c_attn.bias.data.view(3, -1)[1] += 900
+    batch = {"input_ids": ids.view(2, 12), "labels": ids.view(2, 12).roll(1)}
+    stage = Stage(steps=range(1), lr=1, weight_decay=0, data=Mock(batch=lambda *_: batch))
+
+    def gradient(arithmetic):
+        with arithmetic():
+            loss = mean_loss(model, batch)
+        return torch.cat([one.flatten() for one in torch.autograd.grad(loss, model.parameters())])
+
+    exact, guarded = gradient(nullcontext), gradient(stage.in_bfloat16(model, range(2)))
+    autocast = gradient(replace(stage, is_new=True).in_bfloat16(model, range(2)))
+    assert 0 < (guarded - exact).norm() / exact.norm() < 0.03
+    assert (autocast - exact).norm() / exact.norm() > 0.1
 
 
 @pytest.mark.slow

@@ -46,14 +46,16 @@ def test_the_file_holds_each_documents_tokens(files, tmp_path, monkeypatch, kind
     assert {i: n for i, n in enumerate(counts.tolist()) if n} == Counter(everything(stream))
 
 
-def test_a_new_tokenizer_is_repeatable_and_special_names_stay_text(files, tmp_path):
+def test_a_new_tokenizer_is_repeatable_and_a_special_token_in_the_text_is_that_token(
+    files, tmp_path
+):
     one, other = (subword_tokenizer(toy.lines(), 300, causal=False) for _ in "ab")
     assert one.get_vocab() == other.get_vocab()
     (tmp_path / "a.txt").write_text(text := "[MASK] [SEP] 🙂 The bog")
     ids = everything(
         tokens_of(toy.settings(files, dev=tmp_path / "a.txt"), tmp_path, one).parts["dev"]
     )
-    assert not set(ids[:-1]) & set(one.all_special_ids) and one.decode(ids[:-1]).strip() == text
+    assert ids[:-1] == one.encode(text, add_special_tokens=False) and ids[0] == one.mask_token_id
 
 
 def test_symbols_are_taken_as_they_are(tmp_path):

@@ -1,35 +1,32 @@
 """How an adapted model compares with its original, in units that no tokenizer changes."""
 
-import math
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import groupby
+from itertools import chain
 from pathlib import Path
-from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy, pad
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from ..common.labels import IGNORED
 from ..forgetting.outputs import undisturbed
-from ..models.framing import frame_of
+from ..models.copying import EXAMPLES
 from ..models.loading import is_decoder
 from ..models.network import Network, Unseen
-from ..models.predictions import Batch, predict
 from ..probing.tasks.base import Classifier, Example, Labelling, Scores
 from ..probing.vectors import Vectors, extract
-from ..training.data.batches import Sequences
 from ..training.samples import spread
-from .examining import Examiner
+from .examining import Examiner, TextScore
 from .replacing import Change
-from .spellings import Vocabulary
 
-_COPY_TESTS = 48
+CHOICE_COST = "choice_cost"
+OTHER_EXAMPLES = "Say: window\nAgain: window\nSay: seven\nAgain: seven\nSay:", "\nAgain:"
+"""A prompt for copying that no reported figure uses."""
+_COPY_TESTS, _FEW = 48, 12
+_COPYING_IS_WORTH = 0.2
+"""Bits per byte, when the best step is chosen: copying every new token against copying none."""
 _QUESTION = "What is the capital of France?"
 
 
@@ -71,6 +68,14 @@ class Splice:
             yield vectors
 
 
+class Tests(NamedTuple):
+    """Passages in the new and the old language, and the prompt in which new tokens are copied."""
+
+    new_text: Sequence[str]
+    old_text: Sequence[str]
+    examples: tuple[str, str] = EXAMPLES
+
+
 class Comparison:
     """What a user wants to know before and after, on the same text, words and prompts.
 
@@ -83,36 +88,67 @@ class Comparison:
         original: PreTrainedModel | None,
         change: Change,
         *,
-        new_text: Sequence[str],
-        old_text: Sequence[str],
+        reported: Tests,
+        for_choice: Tests,
         counts: Tensor,
-        special: Sequence[int],
-        scores_new_text: bool,
     ) -> None:
-        """`counts` are of the new tokens in the training text, and `special` as for `Examiner`."""
-        self._change, self._special, self.scores_new_text = change, special, scores_new_text
-        self._new_text, self._old_text = new_text, old_text
-        self._tokens, pieces = self._to_copy(counts)
+        """`for_choice` give `choice_cost`, by which the best step is chosen. The choice would
+        flatter any test that it saw. `counts` are of the new tokens in the training text."""
+        self._change, self._reported, self._for_choice = change, reported, for_choice
+        new = self._new_tokens(counts)
+        self._tokens = spread(new, _COPY_TESTS)
+        others = [token for token in new if token not in self._tokens]
+        self._tokens_for_choice = spread(others if len(others) >= _FEW else new, _COPY_TESTS)
         self._prompts: list[tuple[str, bool]] = []
         self.original: dict[str, float] = {}
+        self._original_texts: dict[str, TextScore] = {}
         if original is None:
             return
         if is_decoder(original.config):
-            self._prompts = [(_opening(texts[0]), False) for texts in (new_text, old_text) if texts]
+            texts = reported.new_text[:1], reported.old_text[:1]
+            self._prompts = [(_opening(text), False) for text in chain(*texts)]
             self._prompts += [(_QUESTION, True)] if change.old.tokenizer.chat_template else []
-        examiner = Examiner(original, change.old, special)
-        scores = self._scores(examiner, pieces)
-        self.original = {f"original_{name}": scores[name] for name in scores if name != "loss"}
+        examiner, pieces = Examiner(original, change.old), change.pieces(self._tokens)
+        words = [[at] if at in change.again else pieces[at] for at in self._tokens]
+        self._original_texts = _text_scores(examiner, reported)
+        scores = self._metrics(examiner, self._original_texts, words)
+        self.original = {f"original_{name}": value for name, value in scores.items()}
         self._before = self._examples(examiner)
 
     def scores(self, model: PreTrainedModel) -> dict[str, float]:
-        examiner = Examiner(model, self._change.new, self._special)
-        scores = self._scores(examiner, [[token] for token in self._tokens])
-        return scores | self.original | ({"copy_tests": len(self._tokens)} if self._tokens else {})
+        """The metrics of `model`, beside the original's."""
+        examiner = Examiner(model, self._change.new)
+        texts = _text_scores(examiner, self._reported)
+        scores = {"loss": texts["bits_per_byte"].loss}
+        scores |= self._metrics(examiner, texts, [[token] for token in self._tokens])
+        for name, before in self._original_texts.items():
+            if np.count_nonzero(before.sizes) > 1:
+                scores[f"{name}_error"] = texts[name].error_of_gap(before)
+        if self._tokens:
+            scores["copy_tests"] = len(self._tokens)
+        if self._for_choice.new_text:
+            scores[CHOICE_COST] = self._choice_cost(examiner)
+        return scores | self.original
+
+    def _metrics(
+        self, examiner: Examiner, texts: dict[str, TextScore], words: Sequence[Sequence[int]]
+    ) -> dict[str, float]:
+        scores: dict[str, float] = {"text_tokens": examiner.count(self._reported.new_text)}
+        scores |= {name: score.bits_per_byte for name, score in texts.items()}
+        if words:
+            scores["copied"] = examiner.copied(words, self._reported.examples)
+        return scores
+
+    def _choice_cost(self, examiner: Examiner) -> float:
+        cost = sum(one.bits_per_byte for one in _text_scores(examiner, self._for_choice).values())
+        if words := [[token] for token in self._tokens_for_choice]:
+            copied = examiner.copied(words, self._for_choice.examples) / len(words)
+            cost -= _COPYING_IS_WORTH * copied
+        return cost
 
     def examples(self, model: PreTrainedModel) -> dict[str, list[dict[str, object]]]:
         """What it wrote before and writes now, and which restarted tokens it can repeat."""
-        after = self._examples(Examiner(model, self._change.new, self._special))
+        after = self._examples(Examiner(model, self._change.new))
         new, again = self._change.new, self._change.again
         names: dict[str, list[dict[str, object]]] = {
             "generations": [{"prompt": text, "chat": is_chat} for text, is_chat in self._prompts],
@@ -131,26 +167,15 @@ class Comparison:
             for kind in names
         }
 
-    def _to_copy(self, counts: Tensor) -> tuple[list[int], list[list[int]]]:
-        """New tokens from common to rare, and what the original read in their place."""
+    def _new_tokens(self, counts: Tensor) -> list[int]:
+        """The ordinary tokens that have a new row, from common to rare."""
         change = self._change
-        known = set() if change.is_partial else change.new.shared(change.old).keys()
-        tokens = change.fresh if change.is_partial else change.new.spellings.keys() - known
-        tokens = sorted(tokens & change.new.spellings.keys(), key=lambda at: (-counts[at], at))
-        tokens = spread(tokens, _COPY_TESTS)
-        pieces = change.pieces(tokens)
-        return tokens, [[at] if at in change.again else pieces[at] for at in tokens]
-
-    def _scores(self, examiner: Examiner, words: Sequence[Sequence[int]]) -> dict[str, float]:
-        scores: dict[str, float] = {"text_tokens": examiner.count(self._new_text)}
-        if self.scores_new_text:
-            new = examiner.score(self._new_text)
-            scores |= {"loss": new.loss, "bits_per_byte": new.bits_per_byte}
-        if self._old_text and (old := examiner.score(self._old_text)).size:
-            scores["old_bits_per_byte"] = old.bits_per_byte
-        if words:
-            scores["copied"] = sum(examiner.copies(words))
-        return scores
+        ordinary = change.new.spellings.keys()
+        if change.is_partial:
+            tokens = ordinary & change.fresh
+        else:
+            tokens = ordinary - change.new.shared(change.old).keys()
+        return sorted(tokens, key=lambda at: (-counts[at], at))
 
     def _examples(self, examiner: Examiner) -> dict[str, list[str] | list[bool]]:
         again = list(self._change.again)
@@ -160,6 +185,14 @@ class Comparison:
         }
 
 
+def _text_scores(examiner: Examiner, tests: Tests) -> dict[str, TextScore]:
+    """By the name of their metric. The old language is left out if there is nothing to score."""
+    scores = {"bits_per_byte": examiner.score(tests.new_text)}
+    if tests.old_text and (old := examiner.score(tests.old_text)).sizes.any():
+        scores["old_bits_per_byte"] = old
+    return scores
+
+
 def _opening(text: str) -> str:
     return " ".join(text.split(" ")[:8])[:80]
 
@@ -167,85 +200,29 @@ def _opening(text: str) -> str:
 class Before(NamedTuple):
     """What evaluations need of the model as it came."""
 
-    original: Mapping[str, float] = MappingProxyType({})
-    comparison: Comparison | None = None
-    splice: Splice | None = None
+    comparison: Comparison
+    splice: Splice | None
 
 
 class AdaptEvaluator:
-    """Leaves the model as it was.
+    """Measures a model against what `before` holds, and leaves it as it was.
 
-    Where only some rows are new, small differences count, so `comparison` scores both models on the
-    very same passages. A new vocabulary is scored on windows of its own tokens.
+    Only the first process evaluates, so the others have no `before`.
     """
 
     def __init__(
         self,
         model: PreTrainedModel,
         say: Callable[[str], None],
-        *,
-        data: Sequences,
-        vocabulary: Vocabulary,
-        before: Before,
+        tokenizer: PreTrainedTokenizerBase,
+        before: Before | None,
     ) -> None:
-        self._model, self._vocabulary, self._batches = model, vocabulary, list(data.held_out())
-        self._before, self._say = before, say
+        self._model, self._say, self._tokenizer, self._before = model, say, tokenizer, before
 
     def measure(self, step: int) -> Scores:
-        original, comparison, splice = self._before
-        scores: Scores = {}
-        if not (comparison and comparison.scores_new_text):
-            scores |= {**losses(self._model, self._batches, self._vocabulary), **original}
-        if comparison:
-            scores |= comparison.scores(self._model)
+        assert self._before is not None
+        comparison, splice = self._before
+        scores: Scores = {**comparison.scores(self._model)}
         if splice:
-            scores |= splice.score(self._model, self._vocabulary.tokenizer, self._say)
+            scores |= splice.score(self._model, self._tokenizer, self._say)
         return scores
-
-
-def losses(
-    model: PreTrainedModel, batches: Iterable[Batch], vocabulary: Vocabulary
-) -> dict[str, float]:
-    nats, scored = 0.0, []
-    with undisturbed(model), torch.no_grad():
-        for batch in batches:
-            logits, labels = predict(model, {key: on.to(model.device) for key, on in batch.items()})
-            nats += float(cross_entropy(logits, labels, ignore_index=IGNORED, reduction="sum"))
-            scored += labels[labels != IGNORED].tolist()
-    size = sum(len(vocabulary.spellings.get(token, b"")) for token in scored)
-    if not size:
-        return {"loss": math.nan}
-    return {"loss": nats / len(scored), "bits_per_byte": nats / math.log(2) / size}
-
-
-def original_scores(model: PreTrainedModel, data: Sequences, change: Change) -> dict[str, float]:
-    """A decoder as it came, on the same held-out text in its own tokens: the score to beat."""
-    old, new = change.old, change.new
-    if old.ids == new.ids:  # Tokenising anew would move the edges, and hide a small cost.
-        return _as_original(losses(model, data.held_out(), old))
-    with undisturbed(model):
-        network = Network(model, old.tokenizer, decoder=True)
-    frame = frame_of(old.tokenizer, causal=True)
-    batches = []
-    for row in (row for batch in data.held_out() for row in batch["input_ids"].tolist()):
-        ids: list[int] = []
-        for is_text, tokens in groupby(row, new.spellings.__contains__):
-            if is_text:
-                text = b"".join(new.spellings[token] for token in tokens)
-                ids += old.encode([text.decode(errors="ignore")])[0]
-            else:
-                ids += frame.separator if ids else frame.opening or frame.separator
-        inputs = torch.tensor([ids[: network.max_tokens]], dtype=torch.long)
-        if inputs.numel() < 2 or inputs.max() >= network.embeddings.num_embeddings:
-            continue
-        if old.tokenizer.unk_token_id in set(ids) - {*frame.separator}:
-            return {}  # It cannot spell this text, and its loss on the rest would flatter it.
-        labels = pad(inputs[:, 1:], (0, 1), value=IGNORED)
-        labels[torch.from_numpy(np.isin(labels, list(old.special)))] = IGNORED
-        batches.append({"input_ids": inputs, "labels": labels})
-    return _as_original(losses(model, batches, old))
-
-
-def _as_original(scores: dict[str, float]) -> dict[str, float]:
-    found = scores.get("bits_per_byte")
-    return {"original_bits_per_byte": found} if found else {}

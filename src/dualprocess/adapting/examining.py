@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 
+import numpy as np
 import torch
 from transformers import PreTrainedModel
 
@@ -18,7 +19,6 @@ from ..models.network import Network
 from ..models.products import FastLinears
 from ..models.questions import Asker, replies
 from ..training.samples import spread
-from . import chat
 from .replacing import input_table
 from .spellings import Vocabulary
 
@@ -70,73 +70,87 @@ def old_text(model: PreTrainedModel, vocabulary: Vocabulary, count: int, length:
 
 @dataclass(frozen=True)
 class TextScore:
-    nats: float
-    scored: int
-    """How many tokens those are for."""
-    size: int
-    """And how many bytes."""
+    """A model's cross-entropy on some passages."""
+
+    nats: np.ndarray
+    """For each passage."""
+    sizes: np.ndarray
+    """For each passage, the bytes that were scored."""
+    tokens: int
+    """The number of tokens that were scored."""
 
     @property
     def loss(self) -> float:
-        return self.nats / self.scored if self.scored else math.nan
+        return float(self.nats.sum() / self.tokens) if self.tokens else math.nan
 
     @property
     def bits_per_byte(self) -> float:
-        return self.nats / math.log(2) / self.size if self.size else math.nan
+        size = self.sizes.sum()
+        return float(self.nats.sum() / math.log(2) / size) if size else math.nan
+
+    def error_of_gap(self, other: "TextScore") -> float:
+        """The standard error of the gap in bits per byte to `other`, on the same passages."""
+        gaps, count = (self.nats - other.nats) / math.log(2), len(self.nats)
+        residuals = gaps - self.sizes * gaps.sum() / self.sizes.sum()
+        return math.sqrt(count / (count - 1) * (residuals**2).sum()) / self.sizes.sum()
 
 
 class Examiner:
-    """Of a model that reads `vocabulary`, and is left as it was."""
+    """Tests a model that reads `vocabulary`, and leaves it as it was."""
 
-    def __init__(self, model: PreTrainedModel, vocabulary: Vocabulary, special: Sequence[int]):
-        """`special` are the special tokens that a text may hold, besides a chat's markers."""
+    def __init__(self, model: PreTrainedModel, vocabulary: Vocabulary) -> None:
         self._model, self._vocabulary, self._causal = model, vocabulary, is_decoder(model.config)
         self._tokenizer = tokenizer = vocabulary.tokenizer
-        self._reader = chat.reader(tokenizer, special)
         with undisturbed(model):
             self._network = Network(model, tokenizer, decoder=self._causal)
         self._asker = Asker(self._network)
         self._room = self._asker.room
 
     def count(self, texts: Sequence[str]) -> int:
-        return sum(map(len, self._reader.encode_batch(list(texts), add_special_tokens=False)))
+        return sum(map(len, self._vocabulary.encode(texts)))
 
     def score(self, texts: Sequence[str]) -> TextScore:
-        """A masked model predicts every seventh word.
+        """The cross-entropy of `texts`. A masked model predicts every seventh word.
 
         What the tokenizer does not know is paid for in full: after the unknown token, eight bits
         for each of its bytes and for its end. Else a smaller vocabulary would look better.
         """
-        questions = []
-        spelled = size = 0
-        encoded = self._reader.encode_batch(list(texts), add_special_tokens=False)
-        for number, (text, found) in enumerate(zip(texts, encoded, strict=True)):
-            words = [word.span() for word in _WORD.finditer(text)]
-            spans = (
-                [(0, len(text))] if self._causal else words[number % _HIDDEN_EVERY :: _HIDDEN_EVERY]
-            )
-            asked = [
-                self._causal or any(start < last and first < end for first, last in spans)
-                for start, end in found.offsets
-            ]
-            size += sum(
-                len(text[first:last].encode()) + (not self._causal) for first, last in spans
-            )
+        nats, sizes = np.zeros(len(texts)), np.zeros(len(texts), int)
+        questions, passage_of = [], []
+        encodings = self._vocabulary.encodings(texts)
+        for number, (text, found) in enumerate(zip(texts, encodings, strict=True)):
+            asked, sizes[number] = self._asked(text, found.offsets, number)
             for token, is_asked, (start, end) in zip(found.ids, asked, found.offsets, strict=True):
                 if is_asked and token == self._asker.unknown:
-                    spelled += 8 * (len(text[start:end].encode()) + 1)
+                    nats[number] += 8 * (len(text[start:end].encode()) + 1) * math.log(2)
             for at in range(0, len(asked), self._room):
                 part = slice(at, at + self._room)
                 questions.append(self._asker.question(found.ids[part], asked[part]))
-        losses = [reply.losses for reply in replies(self._network, questions)]
-        nats = sum(float(loss.sum()) for loss in losses) + spelled * math.log(2)
-        return TextScore(nats, sum(map(len, losses)), size)
+                passage_of.append(number)
+        answers = replies(self._network, questions)
+        for number, reply in zip(passage_of, answers, strict=True):
+            nats[number] += float(reply.losses.sum())
+        return TextScore(nats, sizes, sum(len(reply.losses) for reply in answers))
 
-    def copies(self, words: Sequence[Sequence[int]]) -> list[bool]:
-        return copies_words(self._network, words)
+    def _asked(
+        self, text: str, offsets: Sequence[tuple[int, int]], number: int
+    ) -> tuple[list[bool], int]:
+        """Which tokens of the passage `number` are scored, and how many bytes they stand for."""
+        if self._causal:
+            return [True] * len(offsets), len(text.encode())
+        words = [word.span() for word in _WORD.finditer(text)]
+        hidden = words[number % _HIDDEN_EVERY :: _HIDDEN_EVERY]
+        asked = [
+            any(start < last and first < end for first, last in hidden) for start, end in offsets
+        ]
+        return asked, sum(len(text[first:last].encode()) + 1 for first, last in hidden)
+
+    def copied(self, words: Sequence[Sequence[int]], examples: tuple[str, str]) -> int:
+        """How many of `words` it repeats, in the prompt `examples`."""
+        return sum(copies_words(self._network, words, examples))
 
     def repeats(self, tokens: Sequence[int]) -> list[bool]:
-        """The test by which `tokens` verifies that one is undertrained."""
+        """Which of them pass the test by which `tokens` verifies undertrained ones."""
         return can_repeat(self._network, tokens).tolist()
 
     def continuation(self, prompt: str, is_chat: bool) -> str:
@@ -148,7 +162,7 @@ class Examiner:
                 tokenizer.apply_chat_template(asked, tokenize=False, add_generation_prompt=True)
             )
         opening = [] if is_chat else frame_of(tokenizer, causal=True).opening
-        ids = opening + self._reader.encode(prompt, add_special_tokens=False).ids
+        ids = opening + self._vocabulary.encode([prompt])[0]
         ids = ids[-max(self._room - _GENERATED, self._room // 2, 1) :]
         given = torch.tensor([ids], device=self._model.device)
         with undisturbed(self._model), FastLinears(), hushed():

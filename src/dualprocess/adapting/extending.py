@@ -16,12 +16,23 @@ from transformers import PreTrainedTokenizerBase
 from ..common.errors import InputError
 from ..common.settings import convert
 from ..forgetting.symbols import Pieces
+from ..models.loading import restore_splitting
 
 Pair = tuple[str, str]
 
 _LONGEST_WORD = 200
+_PUBLISHED = 30_000  # Tokens. A smaller vocabulary is hardly one that llama.cpp knows.
 # Llama's tokenizer takes a line as one word, but has no token that spans a space or holds a digit.
 _SENTENCEPIECE_WORD = re.compile(r"▁?(?:[^\W\d_]|[^\x00-\u02ff\u2000-\u303f\w])+|.", re.DOTALL)
+
+LLAMA_CPP_TEXT = (
+    "\n \n\n \n\n\n \t \t\t \t\n  \n   \n    \n     \n🚀 (normal) 😶\u200d🌫️ (multiple emojis "
+    "concatenated) ✅ 🦙🦙 3 33 333 3333 33333 333333 3333333 33333333 3.3 3..3 3...3 "
+    "កាន់តែពិសេសអាច😁 ?我想在apple工作1314151天～ ------======= нещо на Български "  # noqa: RUF001
+    "''''''```````\"\"\"\"......!!!!!!?????? I've been 'told he's there, 'RE you sure? "
+    "'M not sure I'll make it, 'D you like some tea? We'Ve a'lL"
+)
+"""llama.cpp's converter hashes the ids of this text of its own, and refuses a hash that is new."""
 
 
 def extend_tokenizer(
@@ -49,7 +60,9 @@ def extend_tokenizer(
         raise InputError("text must be a list of documents in the new language")
     least = convert("min_count", min_count, int, least=1)
     share = convert("shorter_by", shorter_by, float, above=0, most=1)
-    pieces = Pieces(tokenizer.backend_tokenizer)
+    result = copy.deepcopy(tokenizer)
+    restore_splitting(result)
+    pieces = Pieces(result.backend_tokenizer)
     size, words = pieces.size + convert("count", count, int, least=1), _words(pieces, text)
     if pieces.kind == "WordLevel":
         for word, times in words.most_common():
@@ -61,7 +74,6 @@ def extend_tokenizer(
             split[tuple(pieces.split(word))] += times
         _add_letters(pieces, split, size, least)
         _add_merges(pieces, split, size, least, share)
-    result = copy.deepcopy(tokenizer)
     result.backend_tokenizer.model = pieces.built().model
     return result
 
@@ -101,11 +113,14 @@ def _add_merges(
     queue = [(-count, pair) for pair, count in counts.items()]
     heapq.heapify(queue)
     to_save = share * sum(len(word) * count for word, count in split.items())
+    barred = _recognised_by(pieces)
     for pair in _commonest(queue, counts, least):
         if pieces.size >= size or to_save <= 0:
             return
         # An old token that BPE never makes has never been trained, and must not come into use.
         if pieces.joined(*pair) in pieces.ids or not all(piece in pieces.ids for piece in pair):
+            continue
+        if pair in barred:
             continue
         pieces.merge(*pair)
         to_save -= counts[pair]
@@ -121,6 +136,12 @@ def _add_merges(
                 changed.add(new)
         for one in changed:
             heapq.heappush(queue, (-counts[one], one))
+
+
+def _recognised_by(pieces: Pieces) -> set[Pair]:
+    """The pairs whose merging would change the ids by which llama.cpp knows this tokenizer."""
+    words = pieces.words(LLAMA_CPP_TEXT) if pieces.is_bytewise and pieces.size >= _PUBLISHED else []
+    return {pair for word in words for pair in pairwise(pieces.split(word))}
 
 
 def _commonest(queue: list[tuple[int, Pair]], counts: Counter[Pair], least: int) -> Iterator[Pair]:

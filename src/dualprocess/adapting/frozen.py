@@ -1,58 +1,35 @@
 """Quick products with frozen weights, which are nearly all the work of training new rows."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
+from ..models.bfloat16 import LinearLayers, bear_bfloat16
 from ..models.deferred import Step, after
 from ..models.products import linear
 
 _LEAST_WEIGHTS = 2**18
-# In bf16, numbers above it lie half a unit apart. Pythia's queries and keys reach hundreds.
-_LARGEST_OUTPUT = 64
 _POSITIONS_AT_A_TIME = 128
 _NEGLIGIBLE = -60  # Below it, `exp` makes denormal numbers, which are slow.
 
 
-def has_bfloat16(device: torch.device) -> bool:
-    """Whether it is a CPU that multiplies in bf16, at four times the speed of MKL's float32."""
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-
-
-class FrozenLinears(TorchFunctionMode):
-    """Within it, the large linear layers of a frozen model on a CPU use the quickest product."""
+class FrozenLinears(LinearLayers):
+    """Within it, the large linear layers of a frozen model use the quickest safe product."""
 
     def __init__(self, model: nn.Module, run: Callable[[], object], *, bfloat16: bool) -> None:
         """`run` calls the model on some text, to show which layers need float32."""
-        super().__init__()
-        self._weights: dict[Tensor, Tensor] = {}
+        self._copies = {
+            weight: weight.data.bfloat16() if bfloat16 and bears else weight
+            for weight, bears in bear_bfloat16(model, run).items()
+            if weight.numel() >= _LEAST_WEIGHTS
+        }
+        super().__init__(self._copies)
 
-        def choose(layer: nn.Linear, _: object, output: Tensor) -> None:
-            if type(output) is Tensor:  # The output layer gives a promise of logits.
-                suits = bfloat16 and output.abs().max() < _LARGEST_OUTPUT
-                self._weights[layer.weight] = (
-                    layer.weight.data.bfloat16() if suits else layer.weight
-                )
-
-        with ExitStack() as hooks:
-            for layer in model.modules():
-                if not isinstance(layer, nn.Linear) or not layer.weight.is_cpu:
-                    continue
-                if layer.weight.numel() >= _LEAST_WEIGHTS:
-                    hooks.enter_context(layer.register_forward_hook(choose))
-            run()
-
-    def __torch_function__(
-        self, function: Callable[..., Any], types: object, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        if function is not nn.functional.linear or kwargs or args[1] not in self._weights:
-            return function(*args, **kwargs or {})
-        product, bias = _Product.apply(args[0], self._weights[args[1]]), (*args, None)[2]
-        return product if bias is None else product + bias
+    def product(self, x: Tensor, weight: Tensor, *, is_transposed: bool) -> Tensor:
+        copy = self._copies[weight].detach()
+        return _Product.apply(x, copy.T if is_transposed else copy)
 
 
 def _times(x: Tensor, weight: Tensor) -> Tensor:

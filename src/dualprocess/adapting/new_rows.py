@@ -10,8 +10,8 @@ Four losses are added:
 - The share of probability that new tokens take in the old language.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import cast
 
@@ -26,13 +26,14 @@ from transformers.utils import ModelOutput
 from ..common.labels import IGNORED
 from ..forgetting.outputs import undisturbed
 from ..forgetting.tables.lookup import unwrapped
+from ..models.bfloat16 import multiplies_bfloat16
 from ..models.deferred import Step, after, deferring
 from ..models.predictions import Batch
 from ..models.products import FastLinears
 from ..training.plan import Stage
 from .calibrating import constant_direction
 from .drills import Drills
-from .frozen import FrozenLinears, OldLogits, has_bfloat16
+from .frozen import FrozenLinears, OldLogits
 from .settings import AdaptSettings
 from .states import states_read_by
 
@@ -108,7 +109,7 @@ class NewRowStage(Stage):
 
         count = max(_STATES_SAMPLED // self.settings.length, 1)
         sample = self.data.batch(0, range(count))["input_ids"]
-        bfloat16 = self.settings.bfloat16 and has_bfloat16(device)
+        bfloat16 = self.settings.bfloat16 and multiplies_bfloat16(device)
         with undisturbed(model), torch.no_grad(), FastLinears():
             self._linears = FrozenLinears(model, lambda: self._read(sample[:4]), bfloat16=bfloat16)
         with undisturbed(model), torch.no_grad(), self._linears:
@@ -131,6 +132,9 @@ class NewRowStage(Stage):
         optimizer = Adam(self.parameters(model), rate, betas=(0.8, 0.99))
         optimizer.register_step_post_hook(lambda *_: self.write_rows())
         return optimizer
+
+    def in_bfloat16(self, model: nn.Module, sample: range) -> Callable[[], AbstractContextManager]:
+        return nullcontext  # `FrozenLinears` has the same guard, and keeps its copies.
 
     @contextmanager
     def hooks(self, model: nn.Module) -> Iterator[None]:

@@ -3,7 +3,7 @@
 import copy
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import islice
@@ -16,9 +16,11 @@ from transformers import PreTrainedModel
 from ..common.errors import InputError
 from ..common.processes import is_main_process
 from ..common.progress import warn
-from ..models.loading import Files, fetch_processor_files, load_model
+from ..models.loading import Files, load_model
 from ..models.network import Network
+from ..models.origin import Origin
 from ..models.products import FastLinears
+from ..models.reading import TextReader
 from ..probing.tasks.base import Labelling
 from ..results.folder_format import MODEL
 from ..results.migrations import holds_whole_tables
@@ -31,14 +33,20 @@ from ..training.memory import check_memory
 from ..training.model_config import auto_class, outline
 from ..training.plan import Model, RunPlan, Stage, run_row
 from ..training.samples import closed_samples
-from . import chat, saving
-from .evaluation import AdaptEvaluator, Before, Comparison, Splice, original_scores
+from .evaluation import (
+    CHOICE_COST,
+    OTHER_EXAMPLES,
+    AdaptEvaluator,
+    Before,
+    Comparison,
+    Splice,
+    Tests,
+)
 from .examining import old_text, passages
 from .mixes import MOST_TOKENS
 from .new_rows import NewRowStage
 from .replacing import Change, apply, drawn_std, token_tables
 from .settings import TABLE_LR, AdaptSettings, Rule
-from .tokenizing import untrained_special
 from .whole_tables import TableStage
 
 FLOOR = "untrained"
@@ -46,8 +54,6 @@ _PLACES_SAMPLED = 200
 _STATES_SAMPLED = 1_024
 _MOST_HELD_OUT_DOCUMENTS = 100_000
 _OLD_LENGTH = 48
-_COPYING_IS_WORTH = 0.2
-"""Bits per byte, when the best step is chosen: copying every new token against copying none."""
 
 
 def run_names(settings: AdaptSettings) -> dict[tuple[str, Rule], str]:
@@ -74,16 +80,10 @@ def model_folder(settings: AdaptSettings, name: str) -> str:
 
 @dataclass(kw_only=True)
 class AdaptRun(RunPlan):
-    """Ends with its best step, and saves the model as the original was saved."""
+    """A run that ends with the weights of its best step."""
 
-    guards_old_language: bool
-    saver: Callable[[PreTrainedModel, Path], None]
-
-    def cost(self, metrics: Mapping[str, float]) -> float:
-        cost = metrics.get("bits_per_byte", np.nan)
-        if self.guards_old_language:
-            cost += metrics.get("old_bits_per_byte", 0.0)
-        return cost - _COPYING_IS_WORTH * metrics.get("copied", 0) / metrics.get("copy_tests", 1)
+    def cost(self, metrics: Mapping[str, float]) -> float | None:
+        return metrics.get(CHOICE_COST)
 
     def save(self, model: Model, folder: Path) -> None:
         assert isinstance(model, PreTrainedModel)
@@ -91,7 +91,7 @@ class AdaptRun(RunPlan):
             if len(self.stages) == 1:  # Else the best step's tables have been put back whole.
                 first.write_rows()
             del model.new_rows
-        self.saver(model, folder)
+        super().save(model, folder)
 
 
 class SourceModel:
@@ -101,6 +101,7 @@ class SourceModel:
         self,
         name: str,
         files: Files,
+        origin: Origin,
         change: Change,
         data: Sequences,
         settings: AdaptSettings,
@@ -110,8 +111,8 @@ class SourceModel:
         self._name, self._files, self._change, self._data = name, files, change, data
         self._settings, self._tagging, self._launch = settings, tagging, launch
         self._outline = model = outline(change.config(files.config))
-        self._processor = self._processor_files()
-        self._precision = saving.stored_precision(files)
+        self._check_multimodal()
+        self._origin = origin
         starting.check_fit(model, data, settings.length)
         has_head = isinstance(model.get_output_embeddings(), nn.Linear)
         by_rows = change.is_partial and not holds_whole_tables(launch.out)
@@ -144,21 +145,20 @@ class SourceModel:
             stages.append(Stage(steps=steps, lr=settings.full_lr, weight_decay=decay, data=data))
         known = getattr(self._files.config, "dualprocess", {})
         keep = known.get("keep", []) if change.is_partial else []
-        plan = RunPlan(
+        return AdaptRun(
             name=name,
             row=row,
             data=data,
             stages=stages,
             start=partial(self._start, rule, first, is_floor),
             evaluator=lambda model, say: AdaptEvaluator(
-                model, say, data=data, vocabulary=change.new, before=self._before[is_floor]
+                model, say, data.tokenizer, self._before.get(is_floor)
             ),
             samples=partial(self._samples, is_floor),
             facts=lambda step: {"std": drawn_std(self._outline), "keep": keep},
             model_folder=row["folder"],
+            origin=self._origin,
         )
-        guards = change.is_partial and not settings.full_steps
-        return AdaptRun(**vars(plan), guards_old_language=guards, saver=self._save)
 
     def _first_stage(self) -> Stage:
         settings, trained = self._settings, self._trained
@@ -168,7 +168,9 @@ class SourceModel:
         )
         if self._drills and trained:
             pieces = self._change.pieces(trained)
-            return NewRowStage(**stage, settings=settings, pieces=pieces, precision=self._precision)
+            return NewRowStage(
+                **stage, settings=settings, pieces=pieces, precision=self._origin.precision
+            )
         rows = range(max(_STATES_SAMPLED // settings.length, 1))
         return TableStage(**stage, ids=trained, sampled_rows=rows)
 
@@ -179,11 +181,8 @@ class SourceModel:
         else:
             model = load_model(self._files, auto_class(config), device)
         old = [] if is_floor else self._old_text(model)
-        if is_floor not in self._before:
-            is_main = is_main_process()
-            self._before[is_floor] = (
-                self._measured(model, old[::2], is_floor) if is_main else Before()
-            )
+        if is_floor not in self._before and is_main_process():
+            self._before[is_floor] = self._measured(model, old, is_floor)
         with FastLinears():
             apply(self._change, model, rule, self._sample, seed)
         if isinstance(stage, NewRowStage):
@@ -209,43 +208,34 @@ class SourceModel:
         return found
 
     @cached_property
-    def _new_text(self) -> list[str]:
+    def _new_text(self) -> tuple[list[str], list[str]]:
+        """Held-out passages to report on, and every third one to choose the best step by."""
         documents = islice(self._launch.texts.documents("dev"), _MOST_HELD_OUT_DOCUMENTS)
-        texts = map(chat.writer(self._data.tokenizer), documents)
-        return passages(texts, self._settings.eval_size or 0, self._settings.length)
+        texts = map(TextReader(self._data.tokenizer, quiet=True).text, documents)
+        count = (self._settings.eval_size or 0) * 3 // 2 + 1
+        found = passages(texts, count, self._settings.length)
+        return [text for at, text in enumerate(found) if at % 3 != 1], found[1::3]
 
     def _measured(self, model: PreTrainedModel, old: list[str], is_floor: bool) -> Before:
-        data, change, before = self._data, self._change, Before()
+        """`old` is from `_old_text`. The choice may see its second half, which training does."""
+        splice = None
         if self._tagging:
             self._launch.say("Fitting the part-of-speech probe.")
             splice = Splice(self._tagging, model, self._files.tokenizer, self._launch.out)
-            before = before._replace(splice=splice)
-        # Windows would leave unknown symbols unscored, and give the original events' history.
-        by_passages = change.is_partial or data.unknown is not None or data.spans is not None
+        keeps_old_rows = self._change.is_partial and not self._settings.full_steps
+        reported, for_choice = self._new_text
         comparison = Comparison(
             None if is_floor else model,
-            change,
-            new_text=self._new_text,
-            old_text=old,
-            counts=data.counts,
-            special=untrained_special(data.tokenizer, self._files, change.again),
-            scores_new_text=by_passages,
+            self._change,
+            reported=Tests(reported, old[::2]),
+            for_choice=Tests(for_choice, old[1::4] if keeps_old_rows else [], OTHER_EXAMPLES),
+            counts=self._data.counts,
         )
-        before = before._replace(comparison=comparison)
-        if data.causal and not is_floor and not by_passages:
-            before = before._replace(original=original_scores(model, data, change))
-        return before
+        return Before(comparison, splice)
 
     def _samples(self, is_floor: bool, model: PreTrainedModel) -> dict[str, object]:
-        comparison = self._before[is_floor].comparison
-        examples = comparison.examples(model) if comparison and not is_floor else {}
+        examples = {} if is_floor else self._before[is_floor].comparison.examples(model)
         return {**closed_samples(model, self._data), **examples}
-
-    def _save(self, model: PreTrainedModel, folder: Path) -> None:
-        texts, tokenizer = self._new_text, self._data.tokenizer
-        saving.save(
-            model, tokenizer, folder, precision=self._precision, also=self._processor, texts=texts
-        )
 
     def _sample(self) -> np.ndarray:
         """All the training text, or stretches from all through it."""
@@ -268,11 +258,11 @@ class SourceModel:
             )
         return found
 
-    def _processor_files(self) -> list[Path]:
+    def _check_multimodal(self) -> None:
         """A multimodal model is refused unless its other towers and their tokens can stay."""
         config, source = self._files.config, self._files.source
         if config.get_text_config() is config:
-            return []
+            return
         is_whole = type(self._outline).__name__ in (config.architectures or ())
         if not is_whole:
             raise InputError(
@@ -284,7 +274,6 @@ class SourceModel:
                 f"{source} is multimodal, and its processor needs the old token ids; extend its "
                 "vocabulary instead of replacing it"
             )
-        return fetch_processor_files(source)
 
 
 def check_kinds(sources: dict[str, Files], settings: AdaptSettings) -> None:

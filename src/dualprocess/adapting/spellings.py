@@ -3,12 +3,12 @@
 import json
 from collections.abc import Collection, Sequence
 
-from tokenizers import Tokenizer
+from tokenizers import Encoding
 from transformers import PreTrainedTokenizerBase
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 
-from ..common.errors import InputError
 from ..forgetting.symbols import BYTE_TOKEN
+from ..models.reading import bare_backend
 from ..training.model_config import ROLES
 
 _BYTE_OF = {letter: byte for byte, letter in bytes_to_unicode().items()}
@@ -20,16 +20,12 @@ class Vocabulary:
     """A token that begins a word is spelled with a space, whether `Ġ`, `▁` or no `##` marks it."""
 
     def __init__(self, tokenizer: PreTrainedTokenizerBase) -> None:
-        if not getattr(tokenizer, "is_fast", False):
-            raise InputError(f"{type(tokenizer).__name__} is not a fast Hugging Face tokenizer")
+        self._core = core = bare_backend(tokenizer)
         self.tokenizer, self.ids = tokenizer, tokenizer.get_vocab()
         self.size = max(self.ids.values()) + 1
-        self._core = core = Tokenizer.from_str(state := tokenizer.backend_tokenizer.to_str())
-        core.no_truncation()
-        core.no_padding()
         added = core.get_added_tokens_decoder()
         self.special = {*tokenizer.all_special_ids, *(at for at in added if added[at].special)}
-        self._parts = json.loads(state)
+        self._parts = json.loads(core.to_str())
         marks = json.dumps([self._parts["pre_tokenizer"], self._parts["decoder"]])
         self.is_bytewise = '"ByteLevel"' in marks
         self.spellings = {
@@ -73,6 +69,10 @@ class Vocabulary:
                     found[at] = rest
             waiting = [at for at in waiting if at not in found]
         return [found.get(at) or self._longest(one, unwanted) for at, one in enumerate(spellings)]
+
+    def encodings(self, texts: Sequence[str]) -> list[Encoding]:
+        """Each text's ids, with their offsets in it."""
+        return self._core.encode_batch(list(texts), add_special_tokens=False)
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         return [one.ids for one in self._core.encode_batch_fast(texts, add_special_tokens=False)]

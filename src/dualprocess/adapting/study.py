@@ -7,6 +7,7 @@ from pathlib import Path
 from ..common.settings import changed, recorded
 from ..models.loading import Files, signature
 from ..models.network import Network
+from ..models.origin import origin_of
 from ..results import Results
 from ..results.migrations import restarted_ids, with_old_defaults
 from ..training import starting
@@ -37,6 +38,7 @@ def adapt(settings: AdaptSettings, *, out: str | PathLike[str], device: str = "a
     for name in settings.models:
         launch.say(f"Loading {name}.")
         sources[name] = starting.pretrained_files(name, None, allow_pickle=settings.allow_pickle)
+        launch.refuse_own_folder(sources[name])
     check_kinds(sources, settings)
     if not changed(settings, ["length"]):
         settings = replace(settings, length=min(settings.length, *map(_longest, sources.values())))
@@ -59,13 +61,14 @@ def adapt(settings: AdaptSettings, *, out: str | PathLike[str], device: str = "a
         planned: list[RunPlan] = []
         floor: list[RunPlan] = []
         for name, files in sources.items():
-            tokens = tokenised(launch, settings, name, files, given[name], again[name])
+            origin = origin_of(files, tokenizer=settings.tokenizer)
+            tokens = tokenised(launch, settings, name, files, origin, given[name])
             old, new = Vocabulary(files.tokenizer), Vocabulary(tokens.tokenizer)
             rows = files.config.get_text_config().vocab_size
             extends = not (given[name] or settings.vocab)
             change = Change(old, new, rows, again[name], extends=extends)
             data = Sequences(tokens, settings, causal=files.is_decoder)
-            source = SourceModel(name, files, change, data, settings, launch, tagging)
+            source = SourceModel(name, files, origin, change, data, settings, launch, tagging)
             planned += source.runs()
             if settings.floor and len(names) > 1 and not floor and not change.is_partial:
                 floor = [source.floor()]

@@ -1,17 +1,28 @@
 """The tokenizer that a model is adapted to, and the text in its tokens."""
 
 import copy
+import tempfile
 from collections.abc import Iterable, Sequence
 from functools import partial
+from itertools import islice
+from pathlib import Path
 
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
-from transformers import GenerationConfig, PreTrainedTokenizerBase, PreTrainedTokenizerFast
+from transformers import (
+    GenerationConfig,
+    PreTrainedConfig,
+    PreTrainedTokenizerBase,
+    PreTrainedTokenizerFast,
+)
 
 from ..common.errors import InputError
 from ..common.progress import warn
 from ..forgetting.symbols import add_symbols
 from ..models.framing import frame_of
-from ..models.loading import Files, explained, load_tokenizer
+from ..models.loading import Files, explained, hushed, load_tokenizer
+from ..models.origin import Origin
+from ..models.reading import TextReader
+from ..models.tokenizer_files import save_tokenizer
 from ..training import starting
 from ..training.data import vocabulary
 from ..training.data.token_store import TokenStore
@@ -19,7 +30,6 @@ from ..training.launch import Launch
 from . import chat
 from .extending import extend_tokenizer
 from .replacing import stop_ids
-from .saving import as_loaded
 from .settings import AdaptSettings
 from .spellings import Vocabulary
 
@@ -53,35 +63,22 @@ def tokenised(
     settings: AdaptSettings,
     model: str,
     files: Files,
+    origin: Origin,
     given: PreTrainedTokenizerBase | None,
-    again: Sequence[int],
 ) -> TokenStore:
     """The text in the tokens of `given`, or of a tokenizer that is learned from it."""
     key = (
         vocabulary.digest(given) if given else [settings.symbols, settings.vocab, files.is_decoder]
     )
     make = (lambda: given) if given else partial(_learned, launch, settings, files)
-
-    def encoder(tokenizer: PreTrainedTokenizerBase) -> vocabulary.Encoder:
-        return chat.encoder(tokenizer, untrained_special(tokenizer, files, again))
-
     old = [
         files.config.model_type,
         vocabulary.digest(files.tokenizer),
         files.tokenizer.chat_template,
     ]
-    return launch.tokens([key, old, again, _limits(settings)], make, encoder, model)
-
-
-def untrained_special(
-    tokenizer: PreTrainedTokenizerBase, files: Files, again: Sequence[int]
-) -> list[int]:
-    """The special tokens that get new rows among trained ones. Only the text can teach them."""
-    if not tokenizer.get_vocab().items() >= files.tokenizer.get_vocab().items():
-        return []
-    first = min(len(files.tokenizer), files.config.get_text_config().vocab_size)
-    added = tokenizer.added_tokens_decoder
-    return [at for at in added if added[at].special and (at >= first or at in again)]
+    return launch.tokens(
+        [key, old, _limits(settings)], make, published=origin.tokenizer, model=model
+    )
 
 
 def _limits(settings: AdaptSettings) -> tuple[int, int, float]:
@@ -113,8 +110,10 @@ def _learned(launch: Launch, settings: AdaptSettings, files: Files) -> PreTraine
 def _extended(launch: Launch, settings: AdaptSettings, files: Files) -> PreTrainedTokenizerBase:
     launch.say("Extending the tokenizer.")
     old, texts = files.tokenizer, launch.texts
-    stride, write = texts.survey.characters["train"] // _CHARACTERS_READ + 1, chat.writer(old)
-    sample = (write(one) for at, one in enumerate(texts.documents("train")) if at % stride == 0)
+    stride = texts.survey.characters["train"] // _CHARACTERS_READ + 1
+    sample = map(
+        TextReader(old, quiet=True).text, islice(texts.documents("train"), 0, None, stride)
+    )
     count, least, share = _limits(settings)
     new = extend_tokenizer(old, sample, count, min_count=least, shorter_by=share)
     if not (added := len(new) - len(old)):
@@ -141,6 +140,16 @@ def _suited(new: PreTrainedTokenizerBase, files: Files) -> PreTrainedTokenizerBa
             f"{type(loaded).__name__}, which misreads this vocabulary; use --vocab or --extend"
         )
     return loaded
+
+
+def as_loaded(
+    tokenizer: PreTrainedTokenizerBase, config: PreTrainedConfig
+) -> PreTrainedTokenizerBase:
+    """What `AutoTokenizer` makes of it beside `config`. For Qwen2, it puts in its own splitting."""
+    with tempfile.TemporaryDirectory() as folder, hushed():
+        save_tokenizer(tokenizer, Path(folder), {})
+        config.save_pretrained(folder)
+        return load_tokenizer(folder)
 
 
 def _stops(files: Files) -> list[int]:

@@ -10,6 +10,7 @@ from transformers import TokenizersBackend
 from ..common.errors import InputError
 from ..corpora.documents import Document
 from ..models.open_model import NEW, ordinary, true_ids
+from ..models.reading import TextReader
 
 PER_TOKEN = 4
 _EMPTY = -1
@@ -37,6 +38,7 @@ class Passages:
         advance: Callable[[float], None] = lambda characters: None,
     ) -> None:
         vocabulary, self._tokenizer = tokenizer.get_vocab(), tokenizer
+        self._reader = TextReader(tokenizer)
         self._known = ordinary(vocabulary, tokenizer.all_special_ids)
         size = max(vocabulary.values()) + 1
         self.counts, self.readable = np.zeros(size, np.int64), np.zeros(size, np.int64)
@@ -73,9 +75,7 @@ class Passages:
         by_word = isinstance(self._tokenizer.backend_tokenizer.model, models.WordLevel)
         if numbered or (by_word and any(one.items for one in documents)):
             return [true_ids(one.symbols(), self._known)[0] for one in documents]
-        texts = [document.text for document in documents]
-        options = {"add_special_tokens": False, "return_attention_mask": False, "verbose": False}
-        return self._tokenizer(texts, split_special_tokens=True, **options)["input_ids"]
+        return self._reader.ids(documents)
 
     def _closed(self, ids: np.ndarray) -> np.ndarray:
         return np.where(ids >= NEW, self._tokenizer.unk_token_id or 0, ids)

@@ -1,14 +1,14 @@
 """Lines of text and cells of tables, as a stream of documents."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..common.errors import InputError
 from ..common.progress import Progress, warn
 from ..common.text import ARROW, MAX_LINE, PARQUET, binary_format, named
-from .cells import BadCell, cell_text, chat_messages, id_text, listed
+from .cells import BadCell, cell_text, id_text, listed
+from .chats import Message, chat_messages, said_in, tool_list
 from .columns import NoColumn
 from .config import DEFAULT_FIELD, ReadSettings
 from .folders import Listing, list_folder, some_of
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 _TEXT = ("", ".txt", ".text", ".md", ".rst", ".log")
 _SUFFIXES = {*_TEXT, *BY_SUFFIX, ".parquet", ".arrow", ".feather"}
 _CHAT_COLUMNS = ("messages", "conversations")
+_TOOLS = "tools"
 
 Files = dict[str, list[Source]]
 """Those of the parts `train` and, if it was named, `dev`."""
@@ -33,8 +34,10 @@ class Document(NamedTuple):
     """The ids of events, or of a list in a cell. `text` joins them, but they may hold spaces."""
     history: tuple[str, ...] = ()
     """Before held-out events, the ids of their group's earlier ones: to be read, not scored."""
-    messages: tuple[dict[str, str], ...] = ()
-    """Of a chat, each `role` and `content`. `text` joins what was said."""
+    messages: tuple[Message, ...] = ()
+    """Of a chat. `text` joins what was said in them."""
+    tools: tuple[dict[str, Any], ...] = ()
+    """The definitions of the tools that the chat may call."""
 
     @property
     def place(self) -> str:
@@ -75,11 +78,18 @@ def _checked(source: Source, settings: ReadSettings) -> Source:
         source.check(settings.columns)
     except NoColumn:
         for name in _CHAT_COLUMNS if settings.columns == [DEFAULT_FIELD] else ():
-            with suppress(NoColumn):
-                source.check([name])
+            if _has(source, name):
                 return source._replace(chats=name)
         raise
     return source
+
+
+def _has(source: Source, column: str) -> bool:
+    try:
+        source.check([column])
+    except NoColumn:
+        return False
+    return source.format != PLAIN
 
 
 def find_sources(paths: Sequence[Path], columns: Sequence[str]) -> list[Source]:
@@ -96,13 +106,16 @@ def find_sources(paths: Sequence[Path], columns: Sequence[str]) -> list[Source]:
 
 
 def documents_of(source: Source, field: str, *, blanks: bool = False) -> Iterator[Document]:
-    """Each line of plain text, or each cell of a table's column `field`. Few need the `blanks`."""
+    """Each line of plain text, or each cell of a table's column `field`; empty ones if `blanks`."""
     found, field = False, source.chats or field
-    for number, (cell,) in source.rows([field]):
+    columns = [field, _TOOLS] if field in _CHAT_COLUMNS and _has(source, _TOOLS) else [field]
+    for number, (cell, *tools) in source.rows(columns):
         try:
             document = Document(source.file, number, cell)
             if source.format != PLAIN:
                 document = _with_content(document, cell, source)
+            if tools:
+                document = document._replace(tools=tool_list(*tools))
         except BadCell as error:
             raise source.refusal(number, field, error) from None
         if document.text or blanks:
@@ -141,7 +154,7 @@ def _with_content(document: Document, cell: object, source: Source) -> Document:
     items: tuple[str, ...] = ()
     messages = chat_messages(cell, written=source.format in (DELIMITED, FRAME))
     if messages:
-        text = "\n".join(message["content"] for message in messages if message["content"])
+        text = "\n".join(text for message in messages for text in said_in(message))
     elif (elements := listed(cell)) is not None:
         items = tuple(filter(None, map(id_text, elements)))
         text = " ".join(items)

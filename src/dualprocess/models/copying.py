@@ -22,7 +22,7 @@ _GREEDY_STEPS = 3
 _TOKENS_TOGETHER = 256
 _ROOM_FOR_WORDS = 16
 _TOKEN = -1  # Its places in a prompt.
-_EXAMPLES = "Word: apple\nCopy: apple\nWord: river\nCopy: river\nWord:", "\nCopy:"
+EXAMPLES = "Word: apple\nCopy: apple\nWord: river\nCopy: river\nWord:", "\nCopy:"
 _FILLER = " river seven"
 _REQUEST = 'Copy each string exactly.\nString: "', '"\nCopy: "', '"\nString: "'
 
@@ -34,10 +34,15 @@ class _Prompt(NamedTuple):
     after: list[int]
 
 
-def copies_words(network: Network, words: Sequence[Sequence[int]]) -> list[bool]:
-    """For each word, as ids, whether the model's first choices repeat it after two examples."""
+def copies_words(
+    network: Network, words: Sequence[Sequence[int]], examples: tuple[str, str] = EXAMPLES
+) -> list[bool]:
+    """For each word, as ids, whether the model's first choices repeat it.
+
+    `examples` are the text before the word, and that between it and its copy.
+    """
     asker, tokenizer = Asker(network), network.tokenizer
-    before, between = (tokenizer.encode(text, add_special_tokens=False) for text in _EXAMPLES)
+    before, between = (tokenizer.encode(text, add_special_tokens=False) for text in examples)
     if asker.unknown in before + between or len(before + between) + _ROOM_FOR_WORDS > asker.room:
         before = between = _first_two(tokenizer)  # This prompt needs no language.
     questions = []

@@ -4,8 +4,8 @@ import copy
 import errno
 import hashlib
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,8 +13,8 @@ from typing import Any
 import torch
 import transformers
 from huggingface_hub import errors as hub_errors
-from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from tokenizers import Tokenizer, pre_tokenizers
 from transformers import (
     AutoConfig,
     AutoModel,
@@ -28,18 +28,12 @@ from transformers import (
 from ..common.devices import free_memory
 from ..common.errors import InputError
 from .network import Network
-from .series import Checkpoint
+from .series import ADAPTER, Checkpoint, adapter_refusal
 
 _SAFE = ("model.safetensors", "model.safetensors.index.json")
 _PICKLED = ("pytorch_model.bin", "pytorch_model.bin.index.json")
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "vocab.txt", "vocab.json")
 _COPY_HEAD = "copy_head.safetensors"
-_PROCESSOR_FILES = (
-    "preprocessor_config.json",
-    "processor_config.json",
-    "video_preprocessor_config.json",
-    "chat_template.json",
-)
 _CPU = torch.device("cpu")
 
 
@@ -86,11 +80,12 @@ def fetch(
     return Files(checkpoint.source, weights, config, words)
 
 
-def fetch_processor_files(source: str) -> list[Path]:
-    """The files by which a multimodal model prepares images and sound, of those that it has."""
-    checkpoint = Checkpoint(source, source, Path(source).is_dir())
+def fetch_present(source: str, names: Iterable[str]) -> dict[str, Path]:
+    """Those of the files `names` that a folder or a hub model has."""
+    folder = Path(source).expanduser()
+    checkpoint = Checkpoint(source, str(folder) if folder.is_dir() else source, folder.is_dir())
     with explained(source):
-        return [Path(file) for name in _PROCESSOR_FILES if (file := _file(checkpoint, name, None))]
+        return {name: Path(file) for name in names if (file := _file(checkpoint, name, None))}
 
 
 def outline(
@@ -106,6 +101,10 @@ def outline(
 def fetch_config(checkpoint: Checkpoint, cache: Path | None = None) -> Any:
     """The cheapest proof that a checkpoint exists."""
     with explained(checkpoint.source):
+        # Beside a local model, transformers would apply an adapter or not, as peft is installed.
+        may_be_adapter = checkpoint.local or not _file(checkpoint, "config.json", cache)
+        if may_be_adapter and _file(checkpoint, ADAPTER, cache):
+            raise adapter_refusal(checkpoint.source)
         return read_config(_needed(checkpoint, "config.json", cache).parent)
 
 
@@ -168,7 +167,11 @@ def load_model(
     # Missing weights are drawn at random, and a probe would not notice.
     missing = sorted(key for key in loaded["missing_keys"] if "pooler" not in key)
     if missing:
-        raise Unusable(f"{files.source} lacks {len(missing)} weights, such as {missing[0]}")
+        stored = (files.config.architectures or [type(model).__name__])[0]
+        cause = "" if stored == type(model).__name__ else f", since it is a {stored}"
+        remedy = "; name a language model that has its own head" if cause else ""
+        lack = f"{files.source} lacks {len(missing)} weights, such as {missing[0]}"
+        raise Unusable(lack + cause + remedy)
     if getattr(model, "pooler", None) is not None:
         for weights in model.pooler.parameters():
             weights.data.zero_()  # Never read, and if drawn at random it would spoil fingerprints.
@@ -273,7 +276,33 @@ def load_tokenizer(
             f"{folder / 'tokenizer_config.json'} is missing or incomplete, and the tokenizer is "
             "not the same without it; put it back"
         )
+    restore_splitting(tokenizer, revision or None, cache)
     return tokenizer
+
+
+def may_drop_splitting(tokenizer: object) -> bool:
+    """Whether its class, on loading, puts plain byte-level splitting in place of the file's."""
+    return isinstance(tokenizer, transformers.GPT2Tokenizer | transformers.GPTNeoXTokenizer)
+
+
+def restore_splitting(
+    tokenizer: TokenizersBackend, revision: str | None = None, cache: Path | None = None
+) -> None:
+    """Give `tokenizer` back the steps of splitting that its published tokenizer.json has.
+
+    SmolLM2 was trained on single digits. transformers 4 and llama.cpp split them off, and
+    transformers 5 does not.
+    """
+    if not may_drop_splitting(tokenizer) or not (source := tokenizer.name_or_path):
+        return
+    file: object = Path(source, "tokenizer.json")
+    if not Path(source).is_dir():
+        with suppress(hub_errors.HFValidationError):  # A folder that has since been removed.
+            file = try_to_load_from_cache(source, "tokenizer.json", cache, revision)
+    if isinstance(file, str | Path) and Path(file).is_file():
+        published = Tokenizer.from_file(str(file)).pre_tokenizer
+        if isinstance(published, pre_tokenizers.Sequence):
+            tokenizer.backend_tokenizer.pre_tokenizer = published
 
 
 def _is_misguessed(tokenizer: TokenizersBackend, folder: Path) -> bool:

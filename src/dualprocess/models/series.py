@@ -4,11 +4,13 @@ import glob
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from ..common.errors import InputError
 
 _FIELD = re.compile(r"\{([^{}]*)\}")
+ADAPTER = "adapter_config.json"
 _FIELDS = ("seed", "step", "thousands")
 _MULTIBERTS = "google/multiberts-seed_{seed}-step_{thousands}k"
 # The paper's steps, and for Pythia a log-spaced choice among its 154 revisions.
@@ -57,6 +59,14 @@ def passed_over(checkpoints: Sequence[Checkpoint]) -> list[Path]:
     named = dict.fromkeys(Path(one.model).expanduser() for one in checkpoints if one.local)
     taken = {Path(one.source) for one in checkpoints}
     return [folder for path in named for folder in _models_below(path) if folder not in taken]
+
+
+def adapter_refusal(source: str) -> InputError:
+    return InputError(
+        f"{source} holds an adapter, such as LoRA's, and not a whole model. Merge it, with any "
+        f"embeddings that it saved: peft.AutoPeftModelForCausalLM.from_pretrained({source!r})"
+        ".merge_and_unload().save_pretrained(FOLDER); then save its tokenizer there too"
+    )
 
 
 def _expand(model: str, seeds: Sequence[int], steps: Sequence[int]) -> list[Checkpoint]:
@@ -128,6 +138,8 @@ def _folder(model: str, path: Path, seeds: Sequence[int], steps: Sequence[int]) 
         return _chosen(model, found, seeds, steps)
     if (path / "model" / "config.json").is_file():
         return [Checkpoint(model, str(path / "model"), True)]
+    if adapter := next(chain(path.glob(ADAPTER), path.glob(f"*/{ADAPTER}")), None):
+        raise adapter_refusal(str(adapter.parent))
     raise InputError(
         f"{model} holds no config.json, and no checkpoints whose names end in a step; name another "
         "layout with a pattern, such as 'run/seed{seed}/step{step}'"

@@ -16,8 +16,9 @@ from ..common.errors import InputError, RunsFailed
 from ..common.processes import is_main_process
 from ..common.progress import Progress
 from ..common.settings import absent_values
+from ..models.loading import Files
 from ..results import Results, load
-from ..results.folder_format import DIVERGED, UNFINISHED, Metric
+from ..results.folder_format import DIVERGED, MODEL, UNFINISHED, Metric
 from ..results.migrations import stored_tokens
 from ..results.writer import ResultsWriter, Store
 from .data.batches import Sequences
@@ -41,6 +42,14 @@ class Launch:
         self.say = Progress("", 0, quiet=self._quiet).note
         self.texts = Texts(replace(settings, quiet=self._quiet), self.out)
 
+    def refuse_own_folder(self, files: Files) -> None:
+        """Refuse to write results into the folder of the model `files`, or over that model."""
+        if files.weights.parent.resolve() in (self.out.resolve(), (self.out / MODEL).resolve()):
+            raise InputError(
+                f"--out {self.out} holds the model {files.source} itself, which would be replaced "
+                "or taken for the result; choose another folder"
+            )
+
     def folder(
         self,
         kind: str,
@@ -63,6 +72,8 @@ class Launch:
         key: object,
         make: Callable[[], PreTrainedTokenizerBase],
         encoder: Callable[[PreTrainedTokenizerBase], Encoder] = text_encoder,
+        *,
+        published: Mapping[str, Path] | None = None,
         model: str | None = None,
     ) -> TokenStore:
         """As `tokenise`. Call it while the runs are planned, when the folder is reserved.
@@ -71,7 +82,15 @@ class Launch:
         """
         if (stored := stored_tokens(self.out, model)) and (tokens := reopened(stored)):
             return tokens
-        return tokenise(self.texts, key, make, Store(self.out), quiet=self._quiet, encoder=encoder)
+        return tokenise(
+            self.texts,
+            key,
+            make,
+            Store(self.out),
+            quiet=self._quiet,
+            encoder=encoder,
+            published=published,
+        )
 
     def describe(self, data: Sequences, model: Model) -> None:
         self.say(

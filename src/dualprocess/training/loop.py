@@ -3,7 +3,9 @@
 import gc
 import math
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -22,7 +24,7 @@ from ..results.writer import ResultsWriter
 from .checkpoint import LanguageRecord, restore_optimizer
 from .plan import RunPlan, Stage
 from .settings import LanguageSettings
-from .trainer import LanguageTrainer
+from .trainer import LanguageTrainer, uses_bfloat16
 
 _LIVE_METRICS = (
     "train_loss",
@@ -37,6 +39,14 @@ _LIVE_METRICS = (
     "open_loss",
     "repeat_top1",
 )
+_SAMPLED = 2  # Sequences, on which the layers are tried in bf16.
+
+
+class _Prepared(NamedTuple):
+    stage: Stage
+    parameters: list[nn.Parameter]
+    optimizer: Optimizer
+    arithmetic: Callable[[], AbstractContextManager]
 
 
 def evaluation_steps(steps: int, count: int) -> list[int]:
@@ -84,19 +94,23 @@ class LanguageLoop(TrainerCallback):
                 self._evaluate()
             with held_signals() as self._signals:
                 while waiting and not self._stopping:
-                    self._train(*waiting.pop(0))
+                    self._train(waiting.pop(0))
                     gc.collect()  # `Trainer` is a cycle, and holds the optimizer's state.
         del self._model, self._evaluator, self._trained, self._best  # The next run needs room.
         if record.status == UNFINISHED:
             raise KeyboardInterrupt  # Another process was told to stop.
 
-    def _prepared(self) -> list[tuple[Stage, list[nn.Parameter], Optimizer]]:
-        """Each stage with its parameters and optimizer. `_trained` gets those of all, by name."""
+    def _prepared(self) -> list[_Prepared]:
+        """Each stage, made ready on the starting weights. `_trained` gets their parameters."""
         model, prepared = self._model, []
         chosen = [list(stage.parameters(model)) for stage in self._run.stages]
         for stage, parameters in zip(self._run.stages, chosen, strict=True):
             _unfreeze_only(model, parameters)
-            prepared.append((stage, parameters, stage.optimizer(model)))
+            optimizer = stage.optimizer(model)
+            arithmetic: Callable[[], AbstractContextManager] = nullcontext
+            if uses_bfloat16(self._settings, self._arguments.device):
+                arithmetic = stage.in_bfloat16(model, range(min(self._settings.batch, _SAMPLED)))
+            prepared.append(_Prepared(stage, parameters, optimizer, arithmetic))
         ever = {weights for parameters in chosen for weights in parameters}
         self._trained = {name: one for name, one in model.named_parameters() if one in ever}
         return prepared
@@ -115,7 +129,8 @@ class LanguageLoop(TrainerCallback):
         for name, value in values.items():
             self._trained[name].data.copy_(value.view_as(self._trained[name]))
 
-    def _train(self, stage: Stage, parameters: list[nn.Parameter], optimizer: Optimizer) -> None:
+    def _train(self, prepared: _Prepared) -> None:
+        stage, parameters, optimizer, arithmetic = prepared
         step = self.record.step
         if step >= stage.steps.stop:
             return
@@ -130,6 +145,7 @@ class LanguageLoop(TrainerCallback):
                 self._settings,
                 self._arguments,
                 stage=stage,
+                arithmetic=arithmetic,
                 first=step,
                 callbacks=[*self._run.callbacks, self],
             )

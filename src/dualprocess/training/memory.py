@@ -28,7 +28,7 @@ def check_memory(
     trained = count if trained is None else trained
     needed = _BYTES_TO_TRAIN * trained + (0 if model.device == device else 4 * count)
     if step and uses_bfloat16(step, device):
-        needed += 2 * count  # Autocast keeps a copy of frozen weights too, for the backward pass.
+        needed += 2 * count  # The backward pass keeps a bf16 copy of frozen weights too.
     if needed > (free := free_memory(device)):
         raise InputError(
             f"training {trained:,} weights takes over {needed / 1e9:,.1f} GB, and "

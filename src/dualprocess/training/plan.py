@@ -3,17 +3,23 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 from torch.optim import AdamW, Optimizer
 from transformers import PreTrainedModel, TrainerCallback
 
 from ..common.settings import recorded
+from ..forgetting.outputs import undisturbed
+from ..models.bfloat16 import LinearLayers, bear_bfloat16
 from ..models.open_model import OpenModel
+from ..models.origin import Origin
 from ..models.predictions import Batch, mean_loss
+from ..models.saving import save_model
 from ..results.folder_format import MODEL, MODEL_FILES
 from .data.batches import Sequences
 from .settings import LanguageSettings
@@ -34,6 +40,8 @@ class Stage:
     lr: float
     weight_decay: float
     data: Sequences
+    is_new: bool = False
+    """Whether the model starts from random weights."""
 
     def parameters(self, model: nn.Module) -> Iterable[nn.Parameter]:
         """Those that it trains. The loop freezes the others."""
@@ -50,6 +58,21 @@ class Stage:
             {"params": [weights for weights in trained if weights.ndim < 2], "weight_decay": 0.0},
         ]
         return AdamW(groups, lr=self.lr, weight_decay=self.weight_decay, fused=True)
+
+    def in_bfloat16(self, model: nn.Module, sample: range) -> Callable[[], AbstractContextManager]:
+        """Makes the context in which a step's loss is computed, on a device that is to use bf16.
+
+        Which layers can bear it is measured once, on the starting weights and on the rows `sample`
+        of the first batch. A new model learns in the arithmetic that it is given.
+        """
+        device = next(model.parameters()).device
+        if self.is_new:
+            return partial(torch.autocast, device.type, torch.bfloat16)
+        batch = {name: values.to(device) for name, values in self.batch(0, sample).items()}
+        with undisturbed(model):
+            bears = bear_bfloat16(model, lambda: self.loss(model, batch))
+        head = getattr(cast(PreTrainedModel, model).get_output_embeddings(), "weight", None)
+        return partial(LinearLayers, {one for one in bears if bears[one] and one is not head})
 
     def hooks(self, model: nn.Module) -> AbstractContextManager[object]:
         """Entered while the stage trains."""
@@ -81,6 +104,8 @@ class RunPlan:
     facts: Callable[[int], Mapping[str, Any]]
     """For `config.json` at a step: what `add_tokens`, `probe` and `predict` must know."""
     callbacks: list[TrainerCallback] = field(default_factory=list)
+    origin: Origin = field(default_factory=Origin)
+    """The files that the model came from, in whose form it is saved."""
     model_folder: str = MODEL
     saved_files: Sequence[str] = MODEL_FILES
     """Those without which `model_folder` is not whole."""
@@ -92,8 +117,7 @@ class RunPlan:
         return None
 
     def save(self, model: Model, folder: Path) -> None:
-        model.save_pretrained(folder)
-        self.data.tokenizer.save_pretrained(folder)
+        save_model(model, self.data.tokenizer, folder, self.origin)
 
 
 def rate_share(step: int, steps: int, warmup: float) -> float:

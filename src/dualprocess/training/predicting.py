@@ -118,7 +118,7 @@ class DecoderPredictor:
         return [*self._frame.separator, *ids], names
 
     def _subwords(self, line: Line) -> list[int]:
-        options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
+        options = {"add_special_tokens": False, "verbose": False}
         ids = self._tokenizer(_tidied(line), **options)["input_ids"]
         opening, _, separator = self._frame
         room = self._length - len(opening)

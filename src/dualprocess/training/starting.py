@@ -52,7 +52,18 @@ def new_config(settings: PretrainSettings) -> PreTrainedConfig:
     }
     if settings.causal:
         return transformers.LlamaConfig(**shape)
-    return transformers.ModernBertConfig(**shape, layer_types=["full_attention"] * layers)
+    # transformers 4 reads only the second of these two ways to ask for full attention.
+    return transformers.ModernBertConfig(
+        **shape, layer_types=["full_attention"] * layers, global_attn_every_n_layers=1
+    )
+
+
+def config_file(config: PreTrainedConfig) -> Path | None:
+    """The file that `new_config` read; None for a preset."""
+    if not config.name_or_path:
+        return None
+    path = Path(config.name_or_path)
+    return path / "config.json" if path.is_dir() else path
 
 
 def described(config: PreTrainedConfig) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from ..forgetting.counting import commonest
 from ..forgetting.tables.targets import Tables
 from ..integrations.transformers import ForgettingCallback, ProbabilisticForgettingCallback
 from ..models.loading import is_decoder, signature
+from ..models.origin import origin_of, origin_of_new
 from ..results import Results
 from ..results.folder_format import CONTROL_MODEL, MODEL
 from ..results.migrations import with_old_defaults
@@ -47,6 +48,7 @@ def pretrain(
     if not settings.new_tokens:  # Otherwise it depends on how long the lines are.
         check_step(config, settings, launch.device)
     treatment = TREATMENTS[settings.new_tokens](settings, launch, causal=is_decoder(config))
+    origin = origin_of_new(starting.config_file(config), settings.tokenizer)
     inputs: dict[str, Any] = {}  # What the named files hold. Older folders lack it.
     if treatment.given is not None:
         inputs["tokenizer_digest"] = vocabulary.digest(treatment.given)
@@ -71,7 +73,7 @@ def pretrain(
             return treatment.model(starting.new_model(config, data.tokenizer, settings), data)
 
         run = _plan(settings, data, method, keep, initial, row, start, length=settings.length)
-        run.saves_series = True
+        run.saves_series, run.origin = True, origin
         return [treatment.amended(run)]
 
     return launch.train(launch.folder(_KIND, manifest, _MODELS, absent=inputs), plan)
@@ -87,6 +89,8 @@ def finetune(
     launch = Launch(settings, out, device)
     launch.say(f"Loading {settings.model}.")
     files = starting.files_to_finetune(settings)
+    launch.refuse_own_folder(files)
+    origin = origin_of(files, tokenizer=settings.tokenizer)
     check_step(files.config, settings, launch.device)
     starting.check_tokenizer(files.tokenizer, settings.model, causal=files.is_decoder)
     inputs = {"tokenizer_digest": vocabulary.digest(files.tokenizer)}
@@ -95,7 +99,9 @@ def finetune(
 
     def plan() -> list[RunPlan]:
         """The run that was asked for, then its control. Both are tested at `reset_std`."""
-        tokens = launch.tokens(inputs["tokenizer_digest"], lambda: files.tokenizer)
+        tokens = launch.tokens(
+            inputs["tokenizer_digest"], lambda: files.tokenizer, published=origin.tokenizer
+        )
         data = Sequences(tokens, settings, causal=files.is_decoder)
         start = partial(starting.pretrained_model, files)
         model = start()
@@ -112,7 +118,7 @@ def finetune(
             spared = len({*keep} - {*data.special})
             row |= {"p": row["p"] or 0.0, "reset_std": std, "keep_top": spared}
             runs.append(_plan(settings, data, method, keep, std, row, start))
-            runs[-1].model_folder = folder
+            runs[-1].model_folder, runs[-1].origin = folder, origin
         return runs
 
     folder = launch.folder(_KIND, manifest, _MODELS, absent=inputs)
@@ -135,6 +141,7 @@ def _plan(
         lr=settings.lr,
         weight_decay=settings.weight_decay,
         data=data,
+        is_new=isinstance(settings, PretrainSettings),
     )
     std_at = partial(method.last_std, model_std=initial_std)
     spared = sorted(keep) if method.forgets else []

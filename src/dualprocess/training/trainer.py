@@ -1,11 +1,13 @@
 """`transformers.Trainer`, set up so that a run's only state is its weights and its optimizer's.
 
 The batch, the learning rate and dropout's draws each follow from the step. So a run resumes
-exactly, and without the pickles that `Trainer` itself would save.
+without the pickles that `Trainer` itself would save, and on a CPU exactly. A GPU adds some
+gradients up in an order that varies, so there even two unbroken runs differ.
 """
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import torch
@@ -18,6 +20,7 @@ from transformers.trainer_callback import PrinterCallback
 from ..common import draws
 from ..common.errors import InputError
 from ..common.processes import local_rank
+from ..models.bfloat16 import multiplies_bfloat16
 from .data.batches import Batch
 from .plan import Model, Stage, rate_share
 from .settings import LanguageSettings, PretrainSettings
@@ -33,7 +36,7 @@ def check_launch(settings: LanguageSettings, device: torch.device) -> None:
     for variable, (value, name) in _UNSUPPORTED.items():
         if os.environ.get(variable, "").lower() == value:
             raise InputError(
-                f"this command cannot resume {name} exactly; launch it without, or add "
+                f"this command cannot save and resume under {name}; launch it without, or add "
                 "ForgettingCallback to a Trainer of your own"
             )
     if device.type == "cuda" and device.index not in (0, local_rank()):
@@ -72,9 +75,9 @@ def training_arguments(
 
 
 def uses_bfloat16(settings: LanguageSettings, device: torch.device) -> bool:
-    """In training steps. Evaluations are always in float32."""
+    """Whether training steps multiply in bf16. Evaluations are always in float32."""
     launched_so = os.environ.get("ACCELERATE_MIXED_PRECISION", "").lower() == "bf16"
-    has_it = device.type == "cuda" and torch.cuda.is_bf16_supported(False)
+    has_it = device.type == "cuda" and multiplies_bfloat16(device)
     return settings.bfloat16 and (has_it or launched_so)
 
 
@@ -89,6 +92,7 @@ class LanguageTrainer(Trainer):
         arguments: TrainingArguments,
         *,
         stage: Stage,
+        arithmetic: Callable[[], AbstractContextManager],
         first: int,
         callbacks: Sequence[TrainerCallback],
     ) -> None:
@@ -108,7 +112,7 @@ class LanguageTrainer(Trainer):
         )
         self.remove_callback(PrinterCallback)
         self.model_accepts_loss_kwargs = False  # Our loss is a mean, for Trainer to divide.
-        self._loss, self._bfloat16 = stage.loss, uses_bfloat16(settings, arguments.device)
+        self._loss, self._arithmetic = stage.loss, arithmetic
         self.step_loss = torch.zeros((), device=arguments.device)
 
     def get_train_dataloader(self) -> DataLoader:
@@ -117,7 +121,7 @@ class LanguageTrainer(Trainer):
     def compute_loss(
         self, model: nn.Module, inputs: Batch, *_: object, **__: object
     ) -> torch.Tensor:
-        with torch.autocast(self.args.device.type, torch.bfloat16, enabled=self._bfloat16):
+        with self._arithmetic():
             loss = self._loss(model, inputs)
         self.step_loss += loss.detach() / self.args.gradient_accumulation_steps
         return loss

@@ -2,68 +2,76 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
+from ...pages.comparison import Estimate, Gap, verdict
 from ...pages.page import Section, Table
 from ...results.notes import read_note
-from .race import BITS, Runner
+from .race import BITS, LEAST_BITS, Runner
 
 _GENERATION = {"prompt": str, "chat": bool, "before": str, "after": str}
 _RESTARTED = {"id": int, "token": str, "special": bool, "before": bool, "after": bool}
 _MOST_NAMED = 10
-_UNCHANGED = 0.0005  # Less than the last digit shown.
+_LEAST_COPYING = 0.05  # The smallest gap that matters, as a share of the new tokens.
+_TITLES = {
+    "text_tokens": ("Tokens in the held-out text", "the text's length"),
+    BITS: ("Bits per byte, new text", "the new text"),
+    f"old_{BITS}": ("Bits per byte, old language", "the old language"),
+    "copied": ("New tokens copied", "copying"),
+}
+"""By metric: its title in the table, and its name in a sentence."""
 
 
-class Measure(NamedTuple):
-    title: str
-    before: str
-    after: str
-    change: str
-    is_worse: bool
-
-
-def measures(runner: Runner) -> list[Measure]:
-    """Empty if the original was not scored, as for an untrained body."""
-    found = []
-    for metric, title, digits in (
-        ("text_tokens", "Tokens in the held-out text", 0),
-        (BITS, "Bits per byte, new text", 3),
-        (f"old_{BITS}", "Bits per byte, old language", 3),
-    ):
+def gaps(runner: Runner) -> dict[str, Gap]:
+    """By metric, the saved model against its original. Empty for an untrained body."""
+    found = {}
+    for metric in _TITLES:
         before, after = runner.final(f"original_{metric}"), runner.final(metric)
-        if before > 0 and math.isfinite(after):
-            share = after / before - 1
-            words = ("fewer", "more: worse") if metric == "text_tokens" else ("better", "worse")
-            change = (
-                "the same" if abs(share) < _UNCHANGED else f"{abs(share):.1%} {words[share > 0]}"
+        if not math.isfinite(before + after):
+            continue
+        if metric == "text_tokens":
+            found[metric] = Gap(after, before, 0, least=1, lower_is_better=True)
+        elif metric == "copied":
+            tests = runner.final("copy_tests")
+            now, was = (Estimate.of_share(count / tests, tests) for count in (after, before))
+            found[metric] = Gap.between(now, was, _LEAST_COPYING)
+        else:
+            least = LEAST_BITS * before
+            found[metric] = Gap.between(
+                runner.estimate(metric), Estimate(before), least, lower_is_better=True
             )
-            cells = (f"{value:,.{digits}f}" for value in (before, after))
-            found.append(Measure(title, next(cells), next(cells), change, share >= _UNCHANGED))
-    before, after = runner.final("original_copied"), runner.final("copied")
-    if math.isfinite(before + after):
-        title = f"New tokens copied, of {runner.final('copy_tests'):.0f}"
-        change = "the same" if after == before else "better" if after > before else "worse"
-        found.append(Measure(title, f"{before:.0f}", f"{after:.0f}", change, after < before))
     return found
 
 
 def measures_table(runner: Runner) -> Table:
-    return Table(["", "Before", "After", "Change"], [one[:4] for one in measures(runner)])
+    rows = []
+    for metric, gap in gaps(runner).items():
+        title, digits = _TITLES[metric][0], 3 if metric.endswith(BITS) else 0
+        before, after = runner.final(f"original_{metric}"), runner.final(metric)
+        if metric == "copied":
+            title, change = (
+                f"{title}, of {runner.final('copy_tests'):.0f}",
+                f"{after - before:+.0f}",
+            )
+        else:
+            change = f"{after / before - 1:+.1%}" if before else ""
+            change += f" ± {gap.reach / before:.1%}" if before and 0 < gap.reach < math.inf else ""
+        outcome = "cannot tell" if gap.outcome == "unclear" else gap.outcome
+        rows.append([title, f"{before:,.{digits}f}", f"{after:,.{digits}f}", change, outcome])
+    return Table(["", "Before", "After", "Change", "Verdict"], rows)
 
 
 def sentences(runner: Runner, *, is_alone: bool) -> Iterator[str]:
-    """Which step was saved, what is worse, and which undertrained tokens are repaired."""
+    """Which step was saved, whether adapting helped, and which undertrained tokens are repaired."""
     last = runner.run.settings["last_step"]
     name = "The adapted model" if is_alone else runner.label
     if runner.saved_step == 0:
         yield f"{name} is that of step 0: no later evaluation beat its starting rows."
     elif runner.saved_step < last:
         yield f"{name} is that of step {runner.saved_step:,} of {last:,}, which was the best."
-    compared = measures(runner)
-    if worse := [one for one in compared if one.is_worse]:
-        listed = "; ".join(f"{one.title.lower()} ({one.before} to {one.after})" for one in worse)
-        count = f"{len(worse)} of {len(compared)} measures"
-        yield f"{name} is worse than the original on {count}: {listed}."
+    if found := gaps(runner):
+        subject = "adapting" if is_alone else f"adapting as {runner.label}"
+        yield verdict(subject, {_TITLES[metric][1]: gap for metric, gap in found.items()}) + "."
     if restarted := _note(runner).get("restarted"):
         yield from _repairs(restarted)
 
@@ -91,21 +99,21 @@ def example_sections(runner: Runner, suffix: str) -> Iterator[Section]:
             f"What it writes{suffix}", [remark, Table(["Prompt", "Before", "After"], rows)]
         )
     if restarted := note.get("restarted"):
-        rows = [[str(one["id"]), f"“{one['token']}”", _verdict(one)] for one in restarted]
+        rows = [[str(one["id"]), f"“{one['token']}”", _repair(one)] for one in restarted]
         remark = "A token is repaired if the model can now repeat it, in the prompts of the audit."
         table = Table(["Id", "Token", "Now"], rows, searchable=len(rows) > 2 * _MOST_NAMED)
         yield Section(f"Undertrained tokens{suffix}", [remark, table])
 
 
 def _repairs(restarted: list[dict[str, Any]]) -> Iterator[str]:
-    for verdict in dict.fromkeys(map(_verdict, restarted)):
-        names = [repr(one["token"]) for one in restarted if _verdict(one) == verdict]
+    for repair in dict.fromkeys(map(_repair, restarted)):
+        names = [repr(one["token"]) for one in restarted if _repair(one) == repair]
         more = " and more" if len(names) > _MOST_NAMED else ""
         count = f"{len(names):,} of {len(restarted):,} tokens"
-        yield f"{verdict.capitalize()}, {count}: {', '.join(names[:_MOST_NAMED])}{more}."
+        yield f"{repair.capitalize()}, {count}: {', '.join(names[:_MOST_NAMED])}{more}."
 
 
-def _verdict(token: dict[str, Any]) -> str:
+def _repair(token: dict[str, Any]) -> str:
     if token["special"]:
         return "special, with a new row"  # No model is meant to repeat these.
     if token["after"]:

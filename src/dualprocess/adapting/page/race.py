@@ -9,11 +9,14 @@ import pandas as pd
 
 from ...common.errors import InputError
 from ...common.settings import convert
+from ...pages.comparison import Estimate
 from ...pages.views import RunView, run_views
 from ...results import Results
 from ...results.folder_format import FINISHED, RUNS
 
 BITS = "bits_per_byte"
+LEAST_BITS = 0.005
+"""The smallest gap in bits per byte that matters, as a share of them."""
 
 
 @dataclass(frozen=True)
@@ -52,16 +55,17 @@ class Runner:
         return int(settings["last_step"] if best is None else best)
 
     def final(self, metric: str = BITS) -> float:
-        """Of the saved model, or the latest of a run that has none yet."""
+        """The value for the saved model, or the latest of a run that has none yet."""
         curve = self.curve(metric).loc[: self.saved_step * self.step_size]
         return float(curve.iloc[-1]) if len(curve) else math.nan
 
-    def at(self, tokens: float) -> float:
-        """Bits per byte, on a straight line between evaluations."""
-        return float(np.interp(tokens, self.curve(BITS).index, self.curve(BITS)))
+    def estimate(self, metric: str = BITS) -> Estimate:
+        """`final`, with the error of its gap to the original; infinite if that is unknown."""
+        error = self.final(f"{metric}_error")
+        return Estimate(self.final(metric), math.inf if math.isnan(error) else error)
 
     def tokens_to(self, bits: float) -> float:
-        """When it first reaches `bits`, on the same lines. NaN if it never does."""
+        """The tokens after which it reaches `bits`, by interpolation. NaN if it never does."""
         curve = self.curve(BITS)
         if not (reached := np.flatnonzero(curve <= bits)).size:
             return math.nan
@@ -89,10 +93,3 @@ def goal(field: Sequence[Runner]) -> Runner | None:
     """The trained body that ends highest, so that all of them reach its last loss."""
     ended = [one for one in field if one.has_finished and not one.is_floor]
     return max(ended, key=Runner.final) if len(ended) > 1 else None
-
-
-def leaders(field: Sequence[Runner]) -> list[tuple[float, Runner]]:
-    """Who is ahead at each evaluation after step 0, as far as all have come."""
-    end = min(one.curve(BITS).index[-1] for one in field)
-    places = sorted({at for one in field for at in one.curve(BITS).index if 0 < at <= end})
-    return [(at, field[int(np.argmin([one.at(at) for one in field]))]) for at in places]

@@ -2,12 +2,12 @@
 
 import math
 import textwrap
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
+from ...pages.comparison import RULE, Gap, Replicates, obstacle, verdict
 from ...pages.page import Plot, Section, Table
 from ...pages.style import line_style, panels, short_number, with_legend
 from ...pages.views import settings_section
@@ -15,7 +15,7 @@ from ...results import Results
 from ...results.folder_format import DIVERGED, FINISHED
 from ...training.page.samples import samples_section
 from . import changes
-from .race import BITS, Runner, goal, leaders, runners
+from .race import BITS, LEAST_BITS, Runner, goal, runners
 
 COMPARED = True
 _ORIGINAL = f"original_{BITS}"
@@ -44,6 +44,8 @@ _GLOSSARY = {  # By the metric that a run must have for the page to show it.
 }
 _FLOOR = "untrained", "The same training on a body with random weights."
 _MOST_DETAILED = 4
+# The columns that follow from which model a run starts from, and by which rule.
+_STUDIED = {"rows", "model", "architecture", "weights", "vocab", "tokens_digest"}
 
 
 def sections(results: Sequence[Results]) -> list[Section]:
@@ -70,7 +72,7 @@ def sections(results: Sequence[Results]) -> list[Section]:
         *found,
         Section("Learning the new text", [*blocks, _race_table(field)]),
         *samples_section([one.run for one in field]),
-        Section("Terms", [Table(["Term", "Meaning"], terms)]),
+        Section("Terms", [Table(["Term", "Meaning"], terms), RULE]),
         settings_section([one.run for one in field]),
     ]
 
@@ -133,59 +135,30 @@ def _progress(field: Sequence[Runner]) -> Iterator[str]:
     if not _are_alike(ended):
         yield "These runs cannot be compared: their text differs, or what is predicted of it."
         return
-    best, last = min(trained, key=Runner.final), goal(trained)
-    if last:
-        yield _verdict(trained, last)
+    best, *others = sorted(trained, key=Runner.final)
+    if others:
+        yield _against(best, others[0])
     else:
         start = best.curve(BITS).iloc[0]
         yield f"{best.label} went from {start:.3f} to {best.final():.3f} bits per byte."
-    if not math.isnan(original := best.final(_ORIGINAL)):
-        side = (
-            "better"
-            if best.final() < original
-            else "worse"
-            if best.final() > original
-            else "no better"
-        )
-        yield (
-            f"At {best.final():.3f}, {best.label} is {side} on this text than the original, which "
-            f"has {original:.3f}."
-        )
     if floors := [one.final() for one in ended if one.is_floor]:
         behind = [one.label for one in trained if one.final() >= min(floors)]
         warning = f" That is no worse than {', '.join(behind)}." if behind else ""
         yield f"An untrained body ends at {min(floors):.3f}.{warning}"
 
 
-def _verdict(field: Sequence[Runner], last: Runner) -> str:
-    """Who adapts faster, and until when."""
-    ahead = leaders(field)
-    (end, winner), turns = ahead[-1], Counter(one.label for _, one in ahead)
-    if len({round(one.at(end), 3) for one in field}) == 1 and len(turns) == 1:
-        return f"No run adapts faster: all are at {winner.at(end):.3f} bits per byte."
-    faster = turns.most_common(1)[0][0]
-    ahead_at = [at for at, one in ahead if one.label == faster]
-    span = (
-        "from the first evaluation"
-        if ahead_at[0] == ahead[0][0]
-        else f"from {ahead_at[0]:,.0f} tokens"
+def _against(best: Runner, second: Runner) -> str:
+    """Whether the run that ends lowest is ahead of the next, and how much sooner it got there."""
+    gap = Gap.between(
+        best.estimate(), second.estimate(), LEAST_BITS * second.final(), lower_is_better=True
     )
-    span += "" if ahead[-1][1].label != faster else " to the end"
-    if faster != winner.label:
-        early = next(one for one in field if one.label == faster)
-        return (
-            f"{faster} adapts faster {span} until {ahead_at[-1]:,.0f} tokens, but at {end:,.0f} "
-            f"{winner.label} is ahead, with {winner.at(end):.3f} bits per byte against "
-            f"{early.at(end):.3f}."
-        )
-    text = f"{faster} adapts faster, {span} at {end:,.0f} tokens"
-    if winner is last:
-        return f"{text}."
-    needed, theirs = (one.tokens_to(last.final()) for one in (winner, last))
+    doubt = obstacle(Replicates([best.run]), Replicates([second.run]), _STUDIED)
+    judged = verdict(f"starting as {best.label}", {"bits per byte": gap}, doubt)
+    needed, theirs = (one.tokens_to(second.final()) for one in (best, second))
     when = f"after {needed:,.0f} tokens" if needed else "before any training"
     return (
-        f"{text}: it reaches {last.final():.3f} bits per byte {when}, and "
-        f"{last.label} after {theirs:,.0f}."
+        f"{best.label}, against {second.label}: {gap.text(3)}. It reaches {second.final():.3f} "
+        f"{when}, and {second.label} after {theirs:,.0f}. {judged}."
     )
 
 

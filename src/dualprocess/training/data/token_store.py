@@ -4,7 +4,7 @@ import hashlib
 import json
 import sys
 from array import array
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -25,6 +25,8 @@ from ...corpora.overlap import Cut, End, fingerprint
 from ...corpora.symbols import TAB
 from ...models.framing import frame_of
 from ...models.loading import load_tokenizer
+from ...models.origin import SENTENCEPIECE_FILES
+from ...models.tokenizer_files import save_tokenizer
 from ...results import folder_format
 from ...results.folder_format import TOKENIZER_FILES, model_files
 from ...results.migrations import StoredTokens
@@ -210,10 +212,12 @@ def tokenise(
     *,
     quiet: bool,
     encoder: Callable[[PreTrainedTokenizerBase], Encoder] = text_encoder,
+    published: Mapping[str, Path] | None = None,
 ) -> TokenStore:
     """Write the tokens, or find those written before. Several processes may call this at once.
 
     `make` gives the tokenizer, and `key` is all that decides it and `encoder`, apart from the text.
+    `published` is as for `save_tokenizer`.
     """
     survey = texts.survey
     decided_by = json.dumps([survey.digest, key, *texts.split_key])
@@ -224,7 +228,7 @@ def tokenise(
         if not _is_whole(folder):
             total = sum(survey.characters.values())
             with store.write_folder(name) as draft:
-                make().save_pretrained(draft)
+                save_tokenizer(make(), draft, published or {})
                 with Progress("Tokenising", total, quiet=quiet) as progress:
                     saved = load_tokenizer(str(draft))
                     about = _write(texts, saved, encoder(saved), draft, progress)
@@ -259,7 +263,7 @@ def discard(out: Path) -> None:
     if tokens.is_dir() and not (out / folder_format.MANIFEST).exists():
         for about in tokens.glob("*/about.json"):
             if _about(about.parent):  # Never a folder of the user's own.
-                names = ("train.bin", "dev.bin", _UNKNOWN, _SPANS, about.name)
+                names = ("train.bin", "dev.bin", _UNKNOWN, _SPANS, *SENTENCEPIECE_FILES, about.name)
                 for file in (*model_files(about.parent), *map(about.with_name, names)):
                     file.unlink(missing_ok=True)
                 with suppress(OSError):

@@ -15,10 +15,9 @@ from tokenizers.models import WordLevel
 from transformers import PreTrainedTokenizerBase
 
 from ...corpora.documents import Document
-from ...corpora.symbols import speller
 from ...models.framing import frame_of
 from ...models.open_model import NEW
-from .vocabulary import backend_of
+from ...models.reading import TextReader
 
 
 class UnknownTokens(NamedTuple):
@@ -37,10 +36,11 @@ class UnknownNames:
     """Collects the text of unknown tokens while a corpus is tokenised, held-out part first."""
 
     def __init__(self, tokenizer: PreTrainedTokenizerBase) -> None:
-        self._id, self._spell = tokenizer.unk_token_id, speller(tokenizer)
-        self._backend = backend_of(tokenizer)
-        self._has_symbols = isinstance(getattr(self._backend, "model", None), WordLevel)
+        self._reader = TextReader(tokenizer, quiet=True)
+        self._has_symbols = isinstance(self._reader.backend.model, WordLevel)
         self._separator = frame_of(tokenizer, causal=True).separator
+        is_separator = [tokenizer.unk_token_id] == self._separator  # As in gpt2, which knows all.
+        self._id = None if is_separator else tokenizer.unk_token_id
         self._held_out: dict[int, str] = {}
         self._training: Counter[str] = Counter()
 
@@ -76,8 +76,7 @@ class UnknownNames:
             return [name for name, one in zip(document.symbols(), ids, strict=True) if one >= NEW]
         if self._has_symbols and len(document.items) == len(ids):
             return [name for name, one in zip(document.items, ids, strict=True) if one == self._id]
-        if self._backend is None:  # A tokenizer in pure Python gives no offsets.
-            return [""] * ids.count(self._id)
-        found = self._backend.encode(text := self._spell(document), add_special_tokens=False)
+        text = self._reader.text(document)
+        found = self._reader.backend.encode(text, add_special_tokens=False)
         spans = zip(found.ids, found.offsets, strict=True)
         return [text[start:end] for token, (start, end) in spans if token == self._id]

@@ -12,8 +12,10 @@ from transformers import PreTrainedTokenizerBase, PreTrainedTokenizerFast
 from ...common.errors import InputError
 from ...common.progress import warn
 from ...corpora.documents import Document
-from ...corpora.symbols import TAB, speller
+from ...corpora.symbols import TAB
+from ...models.framing import frame_of
 from ...models.open_model import ordinary, true_ids
+from ...models.reading import TextReader
 
 Encoder = Callable[[Sequence[Document]], list[list[int]]]
 """From documents to their ids."""
@@ -89,25 +91,21 @@ def spare_ids(tokenizer: PreTrainedTokenizerBase) -> list[int]:
 
 
 def text_encoder(tokenizer: PreTrainedTokenizerBase) -> Encoder:
-    """Special tokens are not added, and "[MASK]" in the text is just text."""
-    spell, backend = speller(tokenizer), backend_of(tokenizer)
-    ids, unknown = _symbol_ids(backend), repeat(tokenizer.unk_token_id)
+    """The store ends each document with the separator, so one that it ends with is dropped."""
+    reader, separator = TextReader(tokenizer), frame_of(tokenizer, causal=True).separator
+    symbols, unknown = _symbol_ids(reader.backend), repeat(tokenizer.unk_token_id)
 
     def encode(documents: Sequence[Document]) -> list[list[int]]:
-        if ids and all(len(one.items) == one.text.count(" ") + 1 for one in documents):
-            return [list(map(ids.get, one.items, unknown)) for one in documents]
-        texts = list(map(spell, documents))
-        if backend is None:
-            options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
-            return tokenizer(texts, **options)["input_ids"]
-        return [found.ids for found in backend.encode_batch_fast(texts, add_special_tokens=False)]
+        if symbols and all(len(one.items) == one.text.count(" ") + 1 for one in documents):
+            return [list(map(symbols.get, one.items, unknown)) for one in documents]
+        return [ids[:-1] if ids[-1:] == separator else ids for ids in reader.ids(documents)]
 
     return encode
 
 
-def _symbol_ids(backend: Tokenizer | None) -> dict[str, int]:
+def _symbol_ids(backend: Tokenizer) -> dict[str, int]:
     """The vocabulary, if a look-up in it is all that the tokenizer would do, more slowly."""
-    if backend is None or not isinstance(backend.model, models.WordLevel) or backend.normalizer:
+    if not isinstance(backend.model, models.WordLevel) or backend.normalizer:
         return {}
     is_plain = all(token.special for token in backend.get_added_tokens_decoder().values())
     if not is_plain or not isinstance(backend.pre_tokenizer, pre_tokenizers.WhitespaceSplit):
@@ -119,17 +117,6 @@ def numbering_encoder(tokenizer: PreTrainedTokenizerBase) -> Encoder:
     """Each symbol outside the vocabulary has an id of its own within its line."""
     known = ordinary(tokenizer.get_vocab(), tokenizer.all_special_ids)
     return lambda documents: [true_ids(one.symbols(), known)[0] for one in documents]
-
-
-def backend_of(tokenizer: PreTrainedTokenizerBase) -> Tokenizer | None:
-    """A copy of the Rust tokenizer, which is far faster without transformers' wrapper."""
-    if not isinstance(tokenizer, PreTrainedTokenizerFast):
-        return None
-    backend = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
-    backend.no_padding()
-    backend.no_truncation()
-    backend.encode_special_tokens = True
-    return backend
 
 
 def short_pieces(texts: Iterable[str], size: int = 2_000) -> Iterator[str]:
