@@ -124,5 +124,5 @@ def test_a_model_of_the_users_own_is_not_overwritten(files, tmp_path):
 
 def test_a_launch_that_cannot_resume_is_refused(files, tmp_path, monkeypatch):
     monkeypatch.setenv("ACCELERATE_USE_FSDP", "true")
-    with pytest.raises(InputError, match="cannot resume FSDP"):
+    with pytest.raises(InputError, match="resume under FSDP"):
         pretrain(toy.settings(files), out=tmp_path)
