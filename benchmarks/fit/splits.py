@@ -1,7 +1,8 @@
 """The streams that `fit` is measured on, each as a training file and a later test file.
 
-`--data` names a folder with sessions/NAME/{train,test}.txt (or .gz), sessions/tweetings/events.csv
-and file-edits/{train,test}.txt. `calls`, `code` and `tiny` need none.
+`--data` names a folder with sessions/NAME/{train,test}.txt (or .gz), sessions/tweetings/events.csv,
+baskets/tafeng-{train,test}.csv and file-edits/{train,test}.txt.
+`calls`, `code` and `tiny` need none.
 """
 
 import argparse
@@ -73,6 +74,11 @@ def split(name, given):
         events[len(events) * 4 // 5 :].to_csv(home / "test.csv", index=False)
         columns = {"field": "item", "group": "user", "order": "time"}
         return Split(home / "train.csv", home / "test.csv", columns)
+    if name == "tafeng":
+        files = (next(given.data.glob(f"baskets/tafeng-{part}.csv*")) for part in ("train", "test"))
+        return Split(
+            *files, {"field": "item", "group": "user", "order": "basket", "ties": "basket"}
+        )
     if name == "code":  # Every third module of Python's standard library, as symbols.
         runpy.run_path(EXAMPLES / "python_symbols.py")["write"](home)
         lines = (home / "train.txt").read_text("utf-8").splitlines(keepends=True)

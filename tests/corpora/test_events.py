@@ -2,7 +2,11 @@
 
 import csv
 import json
+import os
 import random
+import signal
+import sys
+import threading
 from decimal import Decimal
 from uuid import UUID
 
@@ -203,16 +207,60 @@ def test_a_session_in_a_cell(tmp_path, written, flags):
     frame = pd.DataFrame({"item": map(WRITTEN[written], SESSIONS)})
     frame = frame.assign(session=frame.index, time=frame.index)
     file = saved(tmp_path, frame if "order" in flags else frame[::-1])
+    if written in ("spaces", "tuple") and len(flags) < 2:
+        with pytest.raises(InputError, match="--cells id or --cells session"):
+            events(file, **flags)
+        flags = flags | {"cells": "session"}
     assert list(map(tuple, sequences(file, **flags)["train"])) == SESSIONS
     found = events(frame=frame, **flags)
     assert [tuple(found.sequence(group)) for group in found.by_row()] == SESSIONS
 
 
 @pytest.mark.parametrize("group", [None, "session"])
-def test_sessions_of_words_are_told_by_their_variety(group):
-    draw = random.Random(0)
-    cells = [" ".join(draw.choices("abcdefg", k=draw.randrange(3, 9))) for _ in LOG.index]
-    assert events(frame=LOG.assign(item=cells), group=group).item_names == list("abcdefg")
+@pytest.mark.parametrize(
+    "form", ["The Mill: Season {}: Episode {}", "({},{})", "[{}, {}]", "{} {}"]
+)
+def test_no_cell_is_split_on_a_guess(group, form):
+    cells = [form.format(*divmod(at, 6)) for at in LOG.index]
+    frame = LOG.assign(item=cells, session=LOG.index)
+    with pytest.raises(InputError, match="--cells id or --cells session"):
+        events(frame=frame, group=group)
+    assert events(frame=frame, group=group, cells="id").item_names == sorted(cells)
+
+
+@pytest.mark.parametrize("nobody", ["00000000-0000-0000-0000-000000000000", "0", "-1", "Guest"])
+def test_a_placeholder_for_nobody_is_not_one_user(capsys, nobody):
+    log = clicks(sessions=60).astype({"session": str})
+    log = log[log.session != "0"]
+    real = log[log.index % 3 > 0]
+    found = events(frame=log.assign(session=real.session.reindex(log.index, fill_value=nobody)))
+    assert [tuple(found.sequence(group)) for group in found.by_row()] == obvious(real)
+    assert list(found.group_names[found.by_row()]) == list(real.session.unique())
+    assert f"Left out {len(log) - len(real)} of" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.json", "a.parquet", "a.feather"])
+def test_a_dot_names_a_key_inside_another(tmp_path, name):
+    rows = [
+        {"by.id": user, "of": {"at": time, "thing": {"id": item}}}
+        for user, item, time in LOG.to_numpy().tolist()
+    ]
+    saved(tmp_path, "\n".join(map(json.dumps, rows)), "a.jsonl")
+    saved(tmp_path, json.dumps(rows), "a.json")
+    pd.DataFrame(rows).to_parquet(tmp_path / "a.parquet")
+    pd.DataFrame(rows).to_feather(tmp_path / "a.feather")
+    flags = {"field": "of.thing.id", "group": "by.id", "order": "of.at"}
+    assert sequences(tmp_path / name, **flags) == {"train": obvious(LOG)}
+    with pytest.raises(InputError, match=r"no column 'at'.*'of.at'"):
+        sequences(tmp_path / name, **flags | {"order": "at"})
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it sends itself a signal")
+def test_ctrl_c_during_the_sort_is_a_keyboard_interrupt():
+    with pytest.raises(KeyboardInterrupt), sorting._database() as database:
+        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+        slow = database.sql("SELECT sum(hash(range)) FROM range(10000000000)")
+        pa.RecordBatchReader.from_stream(slow).read_all()
 
 
 def test_a_groups_cells_are_joined_in_the_order_of_time(tmp_path):

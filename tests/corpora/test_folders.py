@@ -75,3 +75,8 @@ def test_what_is_read_is_said(tmp_path, capsys):
         f"Reading (plain text): {tmp_path / 'a.txt'}",
         f"Reading (CSV or TSV, column 'body'): {tmp_path / 'b.csv'}",
     ]
+
+
+def test_a_packed_file_with_other_lines_than_its_namesake_is_read(tmp_path):
+    files = {"a.txt": b"today", "a.txt.gz": gzip.compress(b"yesterday")}
+    assert names(filled(tmp_path, files)) == ["a.txt", "a.txt.gz"]

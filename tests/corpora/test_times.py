@@ -3,11 +3,13 @@ from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
 import pytest
 
 from dualprocess import InputError
 from dualprocess.corpora import delimited
-from tests.corpora.logs import HEADER, events, saved, sequences
+from tests.corpora.logs import HEADER, clicks, events, saved, sequences
 
 
 def ordered(folder, *times, **flags):
@@ -95,6 +97,10 @@ def test_a_late_date_tells_how_the_early_ones_are_read(tmp_path, monkeypatch):
         (("Jun 14 15:16:01", "Jun 15 15:16:01"), "line 2: cannot order by .*--time-format"),
         (("2024-10-27 02:30 Europe/Berlin",), "line 2: cannot order by"),
         (("2024-10-27 02:30 Europe/Nowhere",), "line 2: cannot order by"),
+        (("1700000000000", "1700000000001", "1700000002"), "line 4: .* is in seconds, but .*milli"),
+        (("1700000000", "1700000001", "20240131"), "line 4: .* is in a date's digits"),
+        (("31012024", "01022024"), "end in their year.*--time-format"),
+        (("31/01/24", "30/01/24"), "line 2.* or its year.*--time-format"),
         (("950", "1.200"), "line 3: '1.200' may be a fraction or"),
         (("950.5", "1,200"), "line 3: '1,200' may be a fraction or"),
         (("01/02/2024", "02/01/2024"), "line 2.* day or its month first.*--time-format"),
@@ -131,3 +137,54 @@ def test_a_day_and_a_time_in_two_columns(tmp_path, rows, time_format):
     text = "item;day;time\n" + "".join(f"{at};{rows[at]}\n" for at in (2, 0, 1))
     flags = {"group": None, "order": ("day", "time"), "time_format": time_format}
     assert sequences(saved(tmp_path, text), **flags) == {"train": [("0", "1", "2")]}
+
+
+@pytest.mark.parametrize("kind", [int, float, str])
+def test_a_date_in_a_column_of_numbers_gets_its_first_zero_back(kind):
+    frame = pd.DataFrame({"session": 1, "item": ["b", "a"], "time": [5012024, 1012024]})
+    found = events(frame=frame.astype({"time": kind}), time_format="%d%m%Y")
+    assert found.times.tolist() == [
+        datetime(2024, 1, day, tzinfo=UTC).timestamp() for day in (1, 5)
+    ]
+
+
+def test_no_format_guesses_for_each_cell_or_reads_todays_date(tmp_path):
+    assert ordered(tmp_path, "01/02/2024", "13/01/2024", time_format="mixed") == "10"
+    with pytest.raises(InputError, match="day or its month first"):
+        ordered(tmp_path, "01/02/2024", "02/01/2024", time_format="mixed")
+    with pytest.raises(InputError, match="line 3: 'today' does not fit"):
+        ordered(tmp_path, "2024-01-31", "today", time_format="%Y-%m-%d")
+
+
+def test_durations_are_seconds_whatever_their_unit(tmp_path):
+    for item, value, unit in (("a", 1_500, "ms"), ("b", 2, "s"), ("c", 10**10, "ns")):
+        table = pa.table({"item": [item], "time": pa.array([value], pa.duration(unit))})
+        pyarrow.parquet.write_table(table, tmp_path / f"{item}.parquet")
+    assert events(tmp_path, group=None).times.tolist() == [1.5, 2, 10]
+
+
+def test_sparks_times_do_not_wrap_around(tmp_path):
+    times = [datetime(year, 1, 1, tzinfo=UTC) for year in (9999, 2024, 2300)]
+    table = pa.table({"item": list("cab"), "time": times})
+    old_way = {"use_deprecated_int96_timestamps": True, "store_schema": False}
+    pyarrow.parquet.write_table(table, tmp_path / "a.parquet", **old_way)
+    assert events(tmp_path, group=None).times.tolist() == sorted(map(datetime.timestamp, times))
+
+
+@pytest.mark.parametrize("wrong", ["2099-01-01", "1970-01-01", "2025-03-01"])
+def test_one_wrong_clock_is_named_and_left_out(tmp_path, capsys, wrong):
+    log = clicks()
+    log["time"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(log["time"], "h")
+    log.loc[5, ["session", "item", "time"]] = [999, 999, pd.Timestamp(wrong)]
+    found = events(saved(tmp_path, log))
+    assert len(found) == 299 and "999" not in [*found.item_names, *found.group_names]
+    assert f"line 7 has the time {wrong}" in capsys.readouterr().err
+
+
+def test_rows_of_one_time_are_read_in_their_files_direction(tmp_path):
+    log = clicks(sessions=3)
+    wanted, days = sequences(saved(tmp_path, log)), log.assign(time=log["time"] // 20)
+    files = saved(tmp_path, days[:100], "1.csv"), saved(tmp_path, days[100:][::-1], "2.csv")
+    assert sorted(sequences(*files, ties="rows")["train"]) == sorted(wanted["train"])
+    with pytest.raises(InputError, match="may run either way"):
+        events(frame=days.assign(session=days["time"])[::-1], ties="rows")

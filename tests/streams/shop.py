@@ -54,3 +54,24 @@ def random_log(seed, events=300, items=25, groups=12):
     times = np.cumsum(random.exponential(10, events))
     keys = np.arange(events, dtype=np.uint64)
     return EventLog(numbers, random.integers(groups, size=events), times, keys)
+
+
+def orders(customers=120, baskets=7, seed=0):
+    """Each customer has staples, which change now and then, and buys a few things once."""
+    random, rows = np.random.default_rng(seed), []
+    for customer in range(customers):
+        staples = random.choice(200, 8, replace=False)
+        for week in range(baskets):
+            staples[random.integers(8, size=2)] = random.choice(200, 2)
+            bought = {*staples[random.random(8) < 0.7], *(60 * random.random(3) ** 2).astype(int)}
+            rows += [(customer, f"p{item}", 7 * week + customer % 7) for item in sorted(bought)]
+    return pd.DataFrame(rows, columns=["user", "item", "time"])
+
+
+def dated(events):
+    """With the times as Unix seconds in 2024."""
+    return events.assign(time=events["time"] * 60 + 1_710_000_000)
+
+
+def scores(results):
+    return results.metrics.set_index(["run", "metric"])["value"]

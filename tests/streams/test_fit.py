@@ -12,19 +12,16 @@ import pytest
 from dualprocess import InputError, Predictor
 from dualprocess.cli import main
 from dualprocess.report import build
-from dualprocess.report.assembly import findings
+from dualprocess.report.assembly import findings, summary
 from dualprocess.results import load
 from dualprocess.streams import learning
 from dualprocess.streams.model import TwoPaths
 from dualprocess.streams.settings import FitSettings
 from dualprocess.streams.study import fit
 from tests.streams import shop
+from tests.streams.shop import scores
 
 ASKED = [["p1", "p10"], ["x", "y", "x"], []]
-
-
-def scores(results):
-    return results.metrics.set_index(["run", "metric"])["value"]
 
 
 def answers(results):
@@ -42,7 +39,7 @@ def updated(old, out, **source):
 
 def test_it_beats_the_rules_and_each_path_does_its_part(by_line):
     found = scores(by_line)
-    rules = [found[rule, "mrr@20"] for rule in ("popular", "recent", "neighbours")]
+    rules = [found[rule, "mrr@20"] for rule in ("popular", "recent", "frequent", "neighbours")]
     assert found["model", "mrr@20"] > max(rules) + 0.1
     assert found["weights", "old_item_hit@20"] > 0.7
     assert found["weights", "new_item_hit@20"] == 0 < found["context", "new_item_hit@20"]
@@ -264,3 +261,55 @@ def test_a_dev_from_the_past_is_refused(tmp_path):
     with pytest.raises(InputError, match="100% of --dev is older than the end of --text"):
         fit(timed_split(tmp_path, 0)[2], out=tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_a_rerun_leaves_the_users_files_under_checkpoints(by_line, tmp_path):
+    folder = shutil.copytree(by_line.path, tmp_path / "copy")
+    (folder / "checkpoints").mkdir()
+    for name in ("notes.txt", "weights-7.safetensors"):
+        (folder / "checkpoints" / name).write_text("mine")
+    fit(FitSettings(text=by_line.path.parent / "train.txt", quiet=True), out=folder)
+    assert len(list((folder / "checkpoints").iterdir())) == 2
+
+
+@pytest.mark.slow
+def test_one_bot_does_not_make_the_headline(tmp_path):
+    people = shop.table(np.random.default_rng(0).integers(300, size=(70, 3)))
+    times = np.linspace(0.5, people["time"].max(), 9 * len(people))
+    bot = pd.DataFrame({"user": 7, "item": np.arange(len(times)) % 5, "time": times})
+    settings = FitSettings(**shop.COLUMNS, quiet=True)
+    results = fit(settings, frame=pd.concat([people, bot]), out=tmp_path)
+    found, first = scores(results)["model"], next(iter(findings(results)))
+    assert found["hit@20"] > 0.9 > 0.3 > found["group_hit@20"]
+    assert first.index(f"{found['group_hit@20']:.1%}") < first.index(f"{found['hit@20']:.1%}")
+    assert "mean over their" in first and summary(results).header[0] == "Mean over groups"
+
+
+def test_the_page_says_what_was_left_out_and_each_cause_warns_once(by_event, tmp_path, capsys):
+    week = shop.table(shop.sessions(30, seed=1), start=200).astype({"user": str})
+    week.loc[::10, "user"] = "NULL"
+    for part in range(5):
+        week[part::5].to_csv(tmp_path / f"{part}.csv", index=False)
+    results = updated(by_event, tmp_path / "out", text=tmp_path)
+    assert capsys.readouterr().err.count("Warning: Left out") == 1
+    said = f"{len(week[::10])} of {len(week)} rows that have no 'user'"
+    assert said in " ".join(findings(results))
+
+
+def test_the_page_says_how_lines_were_ordered(by_line):
+    assert "taken to be oldest first" in " ".join(findings(by_line))
+
+
+def test_a_table_that_is_mostly_gaps_is_refused(tmp_path):
+    events = shop.table(shop.sessions(150))
+    events["user"] = events["user"].where(events["user"] % 3 == 0)
+    with pytest.raises(InputError, match=r"most rows would be left out.*row 1 has no 'user'"):
+        fit(FitSettings(**shop.COLUMNS), frame=events, out=tmp_path / "out")
+
+
+def test_a_refused_dev_names_the_last_event_of_the_text(tmp_path):
+    text, _, settings = timed_split(tmp_path, 200)
+    text.loc[5, "time"] = 10**6
+    text.to_csv(tmp_path / "text.csv", index=False)
+    with pytest.raises(InputError, match=r"at 1000000 \(.*text.csv, line 7\)"):
+        fit(settings, out=tmp_path / "out")

@@ -10,6 +10,7 @@ import torch
 from dualprocess.streams import counts as counting
 from dualprocess.streams import features, metrics, ragged, rules, weights
 from dualprocess.streams.counts import PAIR_COUNTS, WINDOW, Counts
+from dualprocess.streams.holding import held_as_they_are
 from dualprocess.streams.log import EventLog
 from dualprocess.streams.weights import Weights
 from tests.streams.shop import random_log
@@ -235,8 +236,9 @@ def test_a_rare_row_leans_towards_its_neighbours():
 def test_rules_and_repeats():
     log = random_log(1, items=60)
     histories, counts = log.sequences().histories(150, 300), counted(log[:150])
-    chances = counts.popularity
+    chances, uses = counts.popularity, counts.of_items("uses")
     found = zip(
+        rules.own_most_used(histories, uses),
         rules.own_recent(histories),
         rules.most_popular(histories, chances, exclude_seen=False),
         rules.most_popular(histories, chances, exclude_seen=True),
@@ -247,7 +249,14 @@ def test_rules_and_repeats():
         line, target = histories.items[begin:end].tolist(), histories.items[end]
         recent = list(dict.fromkeys(reversed(line)))
         ahead = set(np.flatnonzero(chances >= chances[target])) if target < len(chances) else set()
+        old = range(len(uses))
+        worth = {
+            one: (line.count(one), (uses[one], one) if one in old else ()) for one in {*old, *line}
+        }
         assert ranks == (
+            sum(other >= worth[target] for other in worth.values())
+            if target in worth
+            else metrics.MISS,
             recent.index(target) + 1 if target in line else metrics.MISS,
             len(ahead) or metrics.MISS,
             len(ahead - set(line)) if ahead and target not in line else metrics.MISS,
@@ -270,8 +279,9 @@ def test_neighbours_vote_for_their_items():
 
 def test_metrics_and_ties():
     owners, items = np.array([0, 0, 0, 1, 1]), np.array([5, 6, 7, 5, 6])
-    ranks = metrics.target_ranks(owners, items, np.array([3, 2, 2, 1, 2.0]), np.array([6, 6, 5]))
-    assert ranks.tolist() == [3, 1, metrics.MISS]
+    targets = np.array([0, 0, 1, 2]), np.array([6, 5, 6, 5])
+    ranks = metrics.target_ranks(owners, items, np.array([3, 2, 2, 1, 2.0]), *targets)
+    assert ranks.tolist() == [3, 1, 1, metrics.MISS]
     gained = metrics.gains(np.array([1, 3, 20, 21]))
     assert gained["hit@20"].tolist() == [1, 1, 1, 0] and gained["hit@1"].tolist() == [1, 0, 0, 0]
     assert gained["mrr@10"] == pytest.approx([1, 1 / 3, 0, 0])
@@ -299,7 +309,7 @@ def test_a_run_of_lines_is_held_but_a_line_that_happens_again_is_not():
     random = np.random.default_rng(0)
     lines = [random.integers(6, size=2) for _ in range(900)]
     old = lines_log(lines[:600])
-    assert not old.holds(lines_log(lines[600:]), by_line=True).any()
+    assert not held_as_they_are(old, lines_log(lines[600:]), by_line=True).any()
     for start in (0, 400, 598):
-        held = old.holds(lines_log(lines[start:]), by_line=True)
+        held = held_as_they_are(old, lines_log(lines[start:]), by_line=True)
         assert held.tolist() == [at < 600 for at in range(start, 900) for _ in range(2)]

@@ -1,13 +1,19 @@
 """`predict` and `Predictor` on a fit."""
 
 import json
+import pickle
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 from dualprocess import InputError, Predictor
 from dualprocess.cli import main
+from dualprocess.corpora import frames
+from dualprocess.corpora.habits import Remembered
+from dualprocess.corpora.queries import group_queries
+from dualprocess.streams import counts
 from tests.streams import shop
 
 LINES = [["p1"], ["p3", "ghost", "p4", "ghost"], ["x"], [], [f"p{at % 90}" for at in range(400)]]
@@ -108,16 +114,16 @@ def test_an_observed_frame_continues_its_groups_and_counts_once(by_event):
 
 def test_a_table_has_a_row_for_each_group_and_rank(by_event, tmp_path, capsys):
     predictor, events = Predictor.load(by_event.path), shop.table(shop.sessions(4, seed=5))
-    events.loc[len(events)] = [7, "=1+1", 0]
+    events.loc[len(events)] = [7, "-1", 0]
     table = predictor(events, top=3)
     assert list(table) == ["group", "rank", "token", "probability", "new"]
     assert table["group"].tolist() == np.repeat([1_000, 1_001, 1_002, 1_003, 7], 3).tolist()
-    assert table["rank"].tolist() == [1, 2, 3] * 5 and "=1+1" in table["token"].tolist()
+    assert table["rank"].tolist() == [1, 2, 3] * 5 and "-1" in table["token"].tolist()
     events.to_csv(tmp_path / "in.csv", index=False)
     command = ["predict", str(by_event.path), "--text", str(tmp_path / "in.csv"), "--top", "3"]
     for name in ("a.csv", "a.parquet"):
         assert main([*command, "--out", str(tmp_path / name)]) == 0
-    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "a.csv"), table.replace("=1+1", "'=1+1"))
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "a.csv"), table)
     pd.testing.assert_frame_equal(
         pd.read_parquet(tmp_path / "a.parquet"), table.astype({"group": str})
     )
@@ -163,3 +169,87 @@ def test_whole_numbers_are_ids_and_other_things_are_refused(predictor):
     ):
         with pytest.raises(InputError):
             predictor(lines, **options)
+
+
+@pytest.mark.parametrize("as_frames", [False, True])
+def test_thirty_calls_of_observe_equal_one(by_event, monkeypatch, as_frames):
+    monkeypatch.setattr(counts, "_MOST_PER_ROW", 2)  # So that every row is full.
+    lines = [[*line, "p5", "hat"] for line in shop.sessions(30, seed=4)]
+    calls = [[line] for line in lines]
+    if as_frames:
+        calls = [shop.table([line], start=200 + 10 * at) for at, line in enumerate(lines)]
+    whole, by_one = Predictor.load(by_event.path), Predictor.load(by_event.path)
+    whole.observe(pd.concat(calls) if as_frames else lines)
+    for call in calls:
+        by_one.observe(call)
+    asked = [["p5"], ["hat"], [], *lines[:5]]
+    assert tokens(by_one(asked)[0])[0] == "hat"
+    for ours, theirs in zip(by_one(asked), whole(asked), strict=True):
+        assert tokens(ours) == tokens(theirs)
+        assert [*chances(ours), ours["new"]] == pytest.approx(
+            [*chances(theirs), theirs["new"]], rel=1e-3
+        )
+
+
+@pytest.mark.slow
+def test_new_follows_its_true_share_as_events_are_observed(predictor):
+    """Each new item now comes four times, so only a quarter of them are new when they come."""
+    lines = [line for line in shop.sessions(70, seed=6) for _ in range(4)]
+    predictor.observe(lines[:180])
+    said, happened = [], []
+    for line in lines[180:]:
+        said += [answer["new"] for answer in predictor([line[:at] for at in range(1, len(line))])]
+        happened += [
+            one not in {*predictor.symbols, *line[:at]} for at, one in enumerate(line) if at
+        ]
+        predictor.observe([line])
+    assert np.mean(said) == pytest.approx(np.mean(happened), rel=0.5)
+
+
+def test_a_pickled_predictor_answers_and_observes_as_its_original(predictor):
+    predictor.observe([["p5", "red hat"]] * 30)
+    copy = pickle.loads(pickle.dumps(predictor))
+    assert copy(["p5 red hat", *LINES]) == predictor(["p5 red hat", *LINES])
+    copy.observe([["scarf"]])
+    assert "scarf" in copy.symbols and "scarf" not in predictor.symbols
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
+def test_torchs_default_dtype_and_autocast_change_nothing(predictor, by_line, dtype):
+    wanted = predictor(LINES)
+    torch.set_default_dtype(dtype)
+    try:
+        with torch.autocast("cpu"):
+            assert Predictor.load(by_line.path)(LINES) == wanted
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_symbols_can_be_walked_through_while_events_are_observed(predictor):
+    symbols, walked = predictor.symbols, []
+    for at, name in enumerate(symbols):
+        walked.append(name)
+        if at < 3:
+            predictor.observe([[f"hat-{at}"]])
+    assert set(walked) == symbols == predictor.symbols - {"hat-0", "hat-1", "hat-2"}
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_a_plain_frame_is_read_without_duckdb_as_it_is_with_it(seed):
+    random, ties = np.random.default_rng(seed), [None, "rows", "basket"][seed % 3]
+    times = random.integers(6, size=8) if seed % 2 else random.permutation(8)
+    times = pd.Series(np.sort(times) if seed % 5 < 3 else times) + 1_700_000_000
+    dates = pd.to_datetime(times, unit="s")
+    frame = pd.DataFrame({"user": random.integers(2, size=8), "item": random.permutation(8)})
+    frame["time"] = [times, times / 2, dates, dates.astype(str)][seed // 6]
+    then = Remembered.of(shop.COLUMNS | {"ties": ties})
+    plain = frames.plain_queries(frame, then)
+    assert plain or (seed % 2 and ties != "basket")
+    for ours, theirs in zip(
+        plain or (), group_queries(frames.frame_events(frame, then, ())), strict=False
+    ):
+        assert (ours.group, ours.times.tolist()) == (theirs.group, theirs.times.tolist())
+        assert sorted(zip(ours.times, ours.line, strict=True)) == sorted(
+            zip(theirs.times, theirs.line, strict=True)
+        )
+        assert ties == "basket" or ours.line == theirs.line

@@ -18,6 +18,26 @@ from .lines import quoted
 NO_VALUE = "\\N"  # As databases export it. `NA` and `null` may be real ids, or words of code.
 NUMBER_LIKE = r"-?[0-9]+(?:\.0|(?:[.,][0-9]+)?[eE]\+[0-9]{1,2}|\.[0-9]+E[0-9]{1,2})"
 _NUMBER_LIKE = re.compile(NUMBER_LIKE)
+NEEDS_CARE = rf"[^ -~]|^[ \[({{\\]| $|^{NUMBER_LIKE}$"
+"""Text without a match of this is an id as it stands."""
+_GAPS = [
+    "",
+    "NA",
+    "N/A",
+    "n/a",
+    "#N/A",
+    "<NA>",
+    "NULL",
+    "null",
+    "(null)",
+    "None",
+    "(none)",
+    NO_VALUE,
+]
+_GAPS += ["NaN", "nan", "NaT", "-", "undefined", "(not set)", "#REF!", "#VALUE!", "#DIV/0!"]
+_BLANK_UUID = r"\{?(?:0{8}(?:-0{4}){3}-0{12}|[fF]{8}(?:-[fF]{4}){3}-[fF]{12})\}?"
+NOBODY = rf"^(?:{'|'.join(map(re.escape, _GAPS))}|\[object Object\]|{_BLANK_UUID})$"
+"""A group or a time that stands for none. Phones that opt out of tracking have a UUID of zeros."""
 # R's 1e+05 and Java's 1.0E7 leave out only zeros.
 _EXACT = re.compile(r".*\.0|-?[0-9](\.[0-9])?e\+0[0-9]|[^+]*E[0-9]+")
 _BLANK = re.compile(r"\s")
@@ -63,6 +83,8 @@ def id_text(cell: object) -> str:
         if not isinstance(cell, Decimal) and abs(np.spacing(cell)) > 1:
             raise _rounded(str(cell))
         return str(int(cell))
+    if isinstance(cell, tuple):
+        cell = str(tuple(one.item() if isinstance(one, np.generic) else one for one in cell))
     text = cell_symbol(cell)
     if _NUMBER_LIKE.fullmatch(text) and (number := Decimal(text.replace(",", "."))) == int(number):
         has_all_digits = number.as_tuple().exponent == 0

@@ -72,9 +72,25 @@ def places_of(header: Sequence[str], names: Sequence[str], file: Path) -> list[i
     return places
 
 
+def nested_names(fields: Iterable[pa.Field]) -> list[str]:
+    """The names of Arrow's columns, followed by those inside them, such as `properties.item`."""
+    fields = list(fields)
+    inner = [child for one in fields if pa.types.is_struct(one.type) for child in one.flatten()]
+    return [one.name for one in fields] + (nested_names(inner) if inner else [])
+
+
 def batch_of(done: int, rows: pa.RecordBatch, header: list[str], places: list[int | str]) -> Batch:
     columns = [
-        rows.column(header[at]) if isinstance(at, int) else pa.repeat(at, len(rows))
+        _column(rows, header[at]) if isinstance(at, int) else pa.repeat(at, len(rows))
         for at in places
     ]
     return Batch(np.arange(len(rows)) + done + 1, columns)
+
+
+def _column(rows: pa.RecordBatch, name: str) -> pa.Array:
+    if name in rows.schema.names:
+        return rows.column(name)
+    table = pa.table(rows)
+    while name not in table.column_names:
+        table = table.flatten()
+    return table[name].combine_chunks()

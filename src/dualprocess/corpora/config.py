@@ -31,15 +31,15 @@ class ReadSettings(Settings):
     time_format: str | None = setting(
         None, help="How --order is written, such as '%d/%m/%y %H:%M', if it could mean two things."
     )
-    ties: Literal["random", "rows"] | None = setting(
+    ties: Literal["basket", "rows", "random"] | None = setting(
         None,
-        help="How a group's events at one time are ordered: by a fixed random draw, or as their "
-        "rows are. By default random with --order, and rows without it.",
+        help="What a group's events at one time are: a basket, in the order of their rows, or in "
+        "an unknown order. By default random with --order, but fit asks if most events are tied.",
     )
     cells: Literal["id", "session"] | None = setting(
         None,
-        help="In a table of events: whether a cell with spaces is one id or a session of several. "
-        "By default the column's content tells.",
+        help="In a table of events: whether a cell such as 'a b' or '(4,0)' is one id or a session "
+        "of several. It is asked for if the cells could be either.",
     )
 
     def __post_init__(self) -> None:
@@ -52,6 +52,8 @@ class ReadSettings(Settings):
             raise InputError("name the column of the events' ids with --field")
         if self.time_format and not self.order:
             raise InputError("--time-format needs --order")
+        if self.ties == "basket" and not self.order:
+            raise InputError("--ties basket needs --order: the time or the number of each basket")
         if not self.has_events and (self.cells or self.ties == "random"):
             flag = "--cells" if self.cells else "--ties random"
             raise InputError(f"{flag} needs --group or --order")

@@ -53,6 +53,8 @@ class Corpus:
         from .events import events_of  # Plain text needs no DuckDB.
 
         events = events_of(self._sources, self._settings, quiet=self._is_quiet)
+        if not self._settings.ties:
+            events.warn_of_ties()
         if self._splits:
             events = replace(events, held_out=events.latest(_HELD_OUT))
             note = f"Holding out the latest {events.held_out.sum():,} of {len(events):,} events."

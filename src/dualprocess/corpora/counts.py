@@ -14,6 +14,7 @@ from .corpus import Corpus
 from .csv_layout import first_lines
 from .delimited import CsvLayout, csv_batches, split_line
 from .lines import quoted
+from .tables import python_cells
 
 MAX_TOKENS = 5_000_000
 _COUNT_NAME = re.compile(r"(?:.*[ _-])?(?:counts?|freq|frequency|occurrences)|n", re.IGNORECASE)
@@ -38,10 +39,10 @@ def read_counts(path: Path) -> list[int]:
         layout, column = _layout(path)
         counts, last_row = list[int](), []
         for numbers, columns in csv_batches(path, layout):
-            for number, cell in zip(numbers, columns[column].to_pylist(), strict=True):
+            for number, cell in zip(numbers, python_cells(columns[column]), strict=True):
                 counts.append(_count(cell.strip(), number))
                 _check_size(len(counts), number)
-            last_row = [cell.strip().lower() for cells in columns for cell in cells[-1:].tolist()]
+            last_row = [str(cells[-1]).strip().lower() for cells in columns if len(cells)]
     labelled_total = any(cell.rstrip(":").endswith(("total", "sum")) for cell in last_row)
     if labelled_total and counts and 2 * counts[-1] == sum(counts):
         counts.pop()  # A spreadsheet's last row.

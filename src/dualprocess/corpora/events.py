@@ -1,19 +1,17 @@
 """Tables of events, or sessions by line, as arrays in the order of group and time."""
 
 from collections.abc import Container, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 from typing import Literal
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..common.errors import InputError
-from ..common.progress import Progress, warn
-from .cells import BadCell, id_text
+from ..common.progress import warn
 from .config import ReadSettings
 from .copies import (
     chained_keys,
@@ -24,12 +22,14 @@ from .copies import (
     without_copies,
 )
 from .documents import Document, Files, find_files
-from .sorting import LINE_BITS, Rows, mixed, sort_rows
+from .habits import Habits
+from .screening import check_times, oldest_first, without_strays
+from .sessions import kind_of_cells, unpacked
+from .sorting import LINE_BITS, LeftOut, Rows, Sorted, sort_rows
 from .symbols import TAB
 from .tables import Source
 
 _LONGEST = 100_000  # A longer sequence comes in pieces, so that tokenising it takes little memory.
-_SAMPLE = 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +55,10 @@ class Events:
     group_names: pd.Index | None
     cells: Literal["id", "session"]
     sources: Sequence[Source]
+    left_out: list[LeftOut]
+    rows: int
+    """How many were read, with those that were left out."""
+    habits: Habits
 
     def __len__(self) -> int:
         return len(self.items)
@@ -67,6 +71,14 @@ class Events:
     def sequence(self, group: int) -> list[str]:
         codes = self.items[self.starts[group] : self.starts[group + 1]]
         return [self.item_names[code] for code in codes.tolist()]
+
+    def warn_of_ties(self) -> None:
+        if self.tied.any():
+            warn(
+                f"{self.tied.sum():,} of {len(self):,} events have the same time as another of "
+                "their group, and are put in a random order. If the rows are in order, give "
+                "--ties rows."
+            )
 
     def by_row(self) -> np.ndarray:
         """The groups in the order of their first rows."""
@@ -128,15 +140,15 @@ def read_events(
     *,
     frame: pd.DataFrame | None = None,
     quiet: bool = False,
-    as_given: bool = False,
+    known: Container[str] = (),
+    habits: Habits | None = None,
 ) -> Events:
     """From `--text`, or a `frame` in its place, and `--dev`. Copies count once.
 
-    Without `--group` and `--order`, each line is a session. `as_given` is for events that are
-    asked about and never scored: rows that are sorted by their ids are then taken too.
+    Without `--group` and `--order`, each line is a session.
     """
     files = find_files(settings, frame=frame, quiet=quiet)
-    return events_of(files, settings, quiet=quiet, as_given=as_given)
+    return events_of(files, settings, quiet=quiet, known=known, habits=habits)
 
 
 def events_of(
@@ -146,48 +158,51 @@ def events_of(
     quiet: bool,
     as_given: bool = False,
     known: Container[str] = (),
+    habits: Habits | None = None,
 ) -> Events:
+    """The events in `files`. `known` ids and `habits` are those of a model that is to read them.
+
+    `as_given` is for events that are asked about and never scored: what would flatter a score is
+    then taken too.
+    """
     sources = [*files["train"], *files.get("dev", ())]
-    timed = bool(settings.order)
+    first_of_dev = len(files["train"]) << LINE_BITS
+    timed, habits = bool(settings.order), habits or Habits()
     by_rows = settings.ties == "rows" or not (timed or settings.ties)
-    rows, group_names, cells, digests = sort_rows(sources, settings, by_rows=by_rows, quiet=quiet)
-    count = len(rows.keys)
-    if by_rows:
-        if settings.has_events or not as_given:
-            rows = without_copies(rows, digests, timed=timed, paired=not settings.ties)
-        rows = rows._replace(keys=chained_keys(rows, timed=timed))
-    elif not by_rows and (copies := equal_to_last(rows.keys)).any():
-        rows = rows.take(np.flatnonzero(~copies))
-    if len(rows.keys) < count:
-        advice = "" if by_rows else " If they are real repeats, give --ties rows."
-        warn(
-            f"{count - len(rows.keys):,} of {count:,} rows are copies of others, and count once"
-            f"{'; those in --dev are not trained on' if 'dev' in files else ''}.{advice}"
-        )
+    found = sort_rows(sources, settings, habits, by_rows=by_rows, quiet=quiet)
+    kind = settings.cells or kind_of_cells(found, settings.field, known)
+    if kind == "session" and not settings.cells:  # The lists in its cells were read as text.
+        settings = replace(settings, cells=kind)
+        found = sort_rows(sources, settings, habits, by_rows=by_rows, quiet=quiet)
+    read = len(found.rows.keys) + sum(gap.rows for gap in found.left_out)
+    if timed:
+        check_times(found, sources)
+    if not as_given:
+        found = without_strays(found, settings, sources, first_of_dev)
+    if timed and by_rows:
+        found = oldest_first(found, sources, as_given=as_given)
+    found = _once_each(found, settings, by_rows=by_rows, as_given=as_given)
+    for gap in found.left_out:
+        example = f" {gap.example}." if gap.example else ""
+        warn(f"Left out {gap.rows:,} of {read:,} rows that {gap.cause}.{example}")
+
+    rows, cells = found.rows, found.cells
     if not by_rows and not timed:  # A basket is as old as its first row.
         rows.ticks[:] = pd.Series(rows.ticks).groupby(rows.groups).transform("min")
-
-    kind = settings.cells or _kind_of(cells, count, len(group_names), known)
     has_sessions = kind == "session" or pc.any(pc.ends_with(cells, TAB)).as_py()
-    if has_sessions and not settings.group:
+    if has_sessions and not settings.group and settings.ties != "basket":
         rows = rows._replace(groups=np.arange(len(rows.keys), dtype=np.int32))
     tied = equal_to_last(rows.groups) & equal_to_last(rows.ticks) & (not by_rows)
-    if tied.any():
-        warn(
-            f"{tied.sum():,} of {len(tied):,} events have the same time as another of their "
-            "group, and are put in a random order. If the rows are in order, give --ties rows."
-        )
-    if kind == "session" and not settings.cells:
-        note = f"Each cell of {settings.field!r} is a session; if it is one id, give --cells id."
-        Progress("", 0, quiet=quiet).note(note)
     if has_sessions:
-        rows, cells, tied = _unpacked(rows, cells, tied, spaced=kind == "session")
+        rows, cells, tied = unpacked(rows, cells, tied, spaced=kind == "session")
+    if settings.ties == "basket":
+        rows, tied = _as_baskets(rows, shuffle=has_sessions)
     order = np.asarray(pc.sort_indices(cells))
     order.argsort().astype(np.int32).take(rows.items, out=rows.items)
     names = cells.take(order).to_pylist()
     if not as_given:
         _refuse_sorted(rows, names, settings, sources[0], has_sessions=has_sessions)
-    held_out = rows.places >= len(files["train"]) << LINE_BITS
+    held_out = rows.places >= first_of_dev
     if held_out.all():
         raise InputError(f"{sources[0].file} holds no events, or none that --dev lacks")
     if "dev" in files and not held_out.any():
@@ -202,10 +217,45 @@ def events_of(
         tied=tied,
         held_out=held_out,
         item_names=names,
-        group_names=pd.Index(group_names.to_pandas()) if settings.group else None,
+        group_names=pd.Index(found.group_names.to_pandas()) if settings.group else None,
         cells=kind,
         sources=sources,
+        left_out=found.left_out,
+        rows=read,
+        habits=found.habits,
     )
+
+
+def _once_each(found: Sorted, settings: ReadSettings, *, by_rows: bool, as_given: bool) -> Sorted:
+    """Without the rows that are copies of others."""
+    rows, timed, advice = found.rows, bool(settings.order), ""
+    if by_rows:
+        if settings.has_events or not as_given:
+            rows = without_copies(rows, found.digests, timed=timed, paired=not settings.ties)
+        rows = rows._replace(keys=chained_keys(rows, timed=timed))
+    elif (is_copy := equal_to_last(rows.keys)).any():
+        rows = rows.take(np.flatnonzero(~is_copy))
+        advice = "" if settings.ties else "If they are real repeats, give --ties rows"
+    count = len(found.rows.keys) - len(rows.keys)
+    copies = [LeftOut(count, "are copies of others", advice, is_copy=True)] if count else []
+    return found._replace(rows=rows, left_out=found.left_out + copies)
+
+
+def _as_baskets(rows: Rows, *, shuffle: bool) -> tuple[Rows, np.ndarray]:
+    """The rows with a time of its own for each basket, and whether each has its last one's.
+
+    `shuffle` is for lists in cells: a basket's items then come once, in a fixed random order.
+    """
+    if shuffle:
+        baskets = np.cumsum(~(equal_to_last(rows.groups) & equal_to_last(rows.ticks)))
+        once = np.unique(baskets << 31 | rows.items, return_index=True)[1]
+        rows = rows.take(once[np.lexsort((rows.keys[once], baskets[once]))])
+    goes_on = equal_to_last(rows.groups)
+    tied = goes_on & equal_to_last(rows.ticks)
+    # Baskets that only a second --order column tells apart get the next floats as their times.
+    baskets, is_new_time = np.cumsum(~tied), ~(goes_on & equal_to_last(rows.times))
+    steps = baskets - np.maximum.accumulate(baskets * is_new_time)
+    return rows._replace(times=rows.times + steps * np.abs(np.spacing(rows.times))), tied
 
 
 def _refuse_sorted(
@@ -215,7 +265,9 @@ def _refuse_sorted(
     cause = "sorted by their ids, so their order is not that of time and would pass for skill"
     rows_are_times = settings.group and not (settings.order or settings.ties)
     if has_sessions:
-        if settings.ties != "rows" and is_sorted_by_id(rows.places, rows.items, names):
+        if settings.ties not in ("rows", "basket") and is_sorted_by_id(
+            rows.places, rows.items, names
+        ):
             raise InputError(
                 f"in every session of {source.file} the events are {cause}; save a row for each "
                 "event with its time, or give --ties rows to keep this order"
@@ -226,54 +278,3 @@ def _refuse_sorted(
             "--order, or give --ties random for baskets that have no order, or --ties rows to "
             "keep this one"
         )
-
-
-def _kind_of(
-    cells: pa.Array, rows: int, groups: int, known: Container[str]
-) -> Literal["id", "session"]:
-    """Ids such as `red shoe` come again as they are. Of sessions, it is the words that do."""
-    sample = cells[:_SAMPLE].to_pylist()  # They are in the order of their hashes.
-    spaced = [cell.split() for cell in sample if " " in cell and TAB not in cell]
-    if len(spaced) < len(sample) / 4:
-        return "id"
-    is_thousands = all(len(word) == 3 and word.isdigit() for cell in spaced for word in cell[1:])
-    if is_thousands and sum(len(cell[0]) < 3 for cell in spaced) > len(spaced) / 2:
-        return "id"
-    words = [word for cell in spaced for word in cell]
-    if known:  # A model's ids tell more than a few rows can.
-        are_ids = any(" ".join(cell) in known for cell in spaced)
-        return "session" if not are_ids and any(word in known for word in words) else "id"
-    sizes = set(map(len, spaced))
-    are_codes = all(any(map(str.isdigit, word)) for word in words)
-    uses = len(words) / len(set(words))
-    if groups > 1:  # A row for each event is then the usual thing, so it takes more.
-        is_session = are_codes or (len(cells) > 0.9 * rows and uses > 10)
-        return "session" if groups == rows or (is_session and len(sizes) > 2) else "id"
-    is_unique = len(cells) > rows / 2
-    is_session = (are_codes and (is_unique or max(sizes) > 2)) or (
-        is_unique and uses > 2 and max(sizes) > 3
-    )
-    return "session" if is_session else "id"
-
-
-def _unpacked(
-    rows: Rows, cells: pa.Array, tied: np.ndarray, *, spaced: bool
-) -> tuple[Rows, pa.Array, np.ndarray]:
-    """A row for each id in a cell, and the ids in place of the cells."""
-    if spaced:
-        cells = pc.if_else(pc.ends_with(cells, TAB), cells, pc.replace_substring(cells, " ", TAB))
-    lists = pc.split_pattern_regex(pc.utf8_rtrim(cells, TAB), f"{TAB}+")
-    ids = lists.flatten().dictionary_encode()
-    if spaced:
-        try:
-            names = pa.array([id_text(name) or name for name in ids.dictionary.to_pylist()])
-        except BadCell as error:
-            raise InputError(f"a session {error}") from None
-        ids = names.dictionary_encode().take(ids.indices)
-    offsets = lists.offsets.to_numpy()
-    sizes = np.diff(offsets)[rows.items]
-    within = places_within(sizes)
-    rows = rows.take(np.repeat(np.arange(len(sizes)), sizes))
-    items = ids.indices.to_numpy()[offsets[rows.items] + within]
-    rows = rows._replace(items=items, keys=mixed(rows.keys, within))
-    return rows, ids.dictionary, np.repeat(tied, sizes) & (within == 0)

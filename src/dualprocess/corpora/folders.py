@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..common.text import named
+from ..common.text import decompressed, named
 
 COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
 # README.md, README.de.md and LICENSE-MIT, but not license_to_kill.txt.
@@ -81,9 +81,20 @@ def _why_skipped(path: Path, beside: set[str]) -> str | None:
         return "a pipe or a device"
     if _PAPERWORK.fullmatch(path.name):
         return "paperwork; name it to read it"
-    if path.suffix in COMPRESSED and path.stem in beside:
+    if path.suffix in COMPRESSED and _is_copy(path, path.with_suffix("")):
         return "its unpacked copy is beside it"
     return None
+
+
+def _is_copy(packed: Path, unpacked: Path) -> bool:
+    """Whether `unpacked` has all that `packed` holds. A rotated log has the name, but not that."""
+    if not unpacked.is_file():
+        return False
+    with named(packed, "the text"), decompressed(packed) as first, unpacked.open("rb") as second:
+        while block := first.read(2**20):
+            if block != second.read(len(block)):
+                return False
+        return True
 
 
 def _is_results(names: set[str]) -> bool:

@@ -15,11 +15,10 @@ import numpy as np
 from ..common.errors import InputError
 from ..common.text import named, stream_lines, text_lines
 from .config import DEFAULT_FIELD, ReadSettings
+from .habits import Habits, Remembered
 from .symbols import Line, line_ids, splitter
 
 if TYPE_CHECKING:  # Lines from a pipe are answered without pandas and DuckDB.
-    import pandas as pd
-
     from .events import Events
     from .tables import Source
 
@@ -31,6 +30,10 @@ class Query(NamedTuple):
     """Text, or ids."""
     group: str | None = None
     times: np.ndarray | None = None
+    styles: Habits = Habits()
+    """How the ids were written, which is how they are given back."""
+    is_open: bool = False
+    """The rest of its last basket is asked for, and not the next basket."""
 
     @property
     def text(self) -> str:
@@ -45,9 +48,9 @@ def queries(
     `trained` has the settings of the folder: a table that has its columns needs no flags. `known`
     are the model's ids, which tell a session in a cell from an id with spaces.
     """
-    paths = [path.expanduser() for path in settings.text]
+    paths, then = [path.expanduser() for path in settings.text], Remembered.of(trained)
     if len(paths) > 1 or (paths and not (paths[0].is_fifo() or paths[0].is_char_device())):
-        yield from _batches(_saved(_as_trained(settings, trained), known))
+        yield from _batches(_saved(_as_trained(settings, then), known, then.habits))
         return
     with named(paths[0] if paths else Path("standard input"), "the text"):
         stdin = sys.stdin.buffer
@@ -57,14 +60,14 @@ def queries(
             tempfile.TemporaryDirectory() as folder,
         ):
             (copy := Path(folder, "input")).write_bytes(pipe.peek().partition(b"\n")[0] + b"\n")
-            if settings.columns in ([], [DEFAULT_FIELD]) and not _opens_table(copy, trained):
+            if settings.columns in ([], [DEFAULT_FIELD]) and not _opens_table(copy, then.flags):
                 yield from _batches(map(Query, stream_lines(pipe)), pipe)
                 return
             with copy.open("wb") as file:  # A group's last event may be in the last row.
                 shutil.copyfileobj(pipe, file)
             try:
-                settings = _as_trained(replace(settings, text=(copy,)), trained)
-                yield from _batches(_saved(settings, known))
+                settings = _as_trained(replace(settings, text=(copy,)), then)
+                yield from _batches(_saved(settings, known, then.habits))
             except InputError as error:
                 raise InputError(str(error).replace(str(copy), "the input")) from None
 
@@ -94,29 +97,14 @@ def _batches(asked: Iterable[Query], pipe: _Pipe | None = None) -> Iterator[list
     yield batch
 
 
-def frame_events(
-    frame: "pd.DataFrame", trained: Mapping[str, Any], known: Container[str]
-) -> tuple["Events", ReadSettings]:
-    """A data frame with the columns that were trained on."""
-    from .documents import find_files
-    from .events import events_of
-
-    settings = _flags(trained)
-    if settings.columns == [DEFAULT_FIELD] and DEFAULT_FIELD not in frame:
-        raise InputError(
-            "the model was trained on lines, so give it lists of ids, not a data frame"
-        )
-    files = find_files(settings, frame=frame, quiet=True)
-    return events_of(files, settings, quiet=True, as_given=True, known=known), settings
-
-
 def group_queries(events: "Events") -> Iterator[Query]:
-    """In the order of the groups' first rows."""
+    """A query for each group, in the order of the groups' first rows."""
     names = None if events.group_names is None else events.group_names.tolist()
     for group in events.by_row().tolist():
         start, stop = events.starts[group : group + 2]
         times = None if events.times is None else events.times[start:stop]
-        yield Query(tuple(events.sequence(group)), names[group] if names else None, times)
+        name = names[group] if names else None
+        yield Query(tuple(events.sequence(group)), name, times, events.habits)
 
 
 def listed_ids(path: Path, field: str, known: Collection[str]) -> frozenset[str]:
@@ -151,7 +139,7 @@ def listed_ids(path: Path, field: str, known: Collection[str]) -> frozenset[str]
     return frozenset(ids)
 
 
-def _saved(settings: ReadSettings, known: Container[str]) -> Iterator[Query]:
+def _saved(settings: ReadSettings, known: Container[str], habits: Habits) -> Iterator[Query]:
     from .documents import documents_of, find_files
     from .tables import PLAIN
 
@@ -159,7 +147,10 @@ def _saved(settings: ReadSettings, known: Container[str]) -> Iterator[Query]:
     if settings.has_events:
         from .events import events_of
 
-        yield from group_queries(events_of(files, settings, quiet=True, as_given=True, known=known))
+        events = events_of(files, settings, quiet=True, as_given=True, known=known, habits=habits)
+        if not settings.ties:
+            events.warn_of_ties()
+        yield from group_queries(events)
         return
     for source in files["train"]:
         if source.format == PLAIN:
@@ -170,28 +161,17 @@ def _saved(settings: ReadSettings, known: Container[str]) -> Iterator[Query]:
             yield from (Query(row.items or row.text) for row in rows)
 
 
-def _as_trained(settings: ReadSettings, trained: Mapping[str, Any]) -> ReadSettings:
-    """With the folder's flags where none are given, if they are about the same columns."""
+def _as_trained(settings: ReadSettings, then: Remembered) -> ReadSettings:
+    """`settings` with the folder's flags where none are given, if the files have its columns."""
     from .documents import find_sources
 
-    then = _flags(trained)
     # Numbers would fit any lines with spaces, so only names are taken over.
-    has_named_columns = then.columns != [DEFAULT_FIELD] and not then.field.isdecimal()
+    has_named_columns = then.flags.columns != [DEFAULT_FIELD] and not then.flags.field.isdecimal()
     if settings.columns == [DEFAULT_FIELD] and has_named_columns:
-        sources = find_sources(settings.text, then.columns)
-        if all(_has_columns(source, then) for source in sources):
-            settings = replace(settings, field=then.field, group=then.group, order=then.order)
-    if settings.columns != then.columns or settings.has_events != then.has_events:
-        return settings
-    names = ("time_format", "ties", "cells")
-    return replace(
-        settings, **{name: getattr(settings, name) or getattr(then, name) for name in names}
-    )
-
-
-def _flags(trained: Mapping[str, Any]) -> ReadSettings:
-    names = ("field", "group", "order", "time_format", "ties", "cells")
-    return ReadSettings(**{name: trained[name] for name in names if name in trained})
+        sources = find_sources(settings.text, then.flags.columns)
+        if all(_has_columns(source, then.flags) for source in sources):
+            settings = then.columns_for(settings)
+    return then.reading_for(settings)
 
 
 def _has_columns(source: "Source", settings: ReadSettings) -> bool:
@@ -203,14 +183,13 @@ def _has_columns(source: "Source", settings: ReadSettings) -> bool:
     return False
 
 
-def _opens_table(first_line: Path, trained: Mapping[str, Any]) -> bool:
-    """Whether it is the header of a table such as was trained on."""
-    then = _flags(trained)
+def _opens_table(first_line: Path, then: ReadSettings) -> bool:
+    """Whether the first line is a header, or an object, with the columns that were trained on."""
     if not then.has_events or then.field.isdecimal():
         return False
     text = first_line.read_text("utf-8", "replace").replace("\0", "")  # UTF-16 has nulls.
-    if then.field.lower() not in text.lower():
+    if then.field.rpartition(".")[2].lower() not in text.lower():
         return False
-    from .tables import DELIMITED, Source
+    from .tables import DELIMITED, JSON_LINES, Source
 
-    return _has_columns(Source(first_line, DELIMITED), then)
+    return _has_columns(Source(first_line, JSON_LINES if "{" in text[:4] else DELIMITED), then)

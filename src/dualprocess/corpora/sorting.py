@@ -1,8 +1,8 @@
 """The rows of tables of events as numbers, sorted by group and time: on disk, if they are many."""
 
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
@@ -13,20 +13,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..common.errors import InputError
-from ..common.progress import Progress, warn
-from .cells import NO_VALUE, NUMBER_LIKE, BadCell, cell_symbol, id_text, listed
-from .columns import Batch, Column
+from ..common.progress import Progress
+from .cells import NOBODY, BadCell
+from .columns import Batch
 from .config import ReadSettings
 from .documents import documents_of
+from .event_cells import IdColumn, time_cell, time_cells
+from .habits import Habits
 from .symbols import TAB
-from .tables import Source, batched, python_cells
+from .tables import DELIMITED, Source, batched, python_cells
 from .times import Times
 
 LINE_BITS = 40
 """A row's `place` is the number of its file, followed by so many bits for its line."""
-MISSING = {"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "(null)", "None", NO_VALUE}
-MISSING |= {"NaN", "nan", "NaT", "-", "undefined", "(not set)", "#REF!", "#VALUE!", "#DIV/0!"}
-_NEEDS_CARE = rf"[^ -~]|^[ \[({{\\]| $|^{NUMBER_LIKE}$"
 _SORTING_MEMORY, _MOST_IN_MEMORY, _AT_A_TIME = "400MB", 20_000_000, 1_000_000
 
 
@@ -47,6 +46,16 @@ class Rows(NamedTuple):
         )
 
 
+class LeftOut(NamedTuple):
+    """Rows that were left out for one cause."""
+
+    rows: int
+    cause: str
+    """What follows "rows that"."""
+    example: str = ""
+    is_copy: bool = False
+
+
 class Sorted(NamedTuple):
     rows: Rows
     group_names: pa.Array
@@ -54,13 +63,33 @@ class Sorted(NamedTuple):
     """What the codes in `rows.items` stand for. A list in a cell has a tab after each id."""
     digests: list[int]
     """Equal for files with the same rows."""
+    left_out: list[LeftOut]
+    habits: Habits
+    has_dates: bool
+
+    def without(self, unwanted: np.ndarray, cause: str, example: str) -> "Sorted":
+        """Without the rows under a mask, nor the groups and cells that only they have."""
+        rows = self.rows.take(np.flatnonzero(~unwanted))
+        kept = []
+        for codes, names in ((rows.groups, self.group_names), (rows.items, self.cells)):
+            is_used = np.bincount(codes, minlength=len(names)) > 0
+            codes[:] = (np.cumsum(is_used) - 1)[codes]
+            kept.append(names.filter(is_used))
+        left_out = [*self.left_out, LeftOut(int(unwanted.sum()), cause, example)]
+        return self._replace(rows=rows, group_names=kept[0], cells=kept[1], left_out=left_out)
+
+
+def place_text(sources: Sequence[Source], place: int) -> str:
+    """The file and the line of a row."""
+    file, line = divmod(int(place), 1 << LINE_BITS)
+    return sources[file].place(line)
 
 
 def sort_rows(
-    sources: Sequence[Source], settings: ReadSettings, *, by_rows: bool, quiet: bool
+    sources: Sequence[Source], settings: ReadSettings, habits: Habits, *, by_rows: bool, quiet: bool
 ) -> Sorted:
     """Rows of one time are sorted `by_rows`, or else by key, the last of equal ones first."""
-    times = Times(settings.time_columns, settings.time_format)
+    times = Times(settings.time_columns, settings.time_format, habits.time_forms)
     with _database() as database, Progress("Reading events", None, quiet=quiet) as progress:
         while True:  # A second time if a late date shows that the early ones were misread.
             reader, count = _Reader(settings, times), 0
@@ -72,10 +101,10 @@ def sort_rows(
                 progress.advance(len(batch))
             if times.settle():
                 break
-        for warning in reader.warnings:
-            warn(warning)
+        left_out = list(reader.gaps.values())
         if not count:
-            raise InputError(f"{sources[0].file} holds no events")
+            because = f": {left_out[0].example}" if left_out else ""
+            raise InputError(f"{sources[0].file} holds no events{because}")
         moment = ", ".join(f"time{at}" for at in sorted(reader.telling))
         in_order = database.sql(
             f"SELECT groups, items, dense_rank() OVER (ORDER BY {moment or 'places'})::UINTEGER "
@@ -93,7 +122,10 @@ def sort_rows(
                 column[done : done + len(batch)] = values
             done += len(batch)
     pa.default_memory_pool().release_unused()
-    return Sorted(rows, groups.texts, cells.texts, reader.digests)
+    habits = Habits(times.forms, habits.newest_first, reader.item_ids.style, reader.group_ids.style)
+    return Sorted(
+        rows, groups.texts, cells.texts, reader.digests, left_out, habits, times.are_dates
+    )
 
 
 def new_array(size: int, kind: np.dtype) -> np.ndarray:
@@ -123,6 +155,10 @@ def _database() -> Iterator[duckdb.DuckDBPyConnection]:
         except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
             advice = "set TMPDIR to a folder with 100 bytes free for each event"
             raise InputError(f"cannot sort the events in {folder}; {advice} ({error})") from None
+        except (duckdb.Error, RuntimeError, OSError) as error:
+            if "interrupt" not in str(error).lower():
+                raise
+            raise KeyboardInterrupt from None  # DuckDB takes Ctrl-C, and reports it as an error.
 
 
 class _Named(NamedTuple):
@@ -162,33 +198,40 @@ class _Reader:
     def __init__(self, settings: ReadSettings, times: Times) -> None:
         self._settings, self._times = settings, times
         self.groups, self.cells = _Names(), _Names()
-        self.warnings: list[str] = []
+        self.item_ids = IdColumn(lists=True, written_lists=settings.cells == "session")
+        self.group_ids = IdColumn(lists=False, written_lists=False)
+        self.gaps: dict[str, LeftOut] = {}
+        """By the first column in which they have one."""
         self.digests: list[int] = []
         self.telling: set[int] = set()
         """The keys of time that are worth sorting by. Most remainders are all zero."""
 
     def batches(self, sources: Sequence[Source]) -> Iterator[pa.Table]:
         for file, source in enumerate(sources):
-            gaps, first_gap, digest = 0, "", 0
+            digest = 0
             for batch in self._batches(source):
                 columns, has = self._columns(batch, source)
                 whole = has.all(0)
-                lacking = np.flatnonzero(has.any(0) & ~whole)
-                if len(lacking) and not gaps:
-                    name = self._settings.columns[has[:, lacking[0]].argmin()]
-                    first_gap = f"{source.place(batch.numbers[lacking[0]])} has no {name!r}"
-                gaps += len(lacking)
+                self._count_gaps(batch, has, source)
                 if whole.any():
                     columns = columns if whole.all() else [cells.filter(whole) for cells in columns]
                     table = self._numbers(columns, batch.numbers[whole], source)
                     digest += int(table["keys"].sum())
                     yield pa.table(table | {"places": batch.numbers[whole] + (file << LINE_BITS)})
             self.digests.append(digest % 2**64)
-            if gaps:
-                self.warnings.append(
-                    f"{first_gap}. Rows with an empty cell, or with one such as NA or NULL for "
-                    f"a group or a time, are left out: {gaps:,} in this file."
-                )
+
+    def _count_gaps(self, batch: Batch, has: np.ndarray, source: Source) -> None:
+        """A row without any value is no event, and is not counted."""
+        lacking = np.flatnonzero(has.any(0) & ~has.all(0))
+        columns = has[:, lacking].argmin(0)
+        for column in np.unique(columns):
+            name, rows = self._settings.columns[column], lacking[columns == column]
+            cause = f"have no {name!r}"
+            if name != self._settings.field:
+                cause += ", or one that stands for none, such as NULL or a UUID of zeros"
+            example = f"{source.place(batch.numbers[rows[0]])} has no {name!r}"
+            before = self.gaps.get(name, LeftOut(0, cause, example))
+            self.gaps[name] = before._replace(rows=before.rows + len(rows))
 
     def _batches(self, source: Source) -> Iterator[Batch]:
         if self._settings.has_events:
@@ -201,26 +244,30 @@ class _Reader:
         columns, has = [], []
         for name, cells in zip(self._settings.columns or [""], batch.columns, strict=True):
             is_field, is_time = name == self._settings.field, name in self._settings.time_columns
-            tidy = _ids if is_field else id_text
+            ids = self.item_ids if is_field else self.group_ids
             try:
                 if not self._settings.has_events:
                     column = pa.array(cells).dictionary_encode()
+                elif is_time:
+                    column = time_cells(cells)
                 else:
-                    column = _time_cells(cells) if is_time else _id_cells(cells, tidy)
+                    column = ids.read(cells, is_csv=source.format == DELIMITED)
             except BadCell:
                 is_float = isinstance(cells, pa.FloatingPointArray)
                 values = np.asarray(cells) if is_float else python_cells(cells)
                 for number, cell in zip(batch.numbers, values, strict=True):
                     try:
-                        _time_text(cell) if is_time else tidy(cell)
+                        time_cell(cell) if is_time else ids.tidy(cell)
                     except BadCell as error:
                         raise source.refusal(number, name, error) from None
                 raise
             texts = column if is_time else column.dictionary
             is_gap = np.asarray(texts.is_null(nan_is_null=True))
             if texts.type in (pa.string(), pa.large_string()):
-                missing = [""] if is_field else list(MISSING)
-                is_gap = is_gap | np.asarray(pc.is_in(texts, pa.array(missing, texts.type)))
+                pattern = "^$" if is_field else NOBODY
+                is_gap = is_gap | np.asarray(
+                    pc.match_substring_regex(texts, pattern).fill_null(True)
+                )
             columns.append(column)
             has.append(~is_gap if is_time else ~is_gap[column.indices.to_numpy()])
         return columns, np.stack(has)
@@ -240,50 +287,3 @@ class _Reader:
                 self.telling.add(at)
         table = {"groups": groups, "items": items, "keys": keys}
         return table | {f"time{at}": moment for at, moment in enumerate(moments)}
-
-
-def _ids(cell: object) -> str:
-    if (elements := listed(cell)) is None:
-        return id_text(cell)
-    return "".join(f"{text}{TAB}" for text in map(id_text, elements) if text)
-
-
-def _id_cells(cells: Column, tidy: Callable[[object], str]) -> pa.DictionaryArray:
-    """As `tidy` leaves them. It is called only on the distinct cells that it might change."""
-    if not isinstance(cells, pa.Array):
-        with suppress(pa.ArrowException, UnicodeError, OverflowError):
-            kinds = set(map(type, cells)) - {type(None)}
-            cells = pa.array(cells) if kinds in ({str}, {int}) else cells
-    if isinstance(cells, pa.DictionaryArray):
-        cells = cells.dictionary_decode()
-    if isinstance(cells, pa.FloatingPointArray):
-        codes, distinct = pd.factorize(np.asarray(cells), use_na_sentinel=False)
-        return pa.DictionaryArray.from_arrays(codes, pa.array(map(tidy, distinct), pa.string()))
-    if not isinstance(cells, pa.StringArray | pa.LargeStringArray | pa.lib.IntegerArray):
-        return pa.array(map(tidy, python_cells(cells)), pa.string()).dictionary_encode()
-    coded = cells.dictionary_encode(null_encoding="encode")
-    texts = coded.dictionary.cast(pa.string()).fill_null("")
-    odd = pc.match_substring_regex(texts, _NEEDS_CARE)
-    tidied = pa.array(map(tidy, texts.filter(odd).to_pylist()), pa.string())
-    return pa.DictionaryArray.from_arrays(coded.indices, pc.replace_with_mask(texts, odd, tidied))
-
-
-def _time_cells(cells: Column) -> pa.Array:
-    """Numbers, timestamps or text."""
-    if isinstance(cells, pa.DictionaryArray):
-        cells = cells.dictionary_decode()
-    if isinstance(cells, pa.Date32Array | pa.Date64Array):
-        return cells.cast(pa.timestamp("ms"))
-    if isinstance(cells, pa.lib.DurationArray):
-        return cells.cast(pa.int64())
-    if isinstance(cells, pa.lib.IntegerArray | pa.FloatingPointArray | pa.TimestampArray):
-        return cells
-    if not isinstance(cells, pa.StringArray | pa.LargeStringArray):
-        cells = pa.array(map(_time_text, python_cells(cells)), pa.string())
-    return pc.utf8_trim_whitespace(cells.cast(pa.string()))
-
-
-def _time_text(cell: object) -> str:
-    if isinstance(cell, float):
-        return str(cell)  # With its `.0`, which shows that 1.234 beside it is a fraction.
-    return cell.isoformat() if hasattr(cell, "isoformat") else cell_symbol(cell)

@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Callable, Container, Iterable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from ..common.errors import InputError
@@ -40,20 +41,19 @@ def splitter(known: Iterable[str]) -> Callable[[str], Sequence[str]]:
     spaced = {tuple(words): symbol for symbol in known if len(words := symbol.split()) > 1}
     if not spaced:
         return str.split
-    sizes = sorted(set(map(len, spaced)), reverse=True)
+    return partial(_split, spaced, sorted(set(map(len, spaced)), reverse=True))
 
-    def split(line: str) -> list[str]:
-        if TAB in line:
-            return list(filter(None, map(str.strip, line.split(TAB))))
-        words, symbols, at = tuple(line.split()), [], 0
-        while at < len(words):
-            runs = (words[at : at + size] for size in sizes)
-            run = next((run for run in runs if run in spaced), words[at : at + 1])
-            symbols.append(spaced.get(run, run[0]))
-            at += len(run)
-        return symbols
 
-    return split
+def _split(spaced: dict[tuple[str, ...], str], sizes: list[int], line: str) -> list[str]:
+    if TAB in line:
+        return list(filter(None, map(str.strip, line.split(TAB))))
+    words, symbols, at = tuple(line.split()), [], 0
+    while at < len(words):
+        runs = (words[at : at + size] for size in sizes)
+        run = next((run for run in runs if run in spaced), words[at : at + 1])
+        symbols.append(spaced.get(run, run[0]))
+        at += len(run)
+    return symbols
 
 
 def speller(tokenizer: "PreTrainedTokenizerBase") -> Callable[["Document"], str]:

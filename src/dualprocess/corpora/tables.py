@@ -23,7 +23,17 @@ from ..common.text import (
     named,
     text_lines,
 )
-from .columns import Batch, Column, NoColumn, Rows, batch_of, no_column, place_of, places_of
+from .columns import (
+    Batch,
+    Column,
+    NoColumn,
+    Rows,
+    batch_of,
+    nested_names,
+    no_column,
+    place_of,
+    places_of,
+)
 from .csv_layout import first_lines, is_delimited, layout_of
 from .delimited import csv_batches
 from .folders import COMPRESSED
@@ -41,6 +51,7 @@ BY_SUFFIX = {
 }
 _ROWS_AT_A_TIME, _DOCUMENTS_AT_A_TIME = 100_000, 1_024
 _OPENS_RECORDS = re.compile(r'\s*(\[\s*\{\s*"|\{\s*\n\s*")')
+_ABSENT = object()
 _parse_json = json.JSONDecoder(strict=False).decode
 
 
@@ -168,7 +179,10 @@ def _plain(file: Path) -> Rows:
 
 
 def _fields(source: Source, names: Sequence[str]) -> Rows:
-    """A key that an object lacks is like one with null, as long as some object has it."""
+    """The values of each object under `names`. A dot in a name leads into an inner object.
+
+    A key that an object lacks is like one with null, as long as some object has it.
+    """
     keys: dict[str, None] = {}
     unseen = dict.fromkeys(names)
     for number, record in (_json if source.format == JSON else _json_lines)(source.file):
@@ -176,16 +190,35 @@ def _fields(source: Source, names: Sequence[str]) -> Rows:
             record = {names[0]: record}
         if not isinstance(record, dict):
             raise NoColumn(f"{source.place(number)}: not an object with named fields")
+        cells = []
         for name in names:
-            if name not in record:
-                if (at := place_of(list(record), name, source.place(number))) is None:
-                    keys |= dict.fromkeys(record) if name in unseen else {}
-                    continue
-                record[name] = list(record.values())[at]
-            unseen.pop(name, None)
-        yield number, list(map(record.get, names))
+            cell = record[name] if name in record else _lookup(record, name, source.place(number))
+            if cell is not _ABSENT:
+                unseen.pop(name, None)
+            elif name in unseen:
+                keys |= dict.fromkeys(_dotted_keys(record))
+            cells.append(None if cell is _ABSENT else cell)
+        yield number, cells
     if unseen and keys:
         raise no_column(next(iter(unseen)), names, keys, source.file)
+
+
+def _lookup(record: dict[str, Any], name: str, where: str) -> object:
+    if name in record:
+        return record[name]
+    for key, inner in record.items():
+        if isinstance(inner, dict) and name.startswith(f"{key}."):
+            return _lookup(inner, name.removeprefix(f"{key}."), where)
+    at = place_of(list(record), name, where)
+    return _ABSENT if at is None else list(record.values())[at]
+
+
+def _dotted_keys(record: dict[str, Any]) -> Iterator[str]:
+    for key, value in record.items():
+        if isinstance(value, dict) and value:
+            yield from (f"{key}.{inner}" for inner in value)
+        else:
+            yield key
 
 
 def _json_lines(file: Path) -> Iterator[tuple[int, object]]:
@@ -230,8 +263,11 @@ def _columnar(source: Source, names: Sequence[str], size: int) -> Iterator[Batch
     try:
         with source.file.open("rb") as raw:
             if source.format == PARQUET:
-                parquet = pyarrow.parquet.ParquetFile(raw, buffer_size=2**20, pre_buffer=False)
-                header = parquet.schema_arrow.names
+                # Spark's INT96 times would wrap around in 2262, were they read as nanoseconds.
+                parquet = pyarrow.parquet.ParquetFile(
+                    raw, buffer_size=2**20, pre_buffer=False, coerce_int96_timestamp_unit="us"
+                )
+                header = nested_names(parquet.schema_arrow)
                 places = places_of(header, names, source.file)
                 wanted = [header[at] for at in places if isinstance(at, int)]
                 batches = parquet.iter_batches(size, columns=wanted, use_threads=False)
@@ -241,7 +277,7 @@ def _columnar(source: Source, names: Sequence[str], size: int) -> Iterator[Batch
                     batches = map(arrow.get_batch, range(arrow.num_record_batches))
                 else:
                     batches = arrow = pa.ipc.open_stream(raw)
-                header = arrow.schema.names
+                header = nested_names(arrow.schema)
                 places = places_of(header, names, source.file)
             for batch in batches:
                 batch.validate(full=True)

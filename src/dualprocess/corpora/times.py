@@ -2,12 +2,12 @@
 
 Dates may look like `2024-01-31 09:30:00.25+01:00`, `2024-01-31 09:30 Europe/Berlin`,
 `[31/Jan/2024:09:30:00 -0700]`, `Wed Jan 31 09:30:00 PST 2024`, `20240131-09:30:00:250`,
-`1/31/24 9:30 PM` or `31-Jan-2024`. A two-digit year that would lie in the future is ruled out.
+`1/31/24 9:30 PM` or `31-Jan-2024`. Nothing depends on today's date.
 `17/06/09`, `IST` beside other zones and `1.200` beside whole numbers are ambiguous, and refused.
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import lru_cache
@@ -18,10 +18,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..common.errors import InputError
+from .clocks import Where
 from .lines import quoted
-
-Where = Callable[[int], str]
-"""From a cell's place in a batch to its file and line."""
 
 _NUMBER = r"^[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]{1,2})?$"
 _MAYBE_THOUSANDS = r"^-?[1-9][0-9]{0,2}[.,][0-9]{3}$"
@@ -47,14 +45,29 @@ _ZONES |= {"KST": 9, "AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13, "HST": -10,
 _WEEKDAY = re.compile(r"(mon|tue|wed|thu|fri|sat|sun)[a-z]*|at|st|nd|rd|th", re.IGNORECASE)
 _DATES = ["%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %b %Y", "%b %d %Y", "%Y %b %d", "%Y%m%d", ""]
 _DATES += ["%d %m %y", "%m %d %y", "%y %m %d", "%d %b %y", "%b %d %y", "%Y %m", "%m %Y", "%b %Y"]
+_YEAR_FIRST = "%y %m %d"
 _EPOCH, _SECOND = datetime(1970, 1, 1), 1_000_000
 
 
 class Times:
     """Reads the `--order` columns, batch after batch, into keys to sort by."""
 
-    def __init__(self, columns: Sequence[str], time_format: str | None) -> None:
-        self._columns, self._format = [_Column(name) for name in columns], time_format
+    def __init__(
+        self, columns: Sequence[str], time_format: str | None, forms: Mapping[str, str]
+    ) -> None:
+        """`forms` are those of earlier files. They settle what these leave open."""
+        self._columns = [_Column(name, forms.get(name)) for name in columns]
+        # Under "mixed", pandas would guess anew for each cell whether its day comes first.
+        self._format = None if time_format == "mixed" else time_format
+
+    @property
+    def are_dates(self) -> bool:
+        return bool(self._columns) and self._columns[0].is_date
+
+    @property
+    def forms(self) -> dict[str, str]:
+        """Once settled, how each column writes a date or a fraction, if it does."""
+        return {column.name: column.form for column in self._columns if column.form}
 
     def keys(self, columns: Sequence[pa.Array], where: Where) -> list[np.ndarray]:
         """Two for each column: its seconds or its number, and what a float cannot hold of that."""
@@ -81,12 +94,15 @@ class Times:
         if pa.types.is_temporal(columns[0].type):
             return []
         for count in range(len(columns), 0, -1):
-            texts = (cells.cast(pa.string()) for cells in columns[:count])
+            texts = map(
+                _with_leading_zeros, columns[:count], [*str(self._format).split(), *[""] * count]
+            )
             joined = pc.binary_join_element_wise(*texts, " ").to_pandas()
             try:
                 dates = pd.to_datetime(joined, format=self._format, utc=True, errors="coerce")
             except (ValueError, re.error) as error:
                 raise InputError(f"--time-format {self._format!r}: {error}") from None
+            dates = dates.mask(joined.isin(["now", "today"]))  # pandas takes them in any format.
             if dates.notna().any():
                 break
         if dates.isna().any():
@@ -101,8 +117,8 @@ class Times:
 class _Column:
     """Holds numbers or dates, as its first cell does. Dates are read as microseconds."""
 
-    def __init__(self, name: str) -> None:
-        self._name, self._first = name, ""
+    def __init__(self, name: str, form: str | None) -> None:
+        self.name, self.form, self._first = name, form, ""
         self.is_date = self.is_clock = False
         self._forms = list(_DATES)  # Those that fit every date so far.
         self._used: set[str] = set()
@@ -111,53 +127,73 @@ class _Column:
         self._spellings: dict[str, str] = {}  # Likewise, the ways of writing a number.
 
     def read(self, cells: pa.Array, where: Where) -> tuple[np.ndarray, np.ndarray]:
+        is_duration = pa.types.is_duration(cells.type)
+        if is_duration:  # It is read as the time that long after 1970 began, whatever its unit.
+            cells = cells.cast(pa.int64()).cast(pa.timestamp(cells.type.unit))
         is_numeric = pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)
         is_typed = is_numeric or pa.types.is_timestamp(cells.type)
         cells = cells if is_typed else cells.cast(pa.string())
         if not self._first:
             self._first = f"{where(0)}: {quoted(str(cells[0]))}"
             self.is_date = not is_numeric and (is_typed or not re.match(_NUMBER, str(cells[0])))
-            self.is_clock = bool(re.match(r"\d\d?:\d", str(cells[0])))
+            self.is_clock = is_duration or bool(re.match(r"\d\d?:\d", str(cells[0])))
         if is_typed and is_numeric == self.is_date:
             self._refuse(cells, np.ones(1, bool), where)
         return self._dates(cells, where) if self.is_date else self._numbers(cells, where)
 
     def settle(self) -> bool:
+        """Refuse what could mean two things. False if a form was used that is now ruled out."""
+        self._settle_marks()
+        self._settle_zones()
+        self._settle_dates()
+        used, self._used = self._used, set()
+        return used <= set(self._forms)
+
+    def _settle_marks(self) -> None:
         for mark in ".,":
             unclear = self._spellings.get(f"{mark}?")
-            if unclear and mark not in self._spellings and len(self._spellings) > 1:
+            if mark in self._spellings:
+                self.form = mark
+            elif unclear and self.form != mark and len(self._spellings) > 1:
                 raise InputError(
-                    f"{unclear} may be a fraction or thousands; write {self._name!r} without "
+                    f"{unclear} may be a fraction or thousands; write {self.name!r} without "
                     "marks between thousands, or give every number a decimal point"
                 )
+
+    def _settle_zones(self) -> None:
         # One zone alone gives the same order whatever it means. CST is China's too.
         is_american = set(self._zones) <= {*_AMERICAN, "UTC", "GMT", "Z"}
         for zone, place in self._zones.items():
             is_unknown = zone not in _ZONES and "/" not in zone
             if len(self._zones) > 1 and (is_unknown or (zone == "CST" and not is_american)):
                 raise InputError(f"{place} is in {zone}, which may be several zones; write +05:30")
+
+    def _settle_dates(self) -> None:
+        if not self._days:
+            return
         readings = {form: [_day(day, form) or 0 for day in self._days] for form in self._forms}
-        # A log is not from the future: read with its year first, 31/01/24 would be.
-        soon = (datetime.now() + timedelta(days=2) - _EPOCH).total_seconds() * _SECOND
-        past = [
-            form for form in self._forms if "%y" not in form or max(readings[form] or [0]) < soon
-        ]
-        self._forms = past or self._forms
+        if self.form in self._forms:
+            self._forms = [self.form]
+        elif _YEAR_FIRST in self._forms and len(self._days) >= 5:
+            # Read with their year first, the days of January 24 would be thirty years apart.
+            spans = {form: max(days) - min(days) for form, days in readings.items()}
+            if spans[_YEAR_FIRST] > 5 * min(spans.values()):
+                self._forms.remove(_YEAR_FIRST)
         if any(readings[form] != readings[self._forms[0]] for form in self._forms):
-            year = ", or its year" if "%y %m %d" in self._forms else ""
+            year = ", or its year" if _YEAR_FIRST in self._forms else ""
             raise InputError(
                 f"{self._first} may have its day or its month first{year}, and no other date of "
-                f"{self._name!r} tells which; say it with --time-format, such as '%d/%m/%y %H:%M'"
+                f"{self.name!r} tells which; say it with --time-format, such as '%d/%m/%y %H:%M'"
             )
-        used, self._used = self._used, set()
-        return used <= set(self._forms)
+        if len(self._forms) == 1:
+            self.form = self._forms[0]
 
     def _refuse(self, cells: pa.Array, is_bad: np.ndarray, where: Where) -> None:
         if is_bad.any():
             at = int(is_bad.argmax())
             raise InputError(
                 f"{where(at)}: cannot order by {quoted(str(cells[at]))}. The column "
-                f"{self._name!r} must hold only numbers such as 12.5, or only dates in one format, "
+                f"{self.name!r} must hold only numbers such as 12.5, or only dates in one format, "
                 "such as 2024-01-31 09:30:00; describe another with --time-format"
             )
 
@@ -236,6 +272,15 @@ class _Column:
             self._refuse(cells, there & moments.isna(), where)  # The hour that autumn has twice.
             micros = np.where(there, moments.astype("int64"), micros)
         return micros
+
+
+def _with_leading_zeros(cells: pa.Array, form: str) -> pa.Array:
+    """The cells as text. If `form` is digits alone, a column of numbers has lost its first zero."""
+    texts = cells.cast(pa.string())
+    if not re.fullmatch("(%[YymdjHMS])+", form):
+        return texts
+    whole = pc.replace_substring_regex(texts, r"^([0-9]+)\.0$", r"\1")
+    return pc.utf8_lpad(whole, len(_EPOCH.strftime(form)), "0")
 
 
 def _nothing(size: int) -> tuple[np.ndarray, np.ndarray]:

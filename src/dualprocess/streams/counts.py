@@ -10,16 +10,20 @@ from functools import cached_property
 import numpy as np
 from numpy import ndarray
 
-from .log import GroupedEvents
+from .log import GroupedBaskets, GroupedEvents
 from .ragged import best_first, distinct, pack, spread, stable_order, unpack
 
 WINDOW = 32
 """Two events of a group are a pair if they are at most this far apart."""
 PAIR_COUNTS = ("near", "next", "before", "second", "later", "together", "near_now", "next_now")
+"""With baskets, `next` and `before` count neighbouring baskets, and `second` the same one."""
 ITEM_COUNTS = ("uses", "first_uses", "second_uses", "doubles", "openings", "born", "last_used")
+BASKET_COUNTS = ("shares", "shares_lately", "shares_now", "again_next", "again_soon", "log_waits")
+"""An item's shares of its baskets, fading at three rates; and how soon groups had it again."""
 LIFETIMES = np.array([1.0, 0.1, 0.02, 0.004])
 """Uses fade by 1/e in these shares of `Counts.span`. Faded pairs have the second."""
-_MOST_PER_ROW = 300
+_BASKET_LIFETIMES = np.array([1.0, 0.15, 0.03])
+_MOST_PER_ROW, _ALL = 300, 2**31 - 1
 _PAIRS_AT_A_TIME = 500_000
 
 
@@ -48,17 +52,24 @@ class SparseRows:
         for name in ("starts", "sizes", "stamps"):
             setattr(self, name, _grown(getattr(self, name), rows))
 
-    def cells(self, rows: ndarray, most: ndarray | int = _MOST_PER_ROW) -> tuple[ndarray, ndarray]:
+    def cells(self, rows: ndarray, most: ndarray | int = _ALL) -> tuple[ndarray, ndarray]:
         """The strongest cells of `rows`: for each, its row's place among them, and its own."""
         owners, places = spread(np.minimum(self.sizes[rows], most))
         return owners, self.starts[rows][owners] + places
 
     def add(
-        self, keys: ndarray, values: ndarray, now: int, rates: ndarray, strength: ndarray
+        self,
+        keys: ndarray,
+        values: ndarray,
+        now: ndarray | int,
+        rates: ndarray,
+        strength: ndarray,
+        most: int,
     ) -> None:
         """Add `values` to the cells that the sorted `keys` name. Each count fades at its rate.
 
-        A cell's strength is its counts times `strength`. A full row loses its weakest.
+        `now` is the time of the `values`, for all rows or for each. A cell's strength is its counts
+        times `strength`. A row keeps its `most` strongest.
         """
         rows = distinct(unpack(keys)[0]).keys
         owners, places = self.cells(rows)
@@ -72,11 +83,11 @@ class SparseRows:
         of_rows, columns = unpack(keys)
         owners = np.searchsorted(rows, of_rows)
         order, ranks = best_first(owners, values @ strength)
-        order = order[ranks < _MOST_PER_ROW]
+        order = order[ranks < most]
         self.sizes[rows] = 0
         if self.used + len(order) > len(self.columns):
             self.compact(room=len(order) + int(self.sizes.sum()) // 2)
-        sizes = np.minimum(np.bincount(owners), _MOST_PER_ROW)
+        sizes = np.minimum(np.bincount(owners), most)
         self.starts[rows], self.sizes[rows] = self.used + np.cumsum(sizes) - sizes, sizes
         self.stamps[rows] = now
         place = slice(self.used, self.used + len(order))
@@ -108,6 +119,8 @@ class Counts:
     blend: ndarray = field(default_factory=lambda: np.full(len(LIFETIMES), 1 / len(LIFETIMES)))
     """How much each rate of fading counts towards `popularity`."""
     now: int = 0
+    in_baskets: ndarray = field(default_factory=lambda: np.zeros((0, len(BASKET_COUNTS))))
+    """`[items, BASKET_COUNTS]`, for a model of baskets."""
 
     @classmethod
     def empty(cls, span: int) -> "Counts":
@@ -149,20 +162,27 @@ class Counts:
             self.blend = credit / credit.sum()
         self._changed()
 
-    def add(self, events: GroupedEvents, start: int, stop: int) -> None:
-        """Count the events from `start` to `stop` of their log. Earlier ones are context."""
+    def add(self, events: GroupedEvents, start: int, stop: int, *, live: bool = False) -> None:
+        """Count the events from `start` to `stop` of their log. Earlier ones are context.
+
+        `live` events give the same counts in one call as in many. No row then drops a cell, which
+        would never get the time to grow.
+        """
         new = events.between(start, stop)
         if not len(new):
             return
         clock = events.clock - start + self.now
         self.now += len(new)
         self._add_items(events, new, clock[new])
-        self._add_pairs(events, clock, new)
+        if isinstance(events, GroupedBaskets):
+            self._add_baskets(events, new, clock[new])
+        self._add_pairs(events, clock, new, live)
         third = new[new - events.begins[new] >= 2]
         rows = self.triple_row(events.items[third - 2], events.items[third - 1])
         cells = distinct(pack(rows, events.items[third]))
         counts = cells.sums()[:, None].astype(np.float32)
-        self.triples.add(cells.keys, counts, self.now, np.zeros(1), np.ones(1, np.float32))
+        most = _ALL if live else _MOST_PER_ROW
+        self.triples.add(cells.keys, counts, self.now, np.zeros(1), np.ones(1, np.float32), most)
         self._changed()
 
     def _changed(self) -> None:
@@ -192,8 +212,19 @@ class Counts:
         for column, lifetime in zip(self.faded.T, lifetimes, strict=True):
             np.add.at(column, items, np.exp((clock + 1 - self.now) / lifetime))
 
-    def _add_pairs(self, events: GroupedEvents, clock: ndarray, new: ndarray) -> None:
-        """A pair is counted once in the row of each of its items, when it has a new event."""
+    def _add_baskets(self, events: GroupedBaskets, new: ndarray, clock: ndarray) -> None:
+        self.in_baskets = _grown(self.in_baskets, len(self))
+        lifetimes = np.maximum(_BASKET_LIFETIMES * self.span, 20)
+        self.in_baskets[:, : len(lifetimes)] *= np.exp(-len(new) / lifetimes)
+        shares = (
+            np.exp((clock[:, None] + 1 - self.now) / lifetimes) / events.basket_sizes[new, None]
+        )
+        waits = events.waits()[new]
+        again = [waits == 1, (waits > 0) * 0.8**waits, np.log(np.maximum(waits, 1))]
+        np.add.at(self.in_baskets, events.items[new], np.column_stack([shares, *again]))
+
+    def _add_pairs(self, events: GroupedEvents, clock: ndarray, new: ndarray, live: bool) -> None:
+        """Count each pair that has a new event, once in the row of each of its items."""
         every = np.arange(len(clock))
         lows = np.maximum(events.begins, every - WINDOW)
         highs = np.minimum(np.searchsorted(events.begins, every, "right"), every + WINDOW + 1)
@@ -204,6 +235,7 @@ class Counts:
         pairs_so_far = np.cumsum(highs[anchors] - lows[anchors])
         cuts = np.searchsorted(pairs_so_far, range(0, pairs_so_far[-1], _PAIRS_AT_A_TIME))
         rates = self.pair_rates
+        second = 0 if isinstance(events, GroupedBaskets) else 2
         strength = np.isin(PAIR_COUNTS, ["near", "next"]) + 3 * np.isin(PAIR_COUNTS, "near_now")
         for some in np.split(anchors, cuts[1:]):
             owners, offsets = spread(highs[some] - lows[some])
@@ -215,21 +247,33 @@ class Counts:
             distance = there - here
             # A group that goes back and forth between two items is little more evidence than once.
             once = 1 / ((events.earlier_uses[here] + 1) * (events.earlier_uses[there] + 1))
-            near = np.sqrt(once / np.abs(distance))
-            fresh = np.exp((when + 1 - self.now) * rates.max())
+            near, follows = np.sqrt(once / np.abs(distance)), 1.0
+            if isinstance(
+                events, GroupedBaskets
+            ):  # Distances are in baskets, and large ones say less.
+                distance = events.baskets[there] - events.baskets[here]
+                follows = (events.basket_sizes[here] * events.basket_sizes[there]) ** -0.5
+                near = np.sqrt(once * follows / (1 + np.abs(distance)))
+            rows = distinct(events.items[here].astype(np.int64))
+            stamps = np.full(len(rows.keys), self.now)
+            if live:  # A row is as of its own last pair, so its order does not depend on the call.
+                stamps[:] = 0
+                np.maximum.at(stamps, rows.inverse, when + 1)
+            fresh = np.exp((when + 1 - stamps[rows.inverse]) * rates.max())
             values = {
                 "near": near,
-                "next": distance == 1,
-                "before": distance == -1,
-                "second": distance == 2,
+                "next": (distance == 1) * follows,
+                "before": (distance == -1) * follows,
+                "second": (distance == second) * follows,
                 "later": near * (distance > 0),
                 "together": once,
                 "near_now": near * fresh,
-                "next_now": (distance == 1) * fresh,
+                "next_now": (distance == 1) * follows * fresh,
             }
             cells = distinct(pack(events.items[here], events.items[there]))
             sums = np.stack([cells.sums(values[name]) for name in PAIR_COUNTS], 1, dtype=np.float32)
-            self.pairs.add(cells.keys, sums, self.now, rates, strength.astype(np.float32))
+            most = _ALL if live else _MOST_PER_ROW
+            self.pairs.add(cells.keys, sums, stamps, rates, strength.astype(np.float32), most)
 
 
 def _grown(values: ndarray, rows: int) -> ndarray:

@@ -16,14 +16,16 @@ import torch
 from ..common.errors import InputError
 from ..results.notes import read_checkpoint
 from ..results.writer import Store
-from .features import candidates
-from .log import GroupedEvents, Histories
+from .counts import Counts
+from .log import BasketHistories, GroupedBaskets, GroupedEvents, Histories
 from .model import TwoPaths
-from .scorer import NEW, Examples, Scorer
+from .scorer import FOR_BASKETS, FOR_EVENTS, Examples, Scorer
 from .weights import Weights
 
 EPOCHS, SCORER_EPOCHS = 5, 5
 _FEWEST_TARGETS = 20
+_CLOSED_TO_OPEN = 8
+"""For so many examples of a next basket, the scorer gets one of the rest of an open one."""
 _EXAMPLES_WANTED, _MOST_EXAMPLES, _MOST_TENTHS = 60_000, 50_000, 5
 # The time of each kind of work for one target, where an epoch of the weights takes 1.
 _EXAMPLE_COST, _SCORER_COST, SCORING_COST = 10, 3, 35
@@ -31,7 +33,14 @@ _EXAMPLE_COST, _SCORER_COST, SCORING_COST = 10, 3, 35
 
 def cuts(events: GroupedEvents) -> list[int]:
     """Where the oldest events end, and each later tenth. A small log gives more of its tenths."""
-    clocks = np.sort(events.clock[np.arange(len(events.clock)) > events.begins])
+    ends = events.histories(0, len(events.clock)).ends
+    clocks = np.sort(events.clock[ends])
+    has_baskets = isinstance(events, GroupedBaskets)
+    if len(clocks) < _FEWEST_TARGETS and has_baskets:
+        raise InputError(
+            f"only {len(clocks)} baskets follow another of their group, and a fit needs "
+            f"{_FEWEST_TARGETS}; --group must name the customer, not the order"
+        )
     if len(clocks) < _FEWEST_TARGETS:
         raise InputError(
             f"only {len(clocks)} events follow another of their line or group, and a fit needs "
@@ -39,8 +48,17 @@ def cuts(events: GroupedEvents) -> list[int]:
             "and --order"
         )
     tenths = min(max(math.ceil(10 * _EXAMPLES_WANTED / len(clocks)), 2), _MOST_TENTHS)
-    inner = [int(clocks[len(clocks) * tenth // 10]) for tenth in range(10 - tenths, 10)]
-    return [*inner, len(events.clock)]
+    inner = clocks[len(clocks) * np.arange(10 - tenths, 10) // 10]
+    if has_baskets:  # Those of one day stay on one side, unless there are too few days.
+        times = np.sort(events.times)
+        by_time = np.unique(np.searchsorted(times, times[inner]))
+        inner = by_time if len(by_time) > 1 and by_time[0] > clocks[0] else inner
+    return [*inner.tolist(), len(events.clock)]
+
+
+def checkpoint_names(cuts: list[int]) -> list[str]:
+    """All that a `Learner` may write for a log with these cuts."""
+    return [f"weights-{cut}" for cut in cuts] + [f"scorer-{at}" for at in range(1, len(cuts))]
 
 
 class Passes(NamedTuple):
@@ -133,6 +151,14 @@ class Learner:
                 self.store.write_checkpoint(name, arrays, epoch + 1)
         model.weights_changed()
 
+    def count_in_order_of_time(self) -> None:
+        """Sort the log and count it again, so that old events do not pass for the newest."""
+        model = self.model
+        model.log = model.log[np.argsort(model.log.times, kind="stable")]
+        model.counts = replace(Counts.empty(model.counts.span), blend=model.counts.blend)
+        model.counts.add(model.log.sequences(baskets=model.has_baskets), 0, len(model.log))
+        model.weights_changed()
+
     def _follow_new_share(self, start: int, stop: int) -> None:
         """Move the chance that a group opens with a new item towards its share in these events."""
         model, events = self.model, self.events
@@ -153,7 +179,8 @@ class Learner:
         model, random = self.model, self.random(2, stop)
         histories = self.events.histories(start, stop).sample(_MOST_EXAMPLES, random)
         full, known = model.embeddings, len(model.counts)
-        histories = _with_what_is_missing(histories, known, random)
+        if not isinstance(histories, BasketHistories):
+            histories = _with_what_is_missing(histories, known, random)
         late = np.flatnonzero((random.random(known) < 0.1) | (np.arange(known) > 0.95 * known))
         untimed: Histories = replace(histories, times=np.full(len(histories.times), np.nan))
         cases = [
@@ -163,11 +190,14 @@ class Learner:
             (histories, full.blank()),
         ]
         drawn = random.choice(len(cases), len(histories), p=[0.65, 0.15, 0.1, 0.1])
+        asked = [(source[drawn == at], embeddings) for at, (source, embeddings) in enumerate(cases)]
+        if isinstance(self.events, GroupedBaskets):
+            opened = self.events.open_histories(start, stop)
+            asked.append((opened.sample(len(histories) // _CLOSED_TO_OPEN, random), full))
         parts = []
-        for case, (source, embeddings) in enumerate(cases):
-            for _, batch in source[drawn == case].batches():
-                found = candidates(batch, model.counts, embeddings, model.time_unit, random)
-                parts.append(Examples.of(found, batch.targets, known))
+        for some, embeddings in asked:
+            for _, batch in some.batches():
+                parts.append(Examples.of(model.candidates(batch, embeddings, random), batch, known))
                 self.advance(_EXAMPLE_COST * len(batch))
         return Examples.joined(parts)
 
@@ -181,9 +211,10 @@ class Learner:
             return
         examples, random = Examples.joined(tenths), self.random(3, len(tenths))
         scorer = Scorer.sized_for(examples, int(random.integers(2**31)))
-        for share in scorer.learn(examples, SCORER_EPOCHS, random):
+        pace = FOR_BASKETS if self.model.has_baskets else FOR_EVENTS
+        for share in scorer.learn(examples, SCORER_EPOCHS, pace, random):
             self.advance(cost * share)
-        scorer.calibrate(scorer.chances_of_new(tenths[-1]), tenths[-1].labels.numpy() == NEW)
+        scorer.calibrate(scorer.chances_of_new(tenths[-1]), tenths[-1].new_shares())
         arrays = {key: value.numpy() for key, value in scorer.state_dict().items()}
         self.store.write_checkpoint(name, arrays, None)
         self.model.scorer = scorer

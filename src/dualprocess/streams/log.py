@@ -4,10 +4,10 @@ Items are numbered in order of first appearance, so a model that knows `n` items
 below `n`.
 """
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from numpy import ndarray
@@ -30,32 +30,37 @@ class Histories:
     def __len__(self) -> int:
         return len(self.ends)
 
-    def __getitem__(self, which: ndarray | slice) -> "Histories":
+    def __getitem__(self, which: ndarray | slice) -> Self:
         return replace(self, begins=self.begins[which], ends=self.ends[which])
 
     @property
     def lengths(self) -> ndarray:
         return self.ends - self.begins
 
+    @cached_property
+    def answers(self) -> tuple[ndarray, ndarray]:
+        """What came next, for histories cut from a log: each target's history, and its place."""
+        return np.arange(len(self)), self.ends
+
     @property
     def targets(self) -> ndarray:
-        """What came next, for histories that were cut from a log."""
-        return self.items[self.ends]
+        return self.items[self.answers[1]]
 
     def target_is_repeat(self) -> ndarray:
-        """Whether each history holds its target, however long ago."""
+        """Whether each target's history holds it, however long ago."""
         uses = distinct(self.items.astype(np.int64))
         before = np.full(len(self.items), -1)
         before[uses.order[1:]] = uses.order[:-1]
         before[uses.first] = -1
-        return before[self.ends] >= self.begins
+        owners, places = self.answers
+        return before[places] >= self.begins[owners]
 
-    def __add__(self, others: "Histories") -> "Histories":
-        """Both are cut from the same events."""
+    def __add__(self, others: Self) -> Self:
+        """These histories and `others`, which are cut from the same events."""
         begins, ends = np.r_[self.begins, others.begins], np.r_[self.ends, others.ends]
         return replace(self, begins=begins, ends=ends)
 
-    def sample(self, most: int, random: np.random.Generator) -> "Histories":
+    def sample(self, most: int, random: np.random.Generator) -> Self:
         if len(self) <= most:
             return self
         return self[np.sort(random.choice(len(self), most, replace=False))]
@@ -65,11 +70,41 @@ class Histories:
         owners, gaps = spread(np.minimum(self.lengths, most))
         return owners, gaps, self.ends[owners] - 1 - gaps
 
-    def batches(self, size: int = 256) -> Iterator[tuple[ndarray, "Histories"]]:
+    def batches(self, size: int = 256) -> Iterator[tuple[ndarray, Self]]:
         """Like lengths together, each batch with its histories' numbers."""
         order = np.argsort(self.lengths, kind="stable")
         for start in range(0, len(order), size):
             yield order[start : start + size], self[order[start : start + size]]
+
+
+@dataclass(frozen=True)
+class BasketHistories(Histories):
+    """Requests for a next basket or, if the last one `is_open`, for the rest of that."""
+
+    baskets: ndarray
+    """The number of each event's basket. It never falls along `items`."""
+    is_open: bool = False
+
+    @cached_property
+    def answers(self) -> tuple[ndarray, ndarray]:
+        stops = np.searchsorted(self.baskets, self.baskets[self.ends], "right")
+        owners, places = spread(stops - self.ends)
+        return owners, self.ends[owners] + places
+
+    def latest(self, most: int) -> tuple[ndarray, ndarray, ndarray]:
+        """As for events, but in whole baskets, so that the order within one never matters."""
+        oldest = self.baskets[np.maximum(self.ends - most, self.begins)]
+        owners, gaps = spread(
+            self.ends - np.maximum(np.searchsorted(self.baskets, oldest), self.begins)
+        )
+        return owners, gaps, self.ends[owners] - 1 - gaps
+
+    def baskets_ago(self, owners: ndarray, places: ndarray) -> ndarray:
+        """For events of these histories: 0 in the last basket, 1 in the one before, and so on."""
+        return self.baskets[self.ends[owners] - 1] - self.baskets[places]
+
+    def last_baskets(self) -> Self:
+        return replace(self, begins=np.searchsorted(self.baskets, self.baskets[self.ends - 1]))
 
 
 @dataclass(frozen=True)
@@ -99,6 +134,45 @@ class GroupedEvents:
 
 
 @dataclass(frozen=True)
+class GroupedBaskets(GroupedEvents):
+    """Events of which those with one group and time are a basket."""
+
+    @cached_property
+    def _opens_basket(self) -> ndarray:
+        return opens(self.begins) | opens(self.times)
+
+    @cached_property
+    def baskets(self) -> ndarray:
+        """The number of each event's basket."""
+        return np.cumsum(self._opens_basket)
+
+    @cached_property
+    def basket_sizes(self) -> ndarray:
+        """The size of each event's basket."""
+        return np.bincount(self.baskets)[self.baskets]
+
+    def waits(self) -> ndarray:
+        """For each event, the baskets since its group last had its item; 0 if it never had."""
+        order = distinct(pack(self.begins, self.items)).order
+        waits = np.zeros(len(order), np.int64)
+        waits[order[1:]] = np.diff(self.baskets[order])
+        return waits * (self.earlier_uses > 0)
+
+    def histories(self, start: int, stop: int) -> BasketHistories:
+        """What came before each basket of `log[start:stop]` that is not its group's first."""
+        ends = super().histories(start, stop).ends
+        return self._ending_at(ends[self._opens_basket[ends]])
+
+    def open_histories(self, start: int, stop: int) -> BasketHistories:
+        """What came before each event of `log[start:stop]` that is not its basket's first."""
+        ends = self.between(start, stop)
+        return replace(self._ending_at(ends[~self._opens_basket[ends]]), is_open=True)
+
+    def _ending_at(self, ends: ndarray) -> BasketHistories:
+        return BasketHistories(self.items, self.times, self.begins[ends], ends, self.baskets)
+
+
+@dataclass(frozen=True)
 class EventLog:
     """Events, oldest first."""
 
@@ -125,17 +199,28 @@ class EventLog:
         return EventLog(*map(np.concatenate, pairs))
 
     @property
+    def is_timed(self) -> bool:
+        """Whether every event has a time."""
+        return not np.isnan(self.times).any()
+
+    @property
+    def usual_time(self) -> float:
+        """The time of the middle event, which shows the unit. NaN if there is none."""
+        return float(self.times[len(self) // 2]) if len(self) else np.nan
+
+    @property
     def last_line(self) -> int:
         return int(self.groups.max(initial=0))
 
-    def sequences(self) -> GroupedEvents:
+    def sequences(self, *, baskets: bool = False) -> GroupedEvents:
         clock = np.argsort(self.groups, kind="stable")
         times = self.times[clock]
-        opens = _opens(self.groups[clock])
-        if (times[1:] < times[:-1])[~opens[1:]].any():  # Some events arrived late.
+        is_first = opens(self.groups[clock])
+        if (times[1:] < times[:-1])[~is_first[1:]].any():  # Some events arrived late.
             clock = np.lexsort((self.times, self.groups))
-        begins = np.flatnonzero(opens)[np.cumsum(opens) - 1]
-        return GroupedEvents(self.items[clock], self.times[clock], clock, begins)
+        begins = np.flatnonzero(is_first)[np.cumsum(is_first) - 1]
+        kind = GroupedBaskets if baskets else GroupedEvents
+        return kind(self.items[clock], self.times[clock], clock, begins)
 
     def typical_gap(self) -> float:
         """The median time from one event of a group to its next, or 1 without times."""
@@ -143,68 +228,34 @@ class EventLog:
         gaps = np.diff(events.times)[events.begins[1:] == events.begins[:-1]]
         return float(np.median(gaps[gaps > 0])) if (gaps > 0).any() else 1.0
 
-    def holds(self, new: "EventLog", *, by_line: bool) -> ndarray:
-        """Which of the `new` events are in this log already.
+    def of_groups(self, others: "EventLog") -> "EventLog":
+        """The events of the groups that are in `others` too."""
+        return self[np.isin(self.groups, others.groups[opens(others.groups)])]
 
-        With times, an event is known by its group, time and item. Without, a line or a row may
-        well happen again, so only a run of them that is too long for chance is taken as a copy.
-        """
-        if not len(self) or not len(new):
-            return np.zeros(len(new), bool)
-        if not np.isnan(new.times).all():
-            return np.isin(new.keys, self.keys[self.times >= new.times.min()])
-        if by_line:
-            (old_lines, _), (new_lines, sizes) = self._lines(), new._lines()
-            return np.repeat(_copied(old_lines, new_lines), sizes)
-        return _copied(*(_hash(log.groups, log.items) for log in (self, new)))
-
-    def continued_by(self, new: "EventLog") -> tuple[GroupedEvents, int, int]:
+    def continued_by(
+        self, new: "EventLog", *, baskets: bool = False
+    ) -> tuple[GroupedEvents, int, int]:
         """The `new` events after the earlier ones of their groups, with their start and stop."""
-        earlier = self[np.isin(self.groups, new.groups[_opens(new.groups)])]
-        return (earlier + new).sequences(), len(earlier), len(earlier) + len(new)
+        earlier = self.of_groups(new)
+        return (earlier + new).sequences(baskets=baskets), len(earlier), len(earlier) + len(new)
 
     def digest(self) -> str:
-        hashes = _hash(self.items, self.groups, self.keys, np.arange(len(self)))
+        hashes = hashed(self.items, self.groups, self.keys, np.arange(len(self)))
         return f"{len(self):,} events, hash {np.bitwise_xor.reduce(hashes) >> 15:x}"
 
-    def _lines(self) -> tuple[ndarray, ndarray]:
-        """Each line's hash and length."""
-        starts = np.flatnonzero(_opens(self.groups))
-        sizes = np.diff(starts, append=len(self))
-        return _hash(np.add.reduceat(_hash(self.items, spread(sizes)[1]), starts)), sizes
+
+def opens(values: ndarray) -> ndarray:
+    """Where a run of equal values starts."""
+    is_first = np.ones(len(values), bool)
+    is_first[1:] = values[1:] != values[:-1]
+    return is_first
 
 
-def _opens(groups: ndarray) -> ndarray:
-    opens = np.ones(len(groups), bool)
-    opens[1:] = groups[1:] != groups[:-1]
-    return opens
-
-
-def _hash(*columns: ndarray) -> ndarray:
-    """Non-negative int64."""
+def hashed(*columns: ndarray) -> ndarray:
+    """A hash of each row of the `columns`, as a non-negative int64."""
     state = np.ones(len(columns[0]), np.uint64)
     for column in columns:
         state = state * _ODD + column.astype(np.uint64)
         for shift in (32, 29):
             state = (state ^ state >> np.uint64(shift)) * _ODD
     return (state >> np.uint64(1)).astype(np.int64)
-
-
-def _copied(old: ndarray, new: ndarray) -> ndarray:
-    """Which of `new` lie in a long run that `old` has too, or repeat the very end of `old`."""
-    sizes = distinct(old).sums()
-    chance = min(float((sizes**2).sum()) / len(old) ** 2, 0.99)  # That two entries are alike.
-    run = math.ceil(math.log(0.001 / len(old) / len(new)) / math.log(chance))
-    run = min(run, len(old))
-    copied = np.zeros(len(new), bool)
-    if run <= len(new):
-        starts = np.isin(_runs(new, run), _runs(old, run))
-        copied = np.convolve(starts, np.ones(run)) > 0
-    for size in range(1, min(run, len(new)) + 1):
-        if np.array_equal(old[-size:], new[:size]):
-            copied[:size] = True
-    return copied
-
-
-def _runs(values: ndarray, size: int) -> ndarray:
-    return _hash(*(values[at : len(values) - size + 1 + at] for at in range(size)))

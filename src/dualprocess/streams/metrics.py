@@ -1,7 +1,9 @@
-"""Hit rate, MRR and NDCG from the ranks of targets, with intervals."""
+"""Hit rate, MRR, recall and NDCG from the ranks of targets, with intervals."""
 
 import numpy as np
 from numpy import ndarray
+
+from .ragged import spread
 
 MISS = 10**9
 """The rank of a target that was not named."""
@@ -11,12 +13,21 @@ USES = (0, 1, 3, 10, 30, 100, 300)
 _FEWEST_GROUPS = 30
 
 
-def target_ranks(owners: ndarray, items: ndarray, scores: ndarray, targets: ndarray) -> ndarray:
-    """From 1, among each owner's items. A tie counts against the target."""
-    is_target = items == targets[owners]
+def target_ranks(
+    owners: ndarray, items: ndarray, scores: ndarray, target_owners: ndarray, targets: ndarray
+) -> ndarray:
+    """Each target's rank, from 1, among its owner's items. A tie counts against the target.
+
+    `owners` is sorted.
+    """
+    starts, stops = (np.searchsorted(owners, target_owners, side) for side in ("left", "right"))
+    of_target, offsets = spread(stops - starts)
+    rivals = starts[of_target] + offsets
+    items, scores = items[rivals], scores[rivals]
+    is_target = items == targets[of_target]
     wanted = np.full(len(targets), np.inf)
-    wanted[owners[is_target]] = scores[is_target]
-    ranks = np.bincount(owners[scores >= wanted[owners]], minlength=len(targets))
+    wanted[of_target[is_target]] = scores[is_target]
+    ranks = np.bincount(of_target[scores >= wanted[of_target]], minlength=len(targets))
     return np.where(ranks > 0, ranks, MISS)
 
 
@@ -31,6 +42,24 @@ def gains(ranks: ndarray) -> dict[str, ndarray]:
     }
 
 
+def basket_gains(ranks: ndarray, owners: ndarray) -> dict[str, ndarray]:
+    """What each basket adds to each metric, from the `ranks` of its items.
+
+    Recall is the share of the basket that is in the list, and a hit is any of it. NDCG is divided
+    by the best possible for a basket of that size.
+    """
+    sizes, gained = np.bincount(owners), dict[str, ndarray]()
+    for cutoff in (10, 20):
+        found = np.bincount(owners, ranks <= cutoff)
+        best = np.cumsum(1 / np.log2(np.arange(cutoff) + 2))[np.minimum(sizes, cutoff) - 1]
+        gained[f"recall@{cutoff}"] = found / sizes
+        gained[f"ndcg@{cutoff}"] = (
+            np.bincount(owners, (ranks <= cutoff) / np.log2(ranks + 1)) / best
+        )
+        gained[f"hit@{cutoff}"] = 1.0 * (found > 0)
+    return gained
+
+
 def clusters(groups: ndarray) -> ndarray:
     """A group's events are not independent, so an interval counts groups.
 
@@ -42,10 +71,11 @@ def clusters(groups: ndarray) -> ndarray:
     return np.arange(len(groups)) * min(_FEWEST_GROUPS, len(groups)) // len(groups)
 
 
-def margin(values: ndarray, of_clusters: ndarray) -> float:
-    """Half the width of the mean's 95% interval."""
-    sums = np.bincount(of_clusters, values - values.mean())
+def margin(values: ndarray, of_clusters: ndarray, weights: ndarray | None = None) -> float:
+    """Half the width of the 95% interval of the mean, which may have `weights`."""
+    weights = np.ones(len(values)) if weights is None else weights
+    sums = np.bincount(of_clusters, weights * (values - np.average(values, weights=weights)))
     count = np.count_nonzero(np.bincount(of_clusters))
     if count < 2:
         return 1.0
-    return float(1.96 * np.sqrt((sums**2).sum() * count / (count - 1)) / len(values))
+    return float(1.96 * np.sqrt((sums**2).sum() * count / (count - 1)) / weights.sum())

@@ -2,9 +2,10 @@
 
 import json
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,15 +17,17 @@ from numpy import ndarray
 from ..common.answers import STREAM_MODEL
 from ..common.errors import InputError
 from ..results.folder_format import read_arrays
+from .basket_features import basket_candidates
+from .candidates import Candidates
 from .counts import Counts, SparseRows
 from .features import candidates
-from .log import EventLog, Histories
+from .log import BasketHistories, EventLog, Histories
 from .ragged import pack, padded
 from .scorer import NEW, OTHER, Scorer
 from .weights import Embeddings, Weights
 
-_VERSION = 1
-"""Of the features and the files. A scorer means nothing with other features than its own."""
+_VERSION = 2
+"""Of the features and the files; the second added baskets. A scorer needs its own features."""
 _TAIL_START = 500
 
 
@@ -57,6 +60,29 @@ class ItemNumbers:
         self.names += new
 
 
+class KnownNames(Set[str]):
+    """The names that had a number when this was made. Later ones never disturb it."""
+
+    def __init__(self, numbers: ItemNumbers) -> None:
+        self._numbers, self._count = numbers, len(numbers.names)
+
+    def __contains__(self, name: Any) -> bool:
+        return self._numbers.numbers.get(name, self._count) < self._count
+
+    def __iter__(self) -> Iterator[str]:
+        return islice(self._numbers.names, self._count)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __repr__(self) -> str:
+        return repr(list(self))
+
+    @classmethod
+    def _from_iterable(cls, names: Iterable[Any]) -> set[Any]:  # What `&`, `|` and `-` return.
+        return set(names)
+
+
 @dataclass
 class TwoPaths:
     """A fit's model. It knows the first `len(counts)` of `names`; during a fit there are more."""
@@ -70,7 +96,9 @@ class TwoPaths:
     new_share: float
     """How often a group's first event was a new item."""
     columns: dict[str, Any]
-    """The flags with which its events were read."""
+    """The flags with which its events were read, and their `habits`."""
+    new_shift: float = 0.0
+    """Added to the logit of a new item, as events are observed. It is never saved."""
 
     @cached_property
     def embeddings(self) -> Embeddings:
@@ -79,7 +107,19 @@ class TwoPaths:
     def weights_changed(self) -> None:
         vars(self).pop("embeddings", None)
 
+    @property
+    def has_baskets(self) -> bool:
+        return self.columns["ties"] == "basket"
+
+    def candidates(
+        self, batch: Histories, embeddings: Embeddings, sampler: np.random.Generator | None = None
+    ) -> Candidates:
+        if isinstance(batch, BasketHistories):
+            return basket_candidates(batch, self.counts, embeddings, self.time_unit, sampler)
+        return candidates(batch, self.counts, embeddings, self.time_unit, sampler)
+
     @torch.no_grad()
+    @torch.autocast("cpu", enabled=False)
     def rank(
         self,
         histories: Histories,
@@ -116,17 +156,21 @@ class TwoPaths:
         allowed: ndarray | None,
         embeddings: Embeddings,
     ) -> Ranking:
-        found = candidates(batch, self.counts, embeddings, self.time_unit)
+        found = self.candidates(batch, embeddings)
         sizes, known = np.bincount(found.owners), len(self.counts)
         chances = np.exp(self.scorer(*found.matrices(), sizes).numpy().astype(float))
         in_tail = known - np.bincount(found.owners, found.items < known)
         chances[in_tail == 0, OTHER] = 0
+        chances[:, NEW] *= np.exp(self.new_shift)
         chances /= chances.sum(1, keepdims=True)
         other, new, chances = chances[:, OTHER], chances[:, NEW], chances[:, :OTHER]
 
         wanted = np.ones(len(found.items), bool) if allowed is None else allowed[found.items]
-        if exclude_seen:
-            owners, _, places = batch.latest(len(batch.items))
+        excluded = batch if exclude_seen else None
+        if isinstance(batch, BasketHistories) and batch.is_open and not exclude_seen:
+            excluded = batch.last_baskets()
+        if excluded is not None:
+            owners, _, places = excluded.latest(len(batch.items))
             wanted &= ~np.isin(pack(found.owners, found.items), pack(owners, batch.items[places]))
         items = padded(found.owners, found.items, len(batch), 0)
         best, best_chances = _best(
@@ -139,8 +183,8 @@ class TwoPaths:
             taken = items[at, : sizes[at]]
             scores[taken[taken < known]] = -1
             is_open = scores >= 0 if allowed is None else (scores >= 0) & allowed[:known]
-            if exclude_seen:
-                seen = batch.items[batch.begins[at] : batch.ends[at]]
+            if excluded is not None:
+                seen = batch.items[excluded.begins[at] : excluded.ends[at]]
                 is_open[seen[seen < known]] = False
             tail, ranks = _best_with_ranks(scores, is_open, top)
             best[at], best_chances[at] = _best(
@@ -159,7 +203,7 @@ class TwoPaths:
 
     def save(self, folder: Path) -> None:
         counts = self.counts
-        arrays = {name: getattr(counts, name) for name in ("items", "faded", "blend")}
+        arrays = {name: getattr(counts, name) for name in ("items", "faded", "blend", "in_baskets")}
         arrays["names"] = np.frombuffer("\n".join(self.names.names).encode(), np.uint8)
         parts: dict[str, Mapping[str, Any]] = {"log": vars(self.log)}
         for name, rows in (("pairs", counts.pairs), ("triples", counts.triples)):
@@ -175,7 +219,7 @@ class TwoPaths:
     @classmethod
     def load(cls, folder: Path) -> "TwoPaths":
         arrays, state = read_arrays(folder / STREAM_MODEL)
-        if state["version"] != _VERSION:
+        if state["version"] > _VERSION:
             raise InputError(f"{folder} was saved by a later version; upgrade dualprocess")
 
         def part(name: str) -> dict[str, ndarray]:
@@ -191,11 +235,13 @@ class TwoPaths:
             for name in ("pairs", "triples")
         )
         items, faded, blend = (arrays[name] for name in ("items", "faded", "blend"))
+        counts = Counts(state["span"], pairs, triples, items, faded, blend, state["now"])
+        counts.in_baskets = arrays.get("in_baskets", counts.in_baskets)
         return cls(
             ItemNumbers(arrays["names"].tobytes().decode().split("\n")),
             EventLog(**part("log")),
             Weights(tensors("weights")),
-            Counts(state["span"], pairs, triples, items, faded, blend, state["now"]),
+            counts,
             Scorer.holding(tensors("scorer")),
             *(state[name] for name in ("time_unit", "new_share", "columns")),
         )

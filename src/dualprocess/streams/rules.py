@@ -1,4 +1,6 @@
-"""Rules that need no training. Each gives the rank of every history's target, or `MISS`."""
+"""Rules that need no training. Each gives the rank of every target, or `MISS`."""
+
+from collections.abc import Callable
 
 import numpy as np
 from numpy import ndarray
@@ -7,38 +9,79 @@ from scipy import sparse
 from .features import HISTORY
 from .log import GroupedEvents, Histories
 from .metrics import MISS, target_ranks
-from .ragged import best_first, distinct, pack, spread, unpack
+from .ragged import best_first, distinct, locate, pack, spread, unpack
 
 _PIECE, _LATEST_PIECES, _NEIGHBOURS, _READ = 20, 200, 100, 10
+_COUNTED = 4_096
+"""The latest events of a history among which its most used items are found."""
 
 
 def never_repeats(events: GroupedEvents) -> bool:
-    """On such a stream, as of ratings, anyone would leave a group's own items out of a rule."""
+    """Whether groups almost never use an item again, so that a rule should leave those out."""
     return bool((events.earlier_uses > 0).mean() < 0.01)
 
 
 def most_popular(histories: Histories, popularity: ndarray, *, exclude_seen: bool) -> ndarray:
-    targets, chances = histories.targets, np.append(popularity, -1)
-    wanted = chances.take(targets, mode="clip")
-    ranks = np.searchsorted(np.sort(-popularity), -wanted, "right")
     if exclude_seen:
-        for which, batch in histories.batches(1_024):
-            owners, _, places = batch.latest(HISTORY)
-            owners, items = unpack(distinct(pack(owners, batch.items[places])).keys)
-            ahead = chances.take(items, mode="clip") >= wanted[which][owners]
-            ranks[which] -= np.bincount(owners[ahead], minlength=len(batch))
-            ranks[which[owners[items == batch.targets[owners]]]] = MISS
+        return _in_batches(histories, lambda batch: _popular_unseen(batch, popularity, HISTORY))
+    targets = histories.targets
+    ranks = np.searchsorted(np.sort(-popularity), -popularity.take(targets, mode="clip"), "right")
     return np.where(targets < len(popularity), ranks, MISS)
 
 
 def own_recent(histories: Histories) -> ndarray:
     """The group's own items, newest first."""
-    ranks = np.full(len(histories), MISS)
-    for which, batch in histories.batches(1_024):
+
+    def rank(batch: Histories) -> ndarray:
         owners, gaps, places = batch.latest(HISTORY)
         seen = distinct(pack(owners, batch.items[places]))
-        ranks[which] = target_ranks(*unpack(seen.keys), -gaps[seen.first], batch.targets)
+        return target_ranks(*unpack(seen.keys), -gaps[seen.first], batch.answers[0], batch.targets)
+
+    return _in_batches(histories, rank)
+
+
+def own_most_used(histories: Histories, uses: ndarray) -> ndarray:
+    """The group's own items, most used first, and then the others. All `uses` break ties."""
+    popularity = (np.argsort(np.argsort(uses, kind="stable")) + 0.5) / len(
+        uses
+    )  # Distinct, below 1.
+
+    def rank(batch: Histories) -> ndarray:
+        owners, _, places = batch.latest(_COUNTED)
+        seen = distinct(pack(owners, batch.items[places]))
+        owners, items = unpack(seen.keys)
+        scores = seen.sums() + popularity.take(items, mode="clip") * (items < len(uses))
+        own = target_ranks(owners, items, scores, batch.answers[0], batch.targets)
+        others = (
+            _popular_unseen(batch, popularity, _COUNTED) + np.bincount(owners)[batch.answers[0]]
+        )
+        return np.minimum(own, others)
+
+    return _in_batches(histories, rank)
+
+
+def _popular_unseen(batch: Histories, popularity: ndarray, read: int) -> ndarray:
+    """Ranks by popularity, among the items that are not in a history's last `read` events."""
+    ranks = most_popular(batch, popularity, exclude_seen=False)
+    owners, _, places = batch.latest(read)
+    seen = distinct(pack(owners, batch.items[places])).keys
+    owners, items = unpack(seen)
+    target_owners, chances = batch.answers[0], np.append(popularity, -1)
+    sizes = np.bincount(owners)
+    of_target, offsets = spread(sizes[target_owners])
+    rivals = items[(np.cumsum(sizes) - sizes)[target_owners][of_target] + offsets]
+    wanted = chances.take(batch.targets, mode="clip")
+    is_ahead = chances.take(rivals, mode="clip") >= wanted[of_target]
+    ranks = np.where(
+        ranks < MISS, ranks - np.bincount(of_target[is_ahead], minlength=len(ranks)), MISS
+    )
+    ranks[locate(seen, pack(target_owners, batch.targets))[0]] = MISS
     return ranks
+
+
+def _in_batches(histories: Histories, rank: Callable[[Histories], ndarray]) -> ndarray:
+    starts = range(0, len(histories), 256)
+    return np.concatenate([rank(histories[start : start + 256]) for start in starts])
 
 
 def nearest_neighbours(
@@ -60,8 +103,7 @@ def nearest_neighbours(
     worth *= np.exp(-pieces / len(clock))
     held_by = sparse.csr_array((worth[latest], (items[latest], pieces[latest])), holds.shape[::-1])
 
-    ranks = np.full(len(histories), MISS)
-    for which, batch in histories.batches():
+    def rank(batch: Histories) -> ndarray:
         owners, gaps, places = batch.latest(_READ)
         seen = distinct(pack(owners, batch.items[places]))
         owners, items = unpack(seen.keys)
@@ -81,5 +123,6 @@ def nearest_neighbours(
         if exclude_seen:
             owners, _, places = batch.latest(HISTORY)
             scores[np.isin(pack(votes.row, votes.col), pack(owners, batch.items[places]))] = -1
-        ranks[which] = target_ranks(votes.row, votes.col, scores, batch.targets)
-    return ranks
+        return target_ranks(votes.row, votes.col, scores, batch.answers[0], batch.targets)
+
+    return _in_batches(histories, rank)

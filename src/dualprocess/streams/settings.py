@@ -13,7 +13,8 @@ class FitSettings(TextSettings):
     """Learn to predict the next event of a stream whose items keep changing.
 
     Reads a session on each line, oldest first, or a table of events with --field, --group and
-    --order. The latest tenth is scored, and then taken in too. Nothing needs tuning.
+    --order. With --ties basket it predicts the next basket. The latest tenth is scored, and then
+    taken in too. Nothing needs tuning.
     """
 
     dev: tuple[Path, ...] = setting(
@@ -27,8 +28,8 @@ class FitSettings(TextSettings):
     eval_size: int | None = setting(
         None,
         least=1,
-        help="The most events that are scored, drawn at random. By default all of --dev, 20,000 of "
-        "the latest tenth, or 3,000 of an update.",
+        help="The most events or baskets that are scored, drawn at random. By default all of "
+        "--dev, 20,000 of the latest tenth, or 3,000 of an update.",
     )
     seed: int = setting(0, least=0, help="Decides the initial weights and all samples.")
     quiet: bool = shared_flags.quiet(False)

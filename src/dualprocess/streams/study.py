@@ -1,15 +1,15 @@
 """`fit`: from events to a results folder with a model, or from an older fit to a newer one."""
 
-import shutil
 import sys
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from itertools import pairwise
 from os import PathLike
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import safetensors
 import torch
 
 from ..common.answers import STREAM_MODEL
@@ -17,28 +17,42 @@ from ..common.devices import advising_on_memory, resolve_device
 from ..common.errors import InputError
 from ..common.progress import Progress, warn
 from ..common.settings import absent_values, recorded
-from ..corpora.config import DEFAULT_FIELD
-from ..corpora.events import read_events
 from ..results import Results, load
-from ..results.folder_format import CHECKPOINTS, FINISHED, MODEL, Metric, read_arrays
+from ..results.folder_format import (
+    CHECKPOINTS,
+    FINISHED,
+    MODEL,
+    Metric,
+    checkpoint_file,
+    read_arrays,
+)
 from ..results.notes import read_note
 from ..results.writer import ResultsWriter
-from .counts import Counts
+from . import group_names
 from .evaluation import Scores, evaluate
-from .learning import SCORING_COST, Learner, Passes, cuts, fitting_cost
-from .log import EventLog, Histories
-from .model import ItemNumbers, TwoPaths
-from .reading import NewEvents, numbered
-from .scorer import Examples, Scorer
+from .intake import Intake, take
+from .learning import SCORING_COST, Learner, Passes, checkpoint_names, cuts, fitting_cost
+from .model import TwoPaths
+from .scorer import Examples
 from .settings import FitSettings
-from .weights import Weights
 
-_COLUMNS, _READING = ("field", "group", "order"), ("time_format", "ties", "cells")
 _SCORED = {"dev": sys.maxsize, "latest": 20_000, "update": 3_000}
 
 
+@contextmanager
+def _in_float32() -> Iterator[None]:
+    """With gradients and in float32, whatever the caller has set for its own models."""
+    default = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        with torch.enable_grad(), torch.autocast("cpu", enabled=False):
+            yield
+    finally:
+        torch.set_default_dtype(default)
+
+
 @advising_on_memory("fit on the latest part of the events")
-@torch.enable_grad()
+@_in_float32()
 def fit(
     settings: FitSettings,
     *,
@@ -46,70 +60,59 @@ def fit(
     device: str = "auto",
     frame: pd.DataFrame | None = None,
 ) -> Results:
-    """A `frame` of events stands for `settings.text`. The work is done on the CPU."""
+    """Fit or update a model, on the CPU. A `frame` of events stands for `settings.text`."""
     out = Path(out).expanduser()
     if device != "auto" and resolve_device(device).type != "cpu":
         warn(f"fit runs on the CPU, and not on {device}.")
     if frame is not None and (settings.text or not isinstance(frame, pd.DataFrame)):
         raise InputError("frame must be a pandas data frame, and takes the place of text")
-    old = _old_model(settings.update.expanduser(), out) if settings.update else None
-    if old:
-        settings = _read_as_before(settings, old)
-    events = read_events(settings, frame=frame, quiet=settings.quiet)
-    if settings.has_events:
-        settings = replace(settings, cells=events.cells)
-    columns = {name: getattr(settings, name) for name in _COLUMNS + _READING}
-
-    names, earlier = (old.names, old.log) if old else (ItemNumbers(), EventLog.empty())
-    by_line = not settings.has_events
-    new = numbered(events, ~events.held_out, names, earlier, by_line=by_line)
-    names.extend(new.names)
-    log = earlier + new.log[~new.is_held]
-    dev = numbered(events, events.held_out, names, log, by_line=by_line) if settings.dev else None
-    del events
-    if old:
-        model = replace(old, log=log, columns=columns)
+    if settings.update:
+        place = _old_model_folder(settings.update.expanduser(), out)
+        intake = take(settings, frame, TwoPaths.load(place), place.resolve().parent)
+        earlier = {"earlier_model": _checksum(place)}
     else:
-        parts = Weights(), Counts.empty(len(log)), Scorer(1, 1)
-        model = TwoPaths(names, log, *parts, log.typical_gap(), 0.5, columns)
-    work = _Fit(settings, model, dev)
+        intake, earlier = take(settings, frame, None, None), {}
+    work, model, dev = _Fit(intake), intake.model, intake.dev
 
     # What was read decides the results, wherever its files lie.
-    wanted = recorded(settings)
+    wanted = recorded(intake.settings)
     files = {name: wanted.pop(name) for name in ("text", "dev", "update")}
-    wanted |= {"events": log.digest(), "dev_events": dev and dev.log.digest()}
-    wanted["earlier_events"] = len(earlier)
+    wanted |= {"events": model.log.digest(), "dev_events": dev and dev.log.digest()}
+    wanted |= {"earlier_events": model.counts.now, **earlier}
     with ResultsWriter(
         out,
         kind="streams",
         settings=wanted,
-        absent=absent_values(settings),
+        absent=absent_values(settings) | earlier,
         device="cpu",
         also=[MODEL],
         facts={"files": files},
     ) as writer:
         if not _is_finished(writer):
-            work.run(writer, already_held=int(new.is_held.sum()))
-        shutil.rmtree(out / CHECKPOINTS, ignore_errors=True)
+            work.run(writer)
+        for name in checkpoint_names(work.cuts):
+            checkpoint_file(out, name).unlink(missing_ok=True)
+        with suppress(OSError):  # It may hold files of the user's.
+            (out / CHECKPOINTS).rmdir()
     return load(out)
 
 
 class _Fit:
-    """Checks the events at once. A model that has counted some of its log already is updated."""
+    """The work of one fit. A model that has counted some of its log already is updated."""
 
-    def __init__(self, settings: FitSettings, model: TwoPaths, dev: NewEvents | None) -> None:
-        self.settings, self.model, self.events = settings, model, model.log.sequences()
-        self.names, self.start = model.names.names, model.counts.now
+    def __init__(self, intake: Intake) -> None:
+        self.intake, self.settings, self.model = intake, intake.settings, intake.model
+        model, dev = intake.model, intake.dev
+        self.events, self.start = model.log.sequences(baskets=model.has_baskets), model.counts.now
+        self.names = model.names.names + (dev.names if dev else [])
         self.cuts = [len(model.log)] if self.start else cuts(self.events)
         self.scored_on = "dev" if dev else "update" if self.start else "latest"
-        if dev:
-            self.names = self.names + dev.names
-            self.held_out = _dev_histories(dev, model.log)
+        if intake.held_out is None:
+            self.held_out = self.events.histories(self.cuts[-2], len(model.log))
         else:
-            first = self.start or self.cuts[-2]
-            self.held_out = self.events.histories(first, len(model.log))
+            self.held_out = intake.held_out
 
-    def run(self, writer: ResultsWriter, *, already_held: int) -> None:
+    def run(self, writer: ResultsWriter) -> None:
         settings, model, edges = self.settings, self.model, [self.start, *self.cuts]
         random = np.random.default_rng([settings.seed, 4])
         asked = self.held_out.sample(settings.eval_size or _SCORED[self.scored_on], random)
@@ -123,13 +126,17 @@ class _Fit:
         with Progress(
             "Fitting", cost + SCORING_COST * len(asked), quiet=settings.quiet
         ) as progress:
-            if already_held:
+            if already_held := self.intake.facts["already_held"]:
                 progress.note(f"The model holds {already_held:,} of these events already.")
             learner = Learner(model, self.events, writer, settings.seed, progress.advance)
 
             def score() -> Scores:
                 return evaluate(
-                    model, asked, self.names, lambda n: progress.advance(SCORING_COST * n)
+                    model,
+                    asked,
+                    self.held_out,
+                    self.names,
+                    lambda n: progress.advance(SCORING_COST * n),
                 )
 
             scores = self._update(learner, score) if self.start else self._fit(learner, score)
@@ -145,10 +152,12 @@ class _Fit:
             "items": len(model.counts),
             "added_events": len(model.log) - self.start,
             "added_items": len(model.counts) - known,
-            "already_held": already_held,
+            **self.intake.facts,
             "rankers": list(metrics),
             "samples": scores.samples if scores else [],
         }
+        if names := self.intake.group_names:
+            writer.write_note(group_names.NOTE, group_names.names_note(names, model.log.groups))
         writer.write_note("fit", note)
         for ranker, values in metrics.items():
             rows = (Metric(0, None, name, float(value)) for name, value in values.items())
@@ -174,11 +183,13 @@ class _Fit:
             self.model.scorer.calibrate(scores.new, scores.were_new)
         if self.start < len(self.model.log):
             learner.take_in(self.start, len(self.model.log), is_update=True)
+        if self.intake.has_stale:
+            learner.count_in_order_of_time()
         return scores
 
 
 def _is_finished(writer: ResultsWriter) -> bool:
-    """A folder that has lost a part is made again."""
+    """Whether the folder holds a whole fit. One that has lost a part is made again."""
     try:
         read_arrays(writer.path / MODEL / STREAM_MODEL)
         note = read_note(writer.path, "fit", {"rankers": [str]})
@@ -187,40 +198,15 @@ def _is_finished(writer: ResultsWriter) -> bool:
     return note is not None and writer.runs.keys() >= set(note["rankers"])
 
 
-def _dev_histories(dev: NewEvents, log: EventLog) -> Histories:
-    """Events that the model has learnt from are not scored, nor those whose future it knows."""
-    fresh = dev.log[~dev.is_held]
-    if not len(fresh):
-        raise InputError("every event of --dev is one that the model learns from; give later ones")
-    events, start, stop = log.continued_by(fresh)
-    histories = events.histories(start, stop)
-    if not len(histories):
-        raise InputError("no event of --dev follows another of its line or group")
-    is_early = histories.times[histories.ends] < log.times.max()
-    if is_early.mean() > 0.5:
-        raise InputError(
-            f"{is_early.mean():.0%} of --dev is older than the end of --text, so the model would "
-            "have learnt from its future; cut both at one time, or leave out --dev"
-        )
-    if is_early.any():
-        warn(f"{is_early.sum():,} events of --dev precede the end of --text, so are not scored.")
-    return histories[~is_early]
-
-
-def _old_model(folder: Path, out: Path) -> TwoPaths:
+def _old_model_folder(folder: Path, out: Path) -> Path:
     if out.resolve().is_relative_to(folder.resolve()):
         raise InputError(f"--update leaves {folder} as it is, so --out must lie outside it")
     for place in (folder / MODEL, folder):
         if (place / STREAM_MODEL).is_file():
-            return TwoPaths.load(place)
+            return place
     raise InputError(f"{folder} holds no finished fit to update")
 
 
-def _read_as_before(settings: FitSettings, old: TwoPaths) -> FitSettings:
-    if settings.columns == [DEFAULT_FIELD]:
-        settings = replace(settings, **{name: old.columns[name] for name in _COLUMNS})
-    if settings.columns != FitSettings(**old.columns).columns:
-        return settings
-    return replace(
-        settings, **{name: getattr(settings, name) or old.columns[name] for name in _READING}
-    )
+def _checksum(model_folder: Path) -> str:
+    with safetensors.safe_open(model_folder / STREAM_MODEL, "numpy") as file:
+        return f"checksum {file.metadata()['crc32']}"

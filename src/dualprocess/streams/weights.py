@@ -1,13 +1,14 @@
 """The path in weights: an embedding and a bias for each item that training has seen.
 
 A history's vector is a mean of its latest embeddings, weighted by learnt places, plus a linear map
-of the last one. An item's logit is its bias plus a multiple of its cosine with that vector.
+of the last one. With baskets, a basket's items share a place. An item's logit is its bias plus a
+multiple of its cosine with that vector.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -16,10 +17,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from .counts import PAIR_COUNTS, Counts
-from .log import Histories
+from .log import BasketHistories, Histories, opens
 from .ragged import distinct
 
 WIDTH, PLACES = 128, 20
+_EVENTS_OF_BASKETS = 64
 SCALE = 11.0
 INITIAL_STD = 0.02
 _DROPOUT, _NEGATIVES, _BATCH = 0.25, 512, 1_024
@@ -58,11 +60,12 @@ class Weights:
             self.tensors[name] = torch.cat([old, added])
 
     def train(self, histories: Histories, random: np.random.Generator) -> Iterator[int]:
-        """One pass in random order, by sampled softmax. Yields each step's number of targets."""
+        """One pass in random order, by sampled softmax. Yields each step's number of histories."""
         count = len(self.tensors["rows"])
         chances = np.sqrt(np.bincount(histories.targets, minlength=count) + 1.0)
         chances /= chances.sum()
         size = min(max(len(histories.items) // 150, 32), _BATCH)
+        size = max(size * len(histories) // len(histories.targets), 8)  # A basket has several.
         order = random.permutation(len(histories))
         starts = range(0, len(order), size)
         drawn = random.choice(count, (len(starts), min(_NEGATIVES, 2 * count)), p=chances)
@@ -82,7 +85,7 @@ class Weights:
         masks: Tensor,
         random: np.random.Generator,
     ) -> None:
-        owners, gaps, places = batch.latest(PLACES)
+        places, encode = _encoder(batch)
         used = distinct(np.concatenate([batch.items[places], batch.targets, negatives]))
         ids, entries = torch.from_numpy(used.keys), torch.from_numpy(used.inverse)
         read, scored = entries[: len(places)], entries[len(places) :]
@@ -93,17 +96,20 @@ class Weights:
         rows = values["rows"] / norms
         leaves = {name: leaf.requires_grad_() for name, leaf in (values | {"rows": rows}).items()}
 
-        vectors = _encode(rows, read, owners, gaps, leaves["places"], leaves["last"])
+        vectors = encode(rows, read, leaves["places"], leaves["last"])
         start = random.integers(len(masks) - len(batch) + 1)
         vectors = SCALE * _unit(vectors * masks[start : start + len(batch)])
-        sizes = [len(batch), len(negatives)]
+        vectors = vectors.index_select(0, torch.from_numpy(batch.answers[0]))
+        sizes = [len(vectors), len(negatives)]
         right, wrong = rows.index_select(0, scored).split(sizes)
         biases = (leaves["bias"][:, 0] - offsets[ids]).index_select(0, scored).split(sizes)
         logit = (vectors * right).sum(1) + biases[0]
         # torch's exp2 takes a third of the time of its exp.
         factors = (biases[1] / math.log(2), vectors / math.log(2), wrong.T)
         others = torch.addmm(*(part.to(_FAST) for part in factors)).exp2().sum(1).float()
-        loss = ((others + logit.exp()).log() - logit).sum()
+        # A large basket counts for more than a small one, but not in proportion.
+        worth = torch.from_numpy(np.bincount(batch.answers[0])[batch.answers[0]] ** -0.5).float()
+        loss = (((others + logit.exp()).log() - logit) * worth).sum()
         gradients = dict(zip(leaves, torch.autograd.grad(loss, [*leaves.values()]), strict=True))
 
         with torch.no_grad():
@@ -159,7 +165,9 @@ class Embeddings:
 
     def blank(self) -> "Embeddings":
         """The embeddings with no row for any item."""
-        return replace(self, rows=torch.zeros(1, WIDTH), bias=torch.full([1], NO_ROW))
+        return replace(
+            self, rows=self.rows.new_zeros(1, WIDTH), bias=self.bias.new_full([1], NO_ROW)
+        )
 
     def row_of(self, items: ndarray) -> ndarray:
         blank = len(self.rows) - 1
@@ -171,9 +179,9 @@ class Embeddings:
 
     def vectors(self, histories: Histories) -> Tensor:
         """`[histories, WIDTH]`, scaled so that a product with a row is a logit."""
-        owners, gaps, places = histories.latest(PLACES)
+        places, encode = _encoder(histories)
         read = torch.from_numpy(self.row_of(histories.items[places]))
-        return SCALE * _unit(_encode(self.rows, read, owners, gaps, self.places, self.last))
+        return SCALE * _unit(encode(self.rows, read, self.places, self.last))
 
     def chances(self, vectors: Tensor) -> ndarray:
         """`[histories, rows]`"""
@@ -239,8 +247,18 @@ def _unit(vectors: Tensor) -> Tensor:
     return vectors * (vectors.square().sum(1, keepdim=True) + 1e-12).rsqrt()
 
 
-def _encode(
-    rows: Tensor, read: Tensor, owners: ndarray, gaps: ndarray, places: Tensor, last: Tensor
+def _encoder(histories: Histories) -> tuple[ndarray, Callable[..., Tensor]]:
+    """The places of the events that are read, and the function from their rows to vectors."""
+    if isinstance(histories, BasketHistories):
+        owners, _, places = histories.latest(_EVENTS_OF_BASKETS)
+        ago = histories.baskets_ago(owners, places).clip(max=PLACES - 1)
+        return places, partial(_encode_baskets, owners, ago)
+    owners, gaps, places = histories.latest(PLACES)
+    return places, partial(_encode_events, owners, gaps)
+
+
+def _encode_events(
+    owners: ndarray, gaps: ndarray, rows: Tensor, read: Tensor, places: Tensor, last: Tensor
 ) -> Tensor:
     """`read` has the rows of some histories, each newest first and none empty."""
     starts = torch.from_numpy(np.flatnonzero(gaps == 0))
@@ -248,3 +266,18 @@ def _encode(
     weights = shares.index_select(0, torch.from_numpy(gaps))
     sums = functional.embedding_bag(read, rows, starts, mode="sum", per_sample_weights=weights)
     return sums / shares.cumsum(0)[sizes - 1, None] + rows.index_select(0, read[starts]) @ last
+
+
+def _encode_baskets(
+    owners: ndarray, ago: ndarray, rows: Tensor, read: Tensor, places: Tensor, last: Tensor
+) -> Tensor:
+    """As `_encode_events`, with the last basket in place of the last event."""
+    starts = torch.from_numpy(np.flatnonzero(opens(owners)))
+
+    def direction(weights: Tensor) -> Tensor:
+        return _unit(
+            functional.embedding_bag(read, rows, starts, mode="sum", per_sample_weights=weights)
+        )
+
+    shares = places[:, 0].exp().index_select(0, torch.from_numpy(ago))
+    return direction(shares) + direction(torch.from_numpy(ago == 0).float()) @ last

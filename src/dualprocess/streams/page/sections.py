@@ -20,9 +20,16 @@ _PATHS = {"model": "Both paths (the model)", "weights": "Weights alone", "contex
 _RULES = {
     "popular": "Most popular",
     "recent": "The group's own recent items",
+    "frequent": "The group's most used items",
     "neighbours": "Nearest neighbours",
 }
 _LEADING = {"hit@20": "Hit rate at 20", "mrr@20": "MRR at 20", "ndcg@20": "NDCG at 20"}
+_FOR_BASKETS = {"recall@10": "Recall at 10", "ndcg@10": "NDCG at 10", "hit@10": "Hit rate at 10"}
+_ORDERS = {
+    "lines": "Lines, and the events in each, were taken to be oldest first.",
+    "rows": "There is no --order, so the rows were taken to be oldest first.",
+    "newest first": "The export is newest first, so rows of one time were read from the bottom up.",
+}
 _KINDS = {
     "repeat": "Repeats",
     "first_use": "First uses",
@@ -32,9 +39,13 @@ _KINDS = {
 _SAMPLE = {"history": [str], "earlier": int, "next": str, "is_new": bool, "rank": int | None}
 _NOTE = {
     "scored_on": str,
+    "rankers": [str],
     **dict.fromkeys(
         ("held_out", "events", "items", "added_events", "added_items", "already_held"), int
     ),
+    "left_out?": [{"rows": int, "cause": str}],
+    **dict.fromkeys(("rows?", "dev_held?", "early?", "tied?"), int),
+    "order?": str,
     "samples": [_SAMPLE | {"guesses": [{"token": str, "probability": float}]}],
 }
 _FEW_TARGETS = 10
@@ -58,6 +69,38 @@ class _Fitted:
     def is_scored(self) -> bool:
         return bool(self.note and self["model", "targets"])
 
+    @property
+    def has_baskets(self) -> bool:
+        return bool(self.note.get("baskets"))
+
+    @property
+    def rules(self) -> dict[str, str]:
+        return {rule: title for rule, title in _RULES.items() if rule in self.note["rankers"]}
+
+    @property
+    def leads_with_groups(self) -> bool:
+        """Whether a few busy groups move the mean over events well away from that over groups."""
+        if ("model", "group_hit@20") not in self.values:
+            return False
+        means = [(self["model", metric], self["model", f"group_{metric}"]) for metric in _LEADING]
+        return any(abs(events - groups) > max(0.03, 0.1 * groups) for events, groups in means)
+
+    @property
+    def leading(self) -> dict[str, str]:
+        """The metrics of the first table, with their titles."""
+        if self.has_baskets:
+            return _FOR_BASKETS
+        prefix = "group_" if self.leads_with_groups else ""
+        return {prefix + metric: title for metric, title in _LEADING.items()}
+
+    def table(self, rankers: dict[str, str]) -> Table:
+        rows = [
+            [title, *(self.cell(ranker, metric) for metric in self.leading)]
+            for ranker, title in rankers.items()
+        ]
+        is_by_group = self.has_baskets or self.leads_with_groups
+        return Table(["Mean over groups" if is_by_group else "", *self.leading.values()], rows)
+
     def cell(self, ranker: str, metric: str) -> str:
         return f"{self[ranker, metric]:.1%} ± {100 * self[ranker, f'{metric}_margin']:.1f}"
 
@@ -71,12 +114,9 @@ def _fitted(results: Results) -> _Fitted:
 
 def summary(results: Results) -> Table:
     fitted = _fitted(results)
-    rankers = {"model": "The model", **_RULES} if fitted.is_scored else {}
-    rows = [
-        [title, *(fitted.cell(ranker, metric) for metric in _LEADING)]
-        for ranker, title in rankers.items()
-    ]
-    return Table(["", *_LEADING.values()] if rows else [], rows)
+    return (
+        fitted.table({"model": "The model", **fitted.rules}) if fitted.is_scored else Table([], [])
+    )
 
 
 def findings(results: Results) -> Iterator[str | Code]:
@@ -87,8 +127,12 @@ def findings(results: Results) -> Iterator[str | Code]:
     if fitted.is_scored:
         yield f"{_verdict(fitted)} {_scored_on(fitted)}"
     elif fitted.note["added_events"]:
-        yield "No new event follows another of its group, so there was nothing to score."
+        yield "No new event has a history and is later than the model's, so none was scored."
+    else:
+        yield "The model holds all of these events already, so there was nothing to score."
     yield _held(fitted.note)
+    if reading := " ".join(_reading(fitted.note)):
+        yield reading
 
 
 def sections(results: Sequence[Results]) -> list[Section]:
@@ -98,33 +142,42 @@ def sections(results: Sequence[Results]) -> list[Section]:
         if not fitted.is_scored:
             drawn.append(Section(f"The model{heading}", [first, *others]))
             continue
-        meanings = (
-            "Each event after a group's first is predicted from those before it, and all items are "
-            "ranked. The hit rate is the share of events ranked 20th or better. MRR is the mean of "
-            "1 / rank, and NDCG of 1 / log2(rank + 1); both count 0 past rank 20. ± is a 95% "
-            "interval. The three rules need no training."
-        )
-        leading = [first, summary(folder), meanings, *others]
+        leading = [first, summary(folder), _meanings(fitted), *others]
         drawn += [
-            Section(f"The model and three rules{heading}", leading),
+            Section(f"The model and the rules{heading}", leading),
             Section(f"Repeats and new items{heading}", _splits(fitted)),
             Section(f"What each path gives{heading}", _paths(fitted, suffix)),
-            Section(f"Some held-out events{heading}", [_samples(fitted.note["samples"])]),
+            Section(f"Some held-out events{heading}", [_samples(fitted)]),
         ]
     return drawn
 
 
+def _meanings(fitted: _Fitted) -> str:
+    if fitted.has_baskets:
+        scores = (
+            "Each basket after a group's first is predicted from those before it, with nothing of "
+            "it visible, and all items are ranked. Recall is the share of the basket among the "
+            "first ten, and a hit is any of it there. NDCG counts 1 / log2(rank + 1) for each, "
+            "over the best possible for a basket of that size."
+        )
+    else:
+        scores = (
+            "Each event after a group's first is predicted from those before it, and all items are "
+            "ranked. The hit rate is the share of events ranked 20th or better. MRR is the mean of "
+            "1 / rank, and NDCG of 1 / log2(rank + 1); both count 0 past rank 20."
+        )
+    return f"{scores} ± is a 95% interval. The rules need no training."
+
+
 def _verdict(fitted: _Fitted) -> str:
-    """A rule that leads in any of the three metrics comes first."""
-    best = {metric: max(_RULES, key=lambda rule: fitted[rule, metric]) for metric in _LEADING}
-    lost = [
-        metric for metric, rule in best.items() if fitted[rule, metric] > fitted["model", metric]
-    ]
-    won = [
-        metric for metric, rule in best.items() if fitted[rule, metric] < fitted["model", metric]
-    ]
-    metric = [*lost, *won, "hit@20"][0]
-    rule, title = best[metric], _LEADING[metric].replace("Hit", "hit")
+    """The first sentence. A rule that leads in any of the three metrics comes first."""
+    leading = fitted.leading
+    best = {metric: max(fitted.rules, key=lambda rule: fitted[rule, metric]) for metric in leading}
+    gaps = {metric: fitted["model", metric] - fitted[rule, metric] for metric, rule in best.items()}
+    lost = [metric for metric, gap in gaps.items() if gap < 0]
+    won = [metric for metric, gap in gaps.items() if gap > 0]
+    metric = [*lost, *won, *leading][0]
+    rule, title = best[metric], leading[metric].replace("Hit", "hit").replace("Recall", "recall")
     ours, theirs, name = fitted["model", metric], fitted[rule, metric], _RULES[rule].lower()
     is_clear = abs(ours - theirs) > fitted[rule, f"{metric}_gap_margin"]
     doubt = "" if is_clear else " The difference could be chance."
@@ -148,11 +201,34 @@ def _scored_on(fitted: _Fitted) -> str:
     count = f"the {held_out:,}"
     if scored < held_out:
         count = f"a random {scored:,} of {count}"
-    return {
-        "latest": f"This is on {count} latest events, before the model took them in.",
-        "dev": f"This is on {count} events of --dev, from which nothing was learnt.",
-        "update": f"This is the old model, on {count} new events, before it took them in.",
+    what = "baskets" if fitted.has_baskets else "events"
+    said = {
+        "latest": f"This is on {count} latest {what}, before the model took them in.",
+        "dev": f"This is on {count} {what} of --dev, from which nothing was learnt.",
+        "update": f"This is the old model, on {count} new {what}, before it took them in.",
     }[fitted.note["scored_on"]]
+    if fitted.leads_with_groups:
+        said += (
+            f" It is the mean over their {fitted['model', 'groups']:,.0f} groups. Over events, of "
+            f"which the busiest group has {fitted['model', 'largest_group_share']:.0%}, the "
+            f"model's hit rate is {fitted['model', 'hit@20']:.1%}."
+        )
+    return said
+
+
+def _reading(note: dict[str, Any]) -> Iterator[str]:
+    """What was left out of the files, and how their order was understood."""
+    for one in note.get("left_out", ()):
+        yield f"Left out: {one['rows']:,} of {note['rows']:,} rows that {one['cause']}."
+    if count := note.get("dev_held"):
+        yield f"Not scored: {count:,} events of --dev that the model holds."
+    if count := note.get("early"):
+        what = "baskets" if note.get("baskets") else "events"
+        yield f"Not scored: {count:,} {what} older than the last that the model had learnt."
+    if count := note.get("tied"):
+        yield f"{count:,} events tie with another of their group, and were put in a random order."
+    if note.get("order") in _ORDERS:
+        yield _ORDERS[note["order"]]
 
 
 def _held(note: dict[str, Any]) -> str:
@@ -173,11 +249,18 @@ def _splits(fitted: _Fitted) -> list[str | Table]:
     shares = ["Share of events", *(f"{fitted['model', f'{kind}_share']:.1%}" for kind in kinds)]
     rows = [
         [title, *(fitted.cell(ranker, f"{kind}_hit@20") for kind in kinds)]
-        for ranker, title in {"model": "The model", **_RULES}.items()
+        for ranker, title in {"model": "The model", **fitted.rules}.items()
     ]
+    first_is_right = "top_share" if fitted.has_baskets else "hit@1"
+    first_guess = (
+        "An item of the basket is its first guess"
+        if fitted.has_baskets
+        else "Its first guess is right"
+    )
     return [
         "A repeat is an item that its group has used before; any other event is a first use. A new "
-        "item is one that the model had never seen, so it can be named only as a repeat.",
+        "item is one that the model had never seen, so it can be named only as a repeat. Here each "
+        "event counts by itself.",
         Table(["Hit rate at 20", *(_KINDS[kind] for kind in kinds)], [shares, *rows]),
         "Do the probabilities mean what they say?",
         Table(
@@ -185,7 +268,7 @@ def _splits(fitted: _Fitted) -> list[str | Table]:
             [
                 [title, *(f"{fitted['model', metric]:.1%}" for metric in metrics)]
                 for title, metrics in (
-                    ("Its first guess is right", ("top_probability", "hit@1")),
+                    (first_guess, ("top_probability", first_is_right)),
                     ("A new item that the group has not used", ("new_mean", "new_share")),
                 )
             ],
@@ -198,13 +281,7 @@ def _paths(fitted: _Fitted, suffix: str) -> list[str | Table | Plot]:
         "The path in weights has an embedding for each item that training saw. The path in "
         "context sees no ids, only counts and the history, so it works on any item at once. "
         "Context alone is the model with all embeddings hidden.",
-        Table(
-            ["", *_LEADING.values()],
-            [
-                [title, *(fitted.cell(path, metric) for metric in _LEADING)]
-                for path, title in _PATHS.items()
-            ],
-        ),
+        fitted.table(_PATHS),
     ]
     ends = [f"-{above - 1}" if above - least > 1 else "" for least, above in pairwise(USES)]
     shares = {least: fitted["model", f"seen_{least}_share"] for least in USES}
@@ -235,14 +312,21 @@ def _paths(fitted: _Fitted, suffix: str) -> list[str | Table | Plot]:
     return [*blocks, Plot(f"paths{suffix}", with_legend(figure), caption)]
 
 
-def _samples(samples: list[dict[str, Any]]) -> Table:
+def _next(sample: dict[str, Any]) -> str:
+    """The event that came next. Of a basket, the item that the model ranked best."""
+    others = f" and {sample['others']:,} more" if sample.get("others") else ""
+    return f"{sample['next']}{' (new)' if sample['is_new'] else ''}{others}"
+
+
+def _samples(fitted: _Fitted) -> Table:
+    samples, between = fitted.note["samples"], ", " if fitted.has_baskets else " → "
     rows = [
         [
-            " → ".join(["…", *sample["history"]] if sample["earlier"] else sample["history"]),
+            between.join(["…", *sample["history"]] if sample["earlier"] else sample["history"]),
             ", ".join(
                 f"{guess['token']} ({guess['probability']:.1%})" for guess in sample["guesses"]
             ),
-            f"{sample['next']} (new)" if sample["is_new"] else sample["next"],
+            _next(sample),
             str(sample["rank"] or "over 20"),
         ]
         for sample in samples
