@@ -12,10 +12,13 @@ import statistics
 import subprocess
 import sys
 import time
+import timeit
+from functools import partial
 
+import pandas as pd
 from splits import fitted, options, split
 
-from dualprocess import Predictor
+from dualprocess import Predictor, studies
 from dualprocess.cli import main
 
 COMMAND = [sys.executable, "-m", "dualprocess"]
@@ -66,6 +69,17 @@ def requests(folder, histories):
     print(f"Observing a session: {1e3 * statistics.median(observed):.1f} ms", flush=True)
 
 
+def one_row(lines, folder):
+    """A request as a data frame beside the same as a list, on a model of the first lines."""
+    rows = [(group, item) for group, line in enumerate(lines[:300]) for item in line]
+    events = pd.DataFrame(rows, columns=["user", "item"]).reset_index(names="time")
+    settings = studies.FitSettings(field="item", group="user", order="time", quiet=True)
+    predictor = Predictor.load(studies.fit(settings, frame=events, out=folder).path)
+    for title, asked in {"a list": [lines[0][:1]], "a data frame": events[:1]}.items():
+        seconds = timeit.Timer(partial(predictor, asked), timer=time.process_time).timeit(50) / 50
+        print(f"One event as {title}, on a small model: {1e3 * seconds:.1f} CPU-ms", flush=True)
+
+
 def measure(name, given):
     data, home = split(name, given), given.out / name
     lines, asked = data.sequences()
@@ -92,6 +106,7 @@ def measure(name, given):
     share = command("fit --update", "fit", *update, here=given.tiny) / whole
     print(f"=> `fit` on {name}: {whole:.0f} s, and an update {share:.0%} of that")
     requests(home / "fit", [line[:at] for line, at in asked[:20_000]])
+    one_row(lines, home / "frame")
     if not given.tiny:
         sides = [sys.executable, "-c", IMPORTS], [*COMMAND, "predict", home / "fit"]
         floor, ours = map(min, zip(*([*map(first_line, sides)] for _ in range(2)), strict=True))

@@ -61,6 +61,11 @@ def test_only_the_new_events_of_an_export_are_scored_and_counted(dated, export, 
     assert intake.model.log.times[len(OLD) :] == pytest.approx(np.sort(WEEK["time"]), abs=3_600)
 
 
+def test_so_with_times_that_were_made_up_anew(dated):
+    export = OLD.assign(time=WEEK["time"].min() + np.arange(len(OLD)))
+    assert taken(dated, export).facts["already_held"] == len(OLD)
+
+
 def test_so_in_a_unit_of_the_users_own(by_event):
     events = shop.table(shop.sessions(150))
     assert taken(by_event, events.assign(time=events["time"] * 1_000)).facts["already_held"] == len(

@@ -13,7 +13,6 @@ from uuid import UUID
 from ..common.errors import InputError
 from ..common.settings import setting
 from ..corpora.config import ReadSettings
-from ..corpora.ids import as_name
 from .importing import importing
 
 if TYPE_CHECKING:
@@ -132,6 +131,8 @@ def _is_replaceable(out: Path, inputs: list[Path]) -> bool:
 
 
 def _json_lines(queries: "list[Query]", answers: "list[Answer]") -> str:
+    from ..corpora.ids import as_name  # `--help` should not wait for NumPy.
+
     lines = []
     for query, answer in zip(queries, answers, strict=True):
         group = {} if query.group is None else {"group": query.styles.groups.value(query.group)}
@@ -179,6 +180,8 @@ def _parquet(table: "pd.DataFrame") -> bytes:
 
 
 def _csv_cell(value: Any, formula_ids: str | None) -> str:
+    from ..corpora.ids import as_name
+
     text = as_name(value) if isinstance(value, bytes) else str(value)
     if formula_ids == "keep" or not _FORMULA.match(text):
         return text

@@ -1,10 +1,9 @@
-"""What a cell of a table holds: text, an id, a list of ids, or a chat."""
+"""What a cell of a table holds: text, an id, or a list of ids."""
 
 import ast
 import json
 import re
 import unicodedata
-from contextlib import suppress
 from decimal import Decimal
 from numbers import Number
 from uuid import UUID
@@ -41,9 +40,6 @@ NOBODY = rf"^(?:{'|'.join(map(re.escape, _GAPS))}|\[object Object\]|{_BLANK_UUID
 # R's 1e+05 and Java's 1.0E7 leave out only zeros.
 _EXACT = re.compile(r".*\.0|-?[0-9](\.[0-9])?e\+0[0-9]|[^+]*E[0-9]+")
 _BLANK = re.compile(r"\s")
-_MESSAGE_KEYS = ("content", "value", "text")
-_ROLES = {"human": "user", "gpt": "assistant"}  # As ShareGPT calls them.
-_OPENS_CHAT = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from)["']\s*:""")
 _ELEMENT = re.compile(
     r"""(?:np\.\w+\()?("(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|[^\s,'"()\[\]{}]++)\)?[\s,]*+"""
 )
@@ -133,32 +129,3 @@ def _element(word: str) -> object:
     if "\\" not in word:
         return word[1:-1]
     return json.loads(word) if word[0] == '"' else ast.literal_eval(word)
-
-
-def chat_messages(cell: object, *, written: bool) -> tuple[dict[str, str], ...]:
-    """Each `role` and `content` in a list of messages. Any other cell has none.
-
-    CSV has no lists, so there a chat is `written` in JSON or, by pandas, as Python prints it.
-    """
-    if written and isinstance(cell, str) and _OPENS_CHAT.match(cell):
-        for parse in (json.loads, ast.literal_eval):
-            with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-                cell = parse(cell.strip())
-                break
-        else:
-            raise BadCell("starts as a chat, but is no valid list of messages; save it as JSON")
-    if isinstance(cell, list) and all(isinstance(message, dict) for message in cell):
-        return tuple(map(_message, cell))
-    return ()
-
-
-def _message(message: dict[str, object]) -> dict[str, str]:
-    """The `role` and the text of one message. Calls of tools and pictures have no text."""
-    key = next((key for key in _MESSAGE_KEYS if key in message), None)
-    if key is None and "role" not in message:
-        raise BadCell(f"holds {quoted(str(message))}, which is neither text nor a chat message")
-    content = message.get(key or "")
-    parts = content if isinstance(content, list) else [content]
-    texts = (cell_text(part.get("text") if isinstance(part, dict) else part) for part in parts)
-    role = str(message.get("role") or message.get("from") or "user")
-    return {"role": _ROLES.get(role, role), "content": "\n".join(filter(None, texts))}

@@ -72,7 +72,8 @@ def csv_batches(file: Path, layout: CsvLayout, *, small: bool = False) -> Iterat
         if layout.mark == COLONS:
             block = block.replace(COLONS.encode(), mark.encode())
         lines = _lines(block)
-        if pc.max(pc.utf8_length(lines)).as_py() > MAX_LINE + 1:
+        long_lines = lines.filter(np.diff(_offsets(lines)) > MAX_LINE)
+        if any(len(line) > MAX_LINE + 1 for line in long_lines.to_pylist()):
             _raise_at_bad_line(file)
         starts = np.arange(len(lines) + 1)
         if not is_bare and b'"' in block:

@@ -51,6 +51,8 @@ class End:
             return Cut(self._before, None, documents, set(map(fingerprint, documents)))
         if self._kept - self._last[0][1] >= wanted / 2:
             return Cut(self._before + 1, None, rest, set(map(fingerprint, rest)))
+        if first.messages:  # Half a chat would be read without its template.
+            return Cut(self._before, None, documents, set(map(fingerprint, documents)))
         head, tail = self._halves(first, self._kept - wanted)
         return Cut(self._before, head, [tail, *rest], set(map(fingerprint, [tail, *documents])))
 

@@ -64,14 +64,24 @@ def not_held(log: EventLog, new: EventLog, *, by_line: bool) -> EventLog:
     held = held_as_they_are(log, new, by_line=by_line)
     if not len(log) or held.all():
         return new[~held]
-    if log.is_timed and new.is_timed:
+    is_timed = log.is_timed and new.is_timed
+    if is_timed:
         held, new = _on_another_clock(log, new[~held])
-    else:
-        open_groups = np.flatnonzero(np.isin(new.groups, new.groups[~held]))
-        order = open_groups[np.argsort(new.groups[open_groups], kind="stable")]
-        old, fresh = log[np.argsort(log.groups, kind="stable")], new[order]
-        held[order] |= _shuffled_lines(old, fresh) | _groups_from_their_start(old, fresh)
+        if held.any() or _is_repetitive(log):
+            return new[~held]
+    open_groups = np.flatnonzero(np.isin(new.groups, new.groups[~held]))
+    order = open_groups[np.argsort(new.groups[open_groups], kind="stable")]
+    old, fresh = log[np.argsort(log.groups, kind="stable")], new[order]
+    again = _groups_from_their_start(old, fresh)
+    held[order] |= again if is_timed or again.any() else _shuffled_lines(old, fresh)
     return new[~held]
+
+
+def _is_repetitive(log: EventLog) -> bool:
+    """Whether groups often repeat a pair of their own events, as those with a routine do."""
+    old = log[np.argsort(log.groups, kind="stable")]
+    pairs = hashed(old.groups[1:], old.items[:-1], old.items[1:])
+    return len(distinct(pairs).keys) < _NEARLY_ALL * len(pairs)
 
 
 def _on_another_clock(log: EventLog, new: EventLog) -> tuple[ndarray, EventLog]:

@@ -80,8 +80,9 @@ def _popular_unseen(batch: Histories, popularity: ndarray, read: int) -> ndarray
 
 
 def _in_batches(histories: Histories, rank: Callable[[Histories], ndarray]) -> ndarray:
-    starts = range(0, len(histories), 256)
-    return np.concatenate([rank(histories[start : start + 256]) for start in starts])
+    size = min(max(2_048 * len(histories) // len(histories.targets), 1), 256)  # Baskets need room.
+    starts = range(0, len(histories), size)
+    return np.concatenate([rank(histories[start : start + size]) for start in starts])
 
 
 def nearest_neighbours(
