@@ -15,7 +15,8 @@ from tests.integrations.runs import FORGET, HELD_OUT, MONITOR, SWAP
 
 def each_kind(adapter):
     monitor = adapter.MonitorCallback(HELD_OUT, **MONITOR)
-    yield [adapter.ForgettingCallback(**FORGET), monitor], runs.plain_loop(forget=FORGET)
+    forgetting = adapter.ForgettingCallback(**FORGET, wipe_pretrained=True)  # One check loads.
+    yield [forgetting, monitor], runs.plain_loop(forget=FORGET)
     yield [adapter.ProbabilisticForgettingCallback(**SWAP), monitor], runs.plain_loop(swap=SWAP)
 
 

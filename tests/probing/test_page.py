@@ -242,9 +242,9 @@ def test_the_papers_claims_hold_only_of_a_series_like_its_own(tmp_path):
             claim.verdict for claim in paper.claims(curves([write(tmp_path / name, scores)])[0])
         ]
 
-    assert verdicts("alike", as_the_paper) == ["holds"] * 10
+    assert verdicts("alike", as_the_paper) == ["holds"] * 14  # Four are of the best layer.
     backwards = verdicts("backwards", lambda seed, at: as_the_paper(seed, (0, 3, 2, 1)[at]))
-    assert backwards.count("does not hold") == 6
+    assert backwards.count("does not hold") == 8  # Each that says how things change.
     assert verdicts("untrained", lambda seed, at: as_the_paper(seed, 0)) == ["cannot tell"]
 
 

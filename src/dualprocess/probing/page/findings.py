@@ -82,7 +82,8 @@ def strategy_in_words(model: Curves) -> str:
 def _known_in_words(model: Curves, end: str, words: str) -> str:
     usual, switch = (_last(model, name, model.layer) for name in (end, f"{end}_switch"))
     if not is_above_chance(usual):
-        return f"{words} are not told apart, even in their usual places: {percent(usual)}."
+        clearly = "" if _is_at_chance(usual) else "clearly "
+        return f"{words} are not {clearly}told apart, even in their usual places: {percent(usual)}."
     evidence = f"when two are switched, place wins {percent(switch)}"
     outcome = Gap.between(switch, CHANCE, MOSTLY).outcome
     if outcome == "unclear":
@@ -165,14 +166,17 @@ def transience_in_words(model: Curves) -> str:
     else:
         verdict = f"{unknown}, as it is too weak or too uneven"
     fading = [str(one) for one in model.layers("unseen") if is_transient(model, one)]
+    best = model.best_layer(model.sturdiest("unseen"))
+    at_best = _last(model, "unseen", best)
+    elsewhere = f" Layer {best} ends highest, at {percent(at_best)}." if best != layer else ""
     steps = f"{len(unseen)} steps"
     if left_out := len(model.steps) - len(unseen):
         steps += f" (and not {left_out} more, at which the probe fails on common words)"
     seeds = f"{model.seeds} seeds" if model.seeds > 1 else "one seed"
     return (
         f"{verdict}: at layer {layer}, accuracy on unseen tokens peaks at {percent(peak)} at step "
-        f"{top:,} and ends at {percent(last)} at step {end:,}, over {steps} and {seeds}. Layers "
-        f"where it rises and then falls: {', '.join(fading) or 'none'}."
+        f"{top:,} and ends at {percent(last)} at step {end:,}, over {steps} and {seeds}."
+        f"{elsewhere} Layers where it rises and then falls: {', '.join(fading) or 'none'}."
     )
 
 
@@ -202,10 +206,11 @@ def order_in_words(model: Curves) -> str:
         step = pushdown_step(model, task)
         (never if step is None else by_step[step]).append(task)
     if not by_step:
-        return f"In {model.name}, no task is pushed down: the early layers do not improve."
+        return f"In {model.name}, the early layers do not improve on any task."
     order = " → ".join(f"{', '.join(by_step[step])} (step {step:,})" for step in sorted(by_step))
     rest = f" The early layers do not improve on {', '.join(never)}." if never else ""
     return (
-        f"In {model.name}, tasks are pushed down in this order: {order}. Each step is the first by "
-        f"which the first third of the layers has made {RISE_SHARE:.0%} of its gain.{rest}"
+        f"In {model.name}, the early layers learn the tasks in this order: {order}. Each step is "
+        f"the first by which the first third of the layers has made {RISE_SHARE:.0%} of its "
+        f"gain.{rest}"
     )

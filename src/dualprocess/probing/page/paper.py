@@ -49,7 +49,7 @@ class Claim(NamedTuple):
 def size_of(model: Curves) -> str:
     """Such as `0.4M weights, 4 layers, 8k steps, 3 seeds`."""
     depth = max(frame.columns.max() for frame in model.means.values())
-    weights = f"{model.weights / 1e6:.3g}M weights, " if model.weights else ""
+    weights = f"{round(model.weights / 1e6, 1):g}M weights, " if model.weights else ""
     seeds = f"{model.seeds} seeds" if model.seeds > 1 else "one seed"
     return f"{weights}{depth} layers, {short_number(model.steps[-1])} steps, {seeds}"
 
@@ -97,6 +97,8 @@ def figure_2(model: Curves) -> Figure:
         for panel, steps in ((ours, model.steps), (theirs, PAPER.index.tolist())):
             plots.strategy_panel(panel, title, tuple(labels))
             step_axis(panel, steps)
+            if "head_in_weights" in labels:
+                panel.set_ylabel("Share of switched words")
     return figure
 
 
@@ -130,18 +132,22 @@ def _lead_of_later_layers(model: Curves, task: str) -> dict[int, Estimate]:
 def _of_strategy(model: Curves, steps: list[int]) -> Iterator[Claim]:
     """`steps` are those at which the probe works."""
 
-    def curve(metric: str) -> dict[int, Estimate]:
-        estimates = by_step(model, metric, model.layer)
+    def curve(metric: str, layer: int = model.layer) -> dict[int, Estimate]:
+        estimates = by_step(model, metric, layer)
         return {step: estimates[step] for step in steps}
 
     first, last = steps[0], steps[-1]
     for metric, tokens in _UNSEEN.items():
-        unseen = curve(metric)
-        top = max(steps, key=lambda step: unseen[step].value)
-        rise = Gap.between(unseen[top], CHANCE, LEAST)
-        yield _claim(f"{tokens} are read from context at some step", rise, f"Step {top:,}, chance")
-        if is_above_chance(unseen[top]):
-            yield _fall(f"{tokens}: that ability then fades", unseen, LEAST)
+        # Figure 6 asks the same of every layer. The intervals allow for taking the best.
+        best = int(model.means[metric].loc[steps].max().idxmax())
+        for layer in dict.fromkeys([model.layer, best]):
+            unseen = curve(metric, layer)
+            top = max(steps, key=lambda step: unseen[step].value)
+            rise = Gap.between(unseen[top], CHANCE, LEAST)
+            claim = f"{tokens} come to be read from context, at layer {layer}"
+            yield _claim(claim, rise, f"Step {top:,}, chance")
+            if is_above_chance(unseen[top]):
+                yield _fall("That ability then fades", unseen, LEAST)
     for end in ("head", "tail"):
         yield _fall(
             f"The gain from context fades for the {end}", curve(f"{end}_gain"), LEAST_CHANGE

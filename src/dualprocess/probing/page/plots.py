@@ -17,6 +17,7 @@ from ...pages.style import MARKERS, line_style, panels, short_number, with_legen
 from .curves import GAINS, NO_LAYER, SYLLOGISMS, Curves, in_words
 
 Band = tuple[pd.Series, pd.Series]
+_LEAST_SPAN = 0.1
 SWITCHES = ("head_switch", "tail_switch")
 _STEP_PANELS = {
     "Unseen tokens": ("unseen", "unseen_subwords", "unseen_prior"),
@@ -99,6 +100,7 @@ def pushdown_by_layer(model: Curves) -> Figure:
             band = _spread(means[step], errors[step])
             line(panel, means[step], band, 0, "", color=colours[int(step)], marker="")
         _task_panel(panel, model, task)
+        _widen(panel)
     return figure
 
 
@@ -166,6 +168,13 @@ def _task_panel(panel: Axes, model: Curves, task: str) -> None:
     _reference(panel, model.final(f"{task}_baseline")[NO_LAYER])
     panel.set(title=in_words(task), ylabel="Spearman" if task in ("depth", "dist") else "Accuracy")
     _layer_axis(panel)
+
+
+def _widen(panel: Axes) -> None:
+    """Keep the y-axis from magnifying differences too small to matter."""
+    low, high = panel.get_ylim()
+    missing = max(_LEAST_SPAN - (high - low), 0)
+    panel.set_ylim(low - missing / 2, high + missing / 2)
 
 
 def _reference(panel: Axes, value: float) -> None:
