@@ -12,7 +12,7 @@ import torch
 import transformers as hf
 from safetensors.torch import load_file
 
-from dualprocess import InputError, replace_vocabulary
+from dualprocess import InputError, TokenPrior, replace_vocabulary
 from dualprocess.adapting.examining import Examiner, TextScore
 from dualprocess.adapting.spellings import Vocabulary
 from dualprocess.cli import main
@@ -167,6 +167,22 @@ def test_undertrained_rows_and_markers_restart_unless_cleared(tmp_path):
     assert changed_rows(tmp_path) == [failed, turn, stop]
     note = json.loads((tmp_path / "out/data/samples-pieces.json").read_text())
     assert [one["token"] for one in note["restarted"]] == [" zebra", *MARKERS]
+
+
+@pytest.mark.slow
+def test_without_text_undertrained_rows_are_drawn_from_the_prior(tmp_path):
+    model, tokenizer = chat_model(tmp_path)
+    failed = tokenizer.convert_tokens_to_ids("Ġzebra")
+    found = audit(tmp_path / "found", tokenizer, {failed: 1}, signature(tmp_path / "model"))
+    given = AdaptSettings(models=tmp_path / "model", undertrained=found, eval_size=8, quiet=True)
+    adapt(given, out=tmp_path / "out")
+    assert changed_rows(tmp_path) == [failed]
+    TokenPrior.fit(model, tokenizer).redraw(model, [failed])
+    saved = toy.weights(tmp_path / "out")
+    assert all(saved[name].equal(weights) for name, weights in model.named_parameters())
+    assert "std" not in json.loads((tmp_path / "out/model/config.json").read_text())["dualprocess"]
+    with pytest.raises(InputError, match="--steps needs --text"):
+        AdaptSettings(models="a", undertrained=found, steps=9)
 
 
 @pytest.mark.slow

@@ -124,3 +124,16 @@ def test_reliance_is_the_loss_that_editing_the_row_adds(family):
         table[9] = unseen(torch.tensor([9]))
         added = loss([10, 9, 11, 9, 12, 13], [2]) + loss([9, 14, 15], [1]) - before
     assert found[9] == pytest.approx(added.item() / 3, abs=1e-5) and abs(added) > 0.01
+
+
+def test_reliance_is_the_same_wherever_the_logits_lie():
+    """gpt2's lie near -100, where a random output row would take every softmax."""
+    network = symbols.network("gpt2", initializer_range=0.4, tie_word_embeddings=False)
+    text = [Document(Path(), 1, " ".join(network.tokenizer.convert_ids_to_tokens(range(3, 20))))]
+    passages = Passages(text, network.tokenizer, length=16, causal=True, seed=0)
+    norm, head = network.model.transformer.ln_f, network.model.lm_head
+    norm.weight.data[0], norm.bias.data[0], found = 0, 10, []
+    for shift in (0, -10):
+        head.weight.data[:, 0] = shift
+        found.append(reliance(network, passages, [4, 5], Unseen(network, None, 0)))
+    assert found[0] == pytest.approx(found[1], abs=1e-3) and all(found[0].values())

@@ -76,9 +76,9 @@ def test_in_bfloat16_a_step_that_changes_nothing_changes_no_metric(files, tmp_pa
 def test_the_first_model_is_gone_when_its_control_loads(files, tmp_path, monkeypatch):
     loaded, alive, load = [], [], starting.pretrained_model
 
-    def watched(*arguments):
+    def watched(*arguments, **options):
         alive.extend(weights() is not None for weights in loaded)
-        loaded.append(weakref.ref([*(model := load(*arguments)).parameters()][-1]))
+        loaded.append(weakref.ref([*(model := load(*arguments, **options)).parameters()][-1]))
         return model
 
     monkeypatch.setattr(starting, "pretrained_model", watched)

@@ -7,7 +7,8 @@ import pytest
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForMaskedLM, AutoTokenizer
 
-from dualprocess import Forgetting, ProbabilisticForgetting
+from dualprocess import Forgetting, ProbabilisticForgetting, TokenPrior
+from dualprocess.forgetting.counting import commonest
 from dualprocess.forgetting.tables.rows import swapped
 from dualprocess.forgetting.tables.targets import Tables
 from dualprocess.models.network import Network
@@ -79,16 +80,20 @@ def test_pretraining_follows_a_plain_loop(files, tmp_path, causal):
 
 
 @pytest.mark.slow
-def test_fine_tuning_and_its_control_follow_a_plain_loop(files, tmp_path):
-    start = tiny.save(tmp_path / "start", "llama", tie_word_embeddings=True)
+@pytest.mark.parametrize("std", [None, "init"])
+def test_fine_tuning_and_its_control_follow_a_plain_loop(files, tmp_path, std):
+    start = tiny.save(tmp_path / "start", "llama", tie_word_embeddings=bool(std))
     own = {"text": files / "text.txt", "warmup": 0.25, "lr": 1e-3, "p": 0.5, "quiet": True}
-    settings = FinetuneSettings(model=start, **toy.SMALL, **own)
+    settings = FinetuneSettings(model=start, **toy.SMALL, **own, reset_std=std)
     results = finetune(settings, out=tmp_path / "out")
     data = Sequences(tokens_of(settings, tmp_path, tiny.tokenizer("pieces")), settings, causal=True)
     table, models = "model.embed_tokens.weight", {"model": 0.5, "model-control": 0}
     for name, p in models.items():
-        swap = {"p": p, "std": "init", "keep": data.special}
-        model = plain_loop(AutoModelForCausalLM.from_pretrained(start), data, settings, swap=swap)
+        model = AutoModelForCausalLM.from_pretrained(start)
+        swap = {"p": p, "keep": data.special + commonest(data.counts, mass=0.8)}
+        swap |= {"std": std} if std else {"prior": TokenPrior.fit(model, data.tokenizer)}
+        model = plain_loop(model, data, settings, swap=swap)
+        assert ("std" in (tmp_path / "out" / name / "config.json").read_text()) == bool(std)
         assert_same(model, tmp_path / "out", name)
         assert torch.equal(
             toy.weights(tmp_path / "out", name)[table], toy.weights(start, "")[table]

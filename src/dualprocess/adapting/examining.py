@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from importlib.resources import files
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -22,6 +22,7 @@ from ..training.samples import spread
 from .replacing import input_table
 from .spellings import Vocabulary
 
+ENGLISH = Path(__file__).with_name("english.txt")
 _CHARACTERS_IN_A_TOKEN = 3  # About, in a language that the tokenizer was not made for.
 _HIDDEN_EVERY = 7  # Words, for a masked model.
 _WORD = re.compile(r"\S{1,16}")
@@ -43,8 +44,7 @@ def old_text(model: PreTrainedModel, vocabulary: Vocabulary, count: int, length:
     A masked model cannot write, and gets English.
     """
     if not is_decoder(model.config):
-        english = files(__package__).joinpath("english.txt").read_text("utf-8")
-        return passages(english.splitlines(), count, length)
+        return passages(ENGLISH.read_text("utf-8").splitlines(), count, length)
     rows = len(input_table(model))
     ordinary = [at for at in vocabulary.spellings if at < rows]
     words = [at for at in ordinary if re.fullmatch(rb" [A-Z][a-z]+", vocabulary.spellings[at])]

@@ -14,6 +14,7 @@ from transformers import PretrainedConfig, PreTrainedModel, PreTrainedTokenizerB
 from ..common import draws
 from ..common.errors import InputError
 from ..common.settings import convert
+from ..forgetting.prior import TokenPrior, token_targets
 from ..forgetting.tables.lookup import name_of
 from ..forgetting.tables.scale import initial_std
 from ..forgetting.tables.shards import is_sharded
@@ -38,12 +39,12 @@ _OTHER_IDS = (
 
 
 class Change(NamedTuple):
-    """From one vocabulary to another."""
+    """The change of a model from one vocabulary to another."""
 
     old: Vocabulary
     new: Vocabulary
     rows: int
-    """Of the old table, which may be longer or shorter than its vocabulary."""
+    """The number in the old table, which may be longer or shorter than its vocabulary."""
     again: Sequence[int] = ()
     """Ids of a vocabulary that stays, whose rows start again."""
     extends: bool = False
@@ -61,7 +62,7 @@ class Change(NamedTuple):
 
     @property
     def spellings(self) -> dict[int, bytes]:
-        """Of the new tokens. Among trained rows, a new special token is made of its letters too."""
+        """The new vocabulary's. Among trained rows, a new special token is spelled out too."""
         special = self.new.special.intersection(self.fresh) if self.is_partial else set()
         name = self.new.tokenizer.convert_ids_to_tokens
         return self.new.spellings | {at: str(name(at)).encode() for at in special}
@@ -127,9 +128,16 @@ def replace_vocabulary(
 def apply(
     change: Change, model: PreTrainedModel, rule: Rule, sample: Callable[[], np.ndarray], seed: int
 ) -> list[nn.Parameter]:
-    """`sample` gives some of the new text, as ids of the new vocabulary."""
+    """Carry out `change` in `model`, and return its new token tables.
+
+    `sample` gives some of the new text, as ids of the new vocabulary.
+    """
     sample = cache(sample)
-    tables = _replace(change, model, rule, sample, seed)
+    prior = TokenPrior.fit(model, change.old.tokenizer) if rule == "prior" else None
+    tables = _replace(change, model, "shared" if prior else rule, sample, seed)
+    if prior:
+        drawn = sorted(set(range(change.new.size)) - _kept(change, rule).keys())
+        prior.write(token_targets(model), torch.tensor(drawn, dtype=torch.long), seed, "added", 0)
     if rule == "blend":
         only = change.fresh if change.is_partial else None
         calibrate(model, tables, change.new.tokenizer, sample(), only)
@@ -250,8 +258,9 @@ def _kept(change: Change, rule: Rule) -> dict[int, int]:
 
 
 def _mixed(table: Tensor, weights: Mix, std: float | None, key: Tensor | None) -> Tensor:
-    """Rows without weights are drawn around zero at `std`, or else as the old rows are spread.
+    """The new table: each row is the mean of the old ones, by `weights`.
 
+    Rows without weights are drawn around zero at `std`, or else as the old rows are spread.
     Without a `key` they are the centre of that draw.
     """
     old = table.reshape(len(table), -1).float().cpu()
@@ -268,7 +277,7 @@ def _mixed(table: Tensor, weights: Mix, std: float | None, key: Tensor | None) -
 def _install(
     model: PreTrainedModel, tables: dict[Tensor, Tensor], config: PretrainedConfig
 ) -> None:
-    """Sizes and padding ids become those that the model would be built with from `config`."""
+    """Put in the new `tables`, and the sizes and padding ids that `config` would build."""
     paddings = [(table, table.padding_idx) for table in position_tables(model)]
     modules = dict(_rebuilt(model, config).named_modules())
     for name, module in model.named_modules():

@@ -9,7 +9,7 @@ from ..common.errors import InputError
 from ..common.settings import changed, setting
 from ..training.settings import LanguageSettings
 
-Rule: TypeAlias = Literal["random", "shared", "pieces", "focus", "blend"]
+Rule: TypeAlias = Literal["random", "shared", "pieces", "focus", "blend", "prior"]
 DEFAULT_RULE: Rule = "blend"
 TABLE_LR, VOCAB = 1e-3, 8_000
 _FOR_NEW_ROWS = {"batch": 8, "evals": 3, "eval_size": 64}
@@ -33,7 +33,8 @@ class AdaptSettings(LanguageSettings):
         help="How new rows start. random draws them all; shared copies those of tokens that the "
         "model has. The others copy too, and average for a new token: pieces its old pieces, focus "
         "the shared tokens that --text uses alike, and blend both; blend then fits how often "
-        "each token is predicted. By default blend, or pieces with --undertrained.",
+        "each token is predicted. prior draws rows that the model can copy at once, but that mean "
+        "nothing. By default blend; with --undertrained pieces, or prior if there is no --text.",
     )
 
     extend: int | None = setting(
@@ -57,7 +58,8 @@ class AdaptSettings(LanguageSettings):
     )
     undertrained: Path | None = setting(
         None,
-        help="A results folder of `tokens`. Only its undertrained rows restart and are trained.",
+        help="A results folder of `tokens`. Only its undertrained rows restart, and with --text "
+        "are trained.",
     )
 
     steps: int = setting(300, least=1, most=10**9, help="Steps that train the new rows alone.")
@@ -102,12 +104,19 @@ class AdaptSettings(LanguageSettings):
     sentences: int = setting(2_000, least=1, help="The most sentences of each side's treebanks.")
     allow_pickle: bool = shared_flags.allow_pickle(False)
 
+    @property
+    def needs_text(self) -> bool:
+        return not self.undertrained
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if not self.models or not all(map(str.strip, self.models)):
             raise InputError("name a model to adapt, before any flag that takes several values")
+        if not self.text and (flags := changed(self, ["steps", "full_steps", "lr"])):
+            raise InputError(f"{flags[0]} needs --text: without it nothing is trained")
         if not self.rows:
-            object.__setattr__(self, "rows", ("pieces" if self.undertrained else DEFAULT_RULE,))
+            repairing = "pieces" if self.text else "prior"
+            object.__setattr__(self, "rows", (repairing if self.undertrained else DEFAULT_RULE,))
         given = changed(self, ["extend", "tokenizer", "add_tokens", "undertrained"])
         if len(given) > 1:
             raise InputError(f"give {given[0]} or {given[1]}, not both")

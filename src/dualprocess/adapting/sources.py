@@ -95,7 +95,7 @@ class AdaptRun(RunPlan):
 
 
 class SourceModel:
-    """Checks at once that the model and the data fit. Weights are loaded when a run starts."""
+    """A model to adapt. Making one checks that it fits the data; a run loads its weights."""
 
     def __init__(
         self,
@@ -107,7 +107,10 @@ class SourceModel:
         settings: AdaptSettings,
         launch: Launch,
         tagging: Labelling | None,
+        *,
+        trains: bool,
     ) -> None:
+        """Unless it `trains`, the new rows stay as they start."""
         self._name, self._files, self._change, self._data = name, files, change, data
         self._settings, self._tagging, self._launch = settings, tagging, launch
         self._outline = model = outline(change.config(files.config))
@@ -117,12 +120,15 @@ class SourceModel:
         has_head = isinstance(model.get_output_embeddings(), nn.Linear)
         by_rows = change.is_partial and not holds_whole_tables(launch.out)
         self._drills = by_rows and data.causal and has_head
-        self._trained = self._trainable() if change.is_partial else None
+        self._trained: list[int] | None = None if trains else []
+        if trains and change.is_partial:
+            self._trained = self._trainable()
         tables = sum(table.numel() for table in token_tables(model))
         if self._drills:  # Only the new rows have gradients, but old ones are copied in bf16.
             tables = model.num_parameters() // 6
         check_memory(model, launch.device, None if settings.full_steps else tables, step=settings)
-        launch.describe(data, model)
+        if trains:
+            launch.describe(data, model)
         self._before: dict[bool, Before] = {}
 
     def runs(self) -> list[RunPlan]:
@@ -144,7 +150,10 @@ class SourceModel:
             decay = settings.weight_decay
             stages.append(Stage(steps=steps, lr=settings.full_lr, weight_decay=decay, data=data))
         known = getattr(self._files.config, "dualprocess", {})
-        keep = known.get("keep", []) if change.is_partial else []
+        facts = {"keep": known.get("keep", []) if change.is_partial else []}
+        # `add_tokens` draws at a recorded scale, which suits only a table that was drawn at it.
+        if "std" in known or (rule == "random" and not change.is_partial):
+            facts["std"] = drawn_std(self._outline)
         return AdaptRun(
             name=name,
             row=row,
@@ -155,7 +164,7 @@ class SourceModel:
                 model, say, data.tokenizer, self._before.get(is_floor)
             ),
             samples=partial(self._samples, is_floor),
-            facts=lambda step: {"std": drawn_std(self._outline), "keep": keep},
+            facts=lambda step: facts,
             model_folder=row["folder"],
             origin=self._origin,
         )
@@ -195,7 +204,10 @@ class SourceModel:
         return model
 
     def _old_text(self, model: PreTrainedModel) -> list[str]:
-        """Half is to score on, and half to train on. It is kept, as hardware decides the draws."""
+        """Passages in the old language: every other one to score on, and the rest to train on.
+
+        The folder keeps them, since other hardware would sample others.
+        """
         settings, name = self._settings, f"old-text-{self._settings.models.index(self._name) + 1}"
         note = read_note(self._launch.out, name, {"model": str, "passages": [str]})
         if note and note["model"] == self._name:
@@ -217,7 +229,7 @@ class SourceModel:
         return [text for at, text in enumerate(found) if at % 3 != 1], found[1::3]
 
     def _measured(self, model: PreTrainedModel, old: list[str], is_floor: bool) -> Before:
-        """`old` is from `_old_text`. The choice may see its second half, which training does."""
+        """What evaluations need of `model` as it came. `old` is from `_old_text`."""
         splice = None
         if self._tagging:
             self._launch.say("Fitting the part-of-speech probe.")
@@ -245,7 +257,10 @@ class SourceModel:
         return stream.windows(starts, min(len(stream), MOST_TOKENS) // count).flatten().numpy()
 
     def _trainable(self) -> list[int]:
-        """A token that is only ever a wrong answer would drift away, and be undertrained anew."""
+        """The new tokens that the text or the drills hold.
+
+        One that is only ever a wrong answer would drift away, and be undertrained anew.
+        """
         change, counts = self._change, self._data.train.counts(self._change.new.size)
         drilled = change.new.spellings if self._drills else {}
         found = [token for token in change.fresh if counts[token] or token in drilled]
@@ -259,7 +274,7 @@ class SourceModel:
         return found
 
     def _check_multimodal(self) -> None:
-        """A multimodal model is refused unless its other towers and their tokens can stay."""
+        """Refuse a multimodal model, unless its other towers and their tokens can stay."""
         config, source = self._files.config, self._files.source
         if config.get_text_config() is config:
             return

@@ -17,6 +17,7 @@ from ..training.launch import Launch
 from ..training.model_config import outline
 from ..training.plan import RunPlan
 from . import inputs
+from .examining import ENGLISH
 from .replacing import Change
 from .settings import AdaptSettings, completed
 from .sources import FLOOR, SourceModel, check_kinds, model_folder, run_names
@@ -32,6 +33,9 @@ def adapt(settings: AdaptSettings, *, out: str | PathLike[str], device: str = "a
     settings = completed(with_old_defaults(settings, Path(out)))
     manifest = {"command": "adapt"} | recorded(settings)
     settings, tagging, manifest["treebank_digest"] = inputs.with_treebanks_apart(settings)
+    trains = bool(settings.text)
+    if not trains:  # The package's English then serves to compare the model with its original.
+        settings = replace(settings, text=(ENGLISH,), steps=1, batch=1)
     launch = Launch(settings, out, device)
     added = inputs.tokens_to_add(settings.add_tokens) if settings.add_tokens else []
     sources = {}
@@ -68,7 +72,9 @@ def adapt(settings: AdaptSettings, *, out: str | PathLike[str], device: str = "a
             extends = not (given[name] or settings.vocab)
             change = Change(old, new, rows, again[name], extends=extends)
             data = Sequences(tokens, settings, causal=files.is_decoder)
-            source = SourceModel(name, files, origin, change, data, settings, launch, tagging)
+            source = SourceModel(
+                name, files, origin, change, data, settings, launch, tagging, trains=trains
+            )
             planned += source.runs()
             if settings.floor and len(names) > 1 and not floor and not change.is_partial:
                 floor = [source.floor()]

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from ..common import draws
 from ..common.errors import InputError
 from ..common.labels import IGNORED
+from ..forgetting.prior import TokenPrior
 from ..forgetting.tables.lookup import name_of
 from ..forgetting.tables.scale import initial_std
 from .encoding import Encoded
@@ -28,9 +29,17 @@ class Unseen:
     """Numbered random vectors that stand for tokens the model never met.
 
     Without `std` they have the scale at which `pretrain` last drew rows, else the initial one.
+    With a `prior` they are its draws.
     """
 
-    def __init__(self, network: "Network", std: float | str | None, seed: int) -> None:
+    def __init__(
+        self,
+        network: "Network",
+        std: float | str | None,
+        seed: int,
+        prior: TokenPrior | None = None,
+    ) -> None:
+        self._seed, self._drawn_from = seed, prior
         std = std or getattr(network.model.config, "dualprocess", {}).get("std", "init")
         self._model, self._rows, self._std = network.model, network.embeddings.weight, std
         self._key = draws.stream_key(seed, "probe/unseen")
@@ -42,6 +51,9 @@ class Unseen:
         return float(self._rows.detach().std() if self._std == "table" else self._std)
 
     def __call__(self, numbers: Tensor) -> Tensor:
+        if self._drawn_from:
+            drawn = self._drawn_from.draw(numbers, seed=self._seed, use="probe")
+            return drawn["input"].to(numbers.device)
         return draws.normal(self._key, 0, numbers, self._rows.shape[1]) * self.std
 
 

@@ -15,7 +15,7 @@ from ..common.errors import InputError
 from ..common.labels import IGNORED
 from ..forgetting.counting import commonest
 from ..forgetting.monitor import Monitor, means, undisturbed
-from ..forgetting.tables.rows import swapped
+from ..forgetting.prior import TokenPrior, replaced
 from ..forgetting.tables.targets import Tables
 from ..models.copying import copied_share
 from ..models.network import Network, NotFinite, Unseen
@@ -57,7 +57,7 @@ def _losses(model: PreTrainedModel, batch: Batch) -> torch.Tensor:
 
 
 class Evaluator:
-    """Leaves the model as it was. docs/training.md defines the metrics."""
+    """Measures a model, and leaves it as it was. docs/training.md defines the metrics."""
 
     def __init__(
         self,
@@ -66,8 +66,13 @@ class Evaluator:
         data: Sequences,
         settings: ForgettingSettings,
         std_at: Callable[[int], float],
+        prior: TokenPrior | None = None,
     ) -> None:
-        """`std_at` gives the scale that the run had last drawn rows at, by a step."""
+        """`std_at` gives the scale that the run had last drawn rows at, by a step.
+
+        If the run draws from a `prior`, so do its tests, unless `settings` name a scale.
+        """
+        self._prior = None if settings.unseen_std else prior
         self._model, self._data, self._examples, self._say = model, data, settings.examples, say
         self._std_at, self._unseen_std = std_at, settings.unseen_std
         self._batches = list(data.held_out())
@@ -95,7 +100,7 @@ class Evaluator:
             std = Unseen(self._network(), scale, _SEED).std
         if not 0 < std < math.inf:
             raise NotFinite
-        monitor = self._monitor(std=std)
+        monitor = self._monitor(prior=self._prior) if self._prior else self._monitor(std=std)
         scores = monitor._scores()
         sets = monitor._sets(scores)
         is_head = torch.isin(scores.labels, torch.tensor(self._head))
@@ -112,17 +117,17 @@ class Evaluator:
         return metrics
 
     def _losses_with_new_inputs(self, tables: Tables) -> torch.Tensor:
-        """Tail tokens are new where they are read, but keep their output rows.
+        """The losses when tail tokens are new where they are read, but keep their output rows.
 
         Thousands of random output rows would take a share of every softmax, and hide the reading.
         """
         model, losses = self._model, []
-        table = tables.targets()[0]
+        targets = tables.targets(output=True, bias=True) if self._prior else tables.targets()[:1]
         embeddings, tail = model.get_input_embeddings(), torch.tensor(self._tail, dtype=torch.long)
         with undisturbed(model), torch.no_grad():
             for batch in self._batches:
                 new = tail[torch.isin(tail, batch["input_ids"])]
-                with swapped(model, [(table, new)], _SEED, "monitor", 0):
+                with replaced(model, targets, new, self._prior, _SEED, "monitor"):
                     vectors = embeddings(batch["input_ids"].to(model.device))
                 with embeddings.register_forward_hook(lambda *_, fed=vectors: fed):
                     losses.append(_losses(model, batch))
@@ -140,13 +145,13 @@ class Evaluator:
         targets = tables.targets(output=True, bias=True)
         network = self._network()
         known = copied_share(network, lists)
-        with swapped(self._model, [(target, pool) for target in targets], _SEED, "copy", 0):
+        with replaced(self._model, targets, pool, self._prior, _SEED, "copy"):
             return {"copy": known, "copy_unseen": copied_share(network, lists)}
 
     def _syllogisms(self, std: float) -> dict[str, float]:
         network = self._network()
         try:
-            unseen = Unseen(network, std, _SEED)
+            unseen = Unseen(network, std, _SEED, self._prior)
             scores = syllogism_scores(network, unseen, self._examples, _SEED, lambda share: None)
         except InputError as reason:
             self._say(f"No syllogism test: {reason}.")

@@ -63,9 +63,13 @@ class LanguageSettings(TextSettings):
     checkpoint_seconds: float = shared_flags.checkpoint_seconds(60.0)
     quiet: bool = shared_flags.quiet(False)
 
+    @property
+    def needs_text(self) -> bool:
+        return True
+
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not self.text:
+        if self.needs_text and not self.text:
             raise InputError("name the text to train on with --text")
 
 
@@ -89,7 +93,7 @@ class ForgettingSettings(LanguageSettings):
         None,
         above=0,
         help="The scale of the random vectors in evaluations: a number, the model's initial scale, "
-        "or that of its table now. By default the scale that the run last drew rows at.",
+        "or that of its table now. By default they are drawn as the run last drew its rows.",
     )
 
     def __post_init__(self) -> None:
@@ -180,10 +184,19 @@ class FinetuneSettings(ForgettingSettings):
     p: float = setting(
         0.1, least=0, most=1, help="The chance that a token gets a random row for a step."
     )
-    reset_std: float | Literal["init"] = setting(
-        "init",
+    prior: Path | None = setting(
+        None,
+        help="A results folder of `prior`, to draw those rows from. By default a prior is fitted "
+        "to the model's own rows.",
+    )
+    reset_std: float | Literal["init"] | None = setting(
+        None,
         above=0,
-        help="The scale of the random rows; init is the model's initial one.",
+        help="Draw plain random rows of this scale instead, as the paper does; init is the model's "
+        "initial one.",
+    )
+    keep_mass: float = setting(
+        0.8, least=0, below=1, help="Spare the commonest tokens, up to this share of the text."
     )
     control: bool = setting(True, recorded=False, help="Also train the same run with p = 0.")
 
@@ -195,3 +208,8 @@ class FinetuneSettings(ForgettingSettings):
     lr: float = lr_flag(1e-4)
     evals: int = evals_flag(3)
     eval_size: int = eval_size_flag(64)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.prior and self.reset_std:
+            raise InputError("give --prior or --reset-std, not both")

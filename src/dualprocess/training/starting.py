@@ -10,6 +10,7 @@ import transformers
 from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 from ..common.errors import InputError
+from ..forgetting.prior import token_targets
 from ..forgetting.tables.rows import redraw
 from ..forgetting.tables.shards import shard_of
 from ..forgetting.tables.targets import Tables
@@ -102,7 +103,7 @@ def untrained(config: PreTrainedConfig, seed: int) -> PreTrainedModel:
 
 
 def pretrained_files(source: str, tokenizer: str | None, *, allow_pickle: bool) -> Files:
-    """With the model's own tokenizer, unless `tokenizer` names another."""
+    """The files of one language model, with its own tokenizer unless `tokenizer` names another."""
     first, *others = find_checkpoints([source])
     folder = Path(source).expanduser() / "model"
     if (folder / "config.json").is_file():  # A results folder stands for its final model.
@@ -114,7 +115,7 @@ def pretrained_files(source: str, tokenizer: str | None, *, allow_pickle: bool) 
 
 
 def files_to_finetune(settings: FinetuneSettings) -> Files:
-    """`--tokenizer` may stand in for one that the model lacks, but may not differ from its own."""
+    """The model's files. `--tokenizer` may stand in for one that it lacks, but not replace one."""
     find = partial(pretrained_files, settings.model, allow_pickle=settings.allow_pickle)
     files = find(settings.tokenizer)
     if is_open(files.config):
@@ -140,10 +141,15 @@ def files_to_finetune(settings: FinetuneSettings) -> Files:
     return files
 
 
-def pretrained_model(files: Files) -> PreTrainedModel:
-    """With its token table frozen: probabilistic forgetting gives it no update anyway."""
+def pretrained_model(files: Files, *, with_prior: bool = False) -> PreTrainedModel:
+    """The model, with the tables frozen that probabilistic forgetting gives no update.
+
+    Those are the input table, and `with_prior` also an untied output table and its bias.
+    """
     model = load_model(files, auto_class(files.config))
     model.get_input_embeddings().weight.requires_grad_(False)
+    for target in token_targets(model) if with_prior else ():
+        target.parameter.requires_grad_(False)
     return model
 
 
@@ -153,7 +159,7 @@ def check_tokenizer(tokenizer: PreTrainedTokenizerBase, name: str, *, causal: bo
 
 
 def check_fit(model: PreTrainedModel, data: Sequences, length: int) -> None:
-    """A token past the table's end does no harm as long as no batch holds it."""
+    """Refuse sequences that are too long for `model`, or that hold a token with no row in it."""
     network = Network(model, data.tokenizer, decoder=is_decoder(model.config))
     if length > network.max_tokens:
         raise InputError(

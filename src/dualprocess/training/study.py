@@ -7,12 +7,14 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from transformers import TrainerCallback
+from transformers import PreTrainedModel, TrainerCallback
 
 from ..common.errors import InputError
 from ..common.methods import Method
 from ..common.settings import recorded
 from ..forgetting.counting import commonest
+from ..forgetting.prior import TokenPrior, token_targets
+from ..forgetting.swamping import refuse_swamping
 from ..forgetting.tables.targets import Tables
 from ..integrations.transformers import ForgettingCallback, ProbabilisticForgettingCallback
 from ..models.loading import is_decoder, signature
@@ -86,6 +88,7 @@ def finetune(
 
     Under `torchrun`, every process makes this call.
     """
+    settings = with_old_defaults(settings, Path(out))
     launch = Launch(settings, out, device)
     launch.say(f"Loading {settings.model}.")
     files = starting.files_to_finetune(settings)
@@ -96,18 +99,20 @@ def finetune(
     inputs = {"tokenizer_digest": vocabulary.digest(files.tokenizer)}
     manifest = {"command": "finetune", "weights_digest": signature(files.weights.parent)}
     manifest |= _keep_digest(settings) | inputs | recorded(settings)
+    if learned := settings.prior and TokenPrior.load(settings.prior):
+        manifest["prior_digest"] = f"{zlib.crc32(learned.root.numpy().tobytes()):08x}"
 
     def plan() -> list[RunPlan]:
-        """The run that was asked for, then its control. Both are tested at `reset_std`."""
+        """The run that was asked for, then its control. Both are tested on the same rows."""
         tokens = launch.tokens(
             inputs["tokenizer_digest"], lambda: files.tokenizer, published=origin.tokenizer
         )
         data = Sequences(tokens, settings, causal=files.is_decoder)
-        start = partial(starting.pretrained_model, files)
+        start = partial(starting.pretrained_model, files, with_prior=not settings.reset_std)
         model = start()
         starting.check_fit(model, data, settings.length)
         check_memory(model, launch.device, model.num_parameters(only_trainable=True), step=settings)
-        std = _initial_std(model) if settings.reset_std == "init" else settings.reset_std
+        prior, std = _source_of_rows(settings, model, data, learned)
         keep, asked = _method(settings, data, std)
         launch.describe(data, model)
         methods = [asked, Method()] if asked.forgets and settings.control else [asked]
@@ -117,12 +122,39 @@ def finetune(
             row = run_row(name, settings, model, data) | method.row("finetune")
             spared = len({*keep} - {*data.special})
             row |= {"p": row["p"] or 0.0, "reset_std": std, "keep_top": spared}
-            runs.append(_plan(settings, data, method, keep, std, row, start))
+            row["keep_mass"] = (
+                0.0 if settings.keep_top or settings.keep_file else settings.keep_mass
+            )
+            row["prior"] = prior and str(settings.prior or "fitted")
+            runs.append(_plan(settings, data, method, keep, std, row, start, prior))
             runs[-1].model_folder, runs[-1].origin = folder, origin
         return runs
 
     folder = launch.folder(_KIND, manifest, _MODELS, absent=inputs)
     return launch.train(folder, plan, start_alike=True)
+
+
+def _source_of_rows(
+    settings: FinetuneSettings, model: PreTrainedModel, data: Sequences, learned: TokenPrior | None
+) -> tuple[TokenPrior | None, float]:
+    """The prior that fine-tuning draws from, or None for plain random rows; and their scale.
+
+    Rows that would swamp the model's own are refused here, before any evaluation.
+    """
+    prior = None
+    if settings.reset_std:
+        std = _initial_std(model) if settings.reset_std == "init" else settings.reset_std
+        targets = Tables(model, None, std=std).targets(output=True, bias=True)
+    else:
+        prior, targets = learned or TokenPrior.fit(model, data.tokenizer), token_targets(model)
+        prior.check(targets)
+        std = float(f"{prior.parts(prior.root)['input'].norm(dim=0).mean():.2g}")
+    try:
+        refuse_swamping(model, targets, 1, prior)
+    except InputError as error:
+        cause = str(error).rpartition("; ")[0]
+        raise InputError(f"{cause}; leave out --reset-std" if prior is None else error) from None
+    return prior, std
 
 
 def _plan(
@@ -133,9 +165,13 @@ def _plan(
     initial_std: float,
     row: dict[str, Any],
     start: Callable[[], Model],
+    prior: TokenPrior | None = None,
     **facts: int,
 ) -> RunPlan:
-    """A run of one stage that forgets by `method`, sparing `keep`."""
+    """A run of one stage that forgets by `method`, sparing `keep`.
+
+    With a `prior` it draws rows from that, and records no scale for `add_tokens` to draw at.
+    """
     stage = Stage(
         steps=range(settings.steps),
         lr=settings.lr,
@@ -151,19 +187,20 @@ def _plan(
         data=data,
         stages=[stage],
         start=start,
-        evaluator=partial(Evaluator, data=data, settings=settings, std_at=std_at),
+        evaluator=partial(Evaluator, data=data, settings=settings, std_at=std_at, prior=prior),
         samples=partial(closed_samples, data=data),
-        facts=lambda step: {"std": std_at(step), "keep": spared, **facts},
-        callbacks=_callbacks(settings, method, keep),
+        facts=lambda step: ({} if prior else {"std": std_at(step)}) | {"keep": spared, **facts},
+        callbacks=_callbacks(settings, method, keep, prior),
     )
 
 
 def _callbacks(
-    settings: ForgettingSettings, method: Method, keep: list[int]
+    settings: ForgettingSettings, method: Method, keep: list[int], prior: TokenPrior | None
 ) -> list[TrainerCallback]:
     shared: dict[str, Any] = {"keep": keep, "seed": settings.seed}
     if swap := method.swap:
-        return [ProbabilisticForgettingCallback(p=swap.p, std=swap.reset_std, **shared)]
+        shared |= {"prior": prior} if prior else {"std": swap.reset_std}
+        return [ProbabilisticForgettingCallback(p=swap.p, **shared)]
     if not (reset := method.reset):
         return []
     assert isinstance(settings, PretrainSettings)
@@ -192,7 +229,7 @@ def _method(
                 f"{settings.keep_file} holds the id {common[-1]:,}, and the tokenizer's ids end at "
                 f"{len(data.counts) - 1:,}; is it another model's?"
             )
-    elif settings.keep_mass:
+    elif settings.keep_mass and not settings.keep_top:  # That overrules a default share.
         common = commonest(data.counts, mass=settings.keep_mass)
     else:
         common = commonest(data.counts, top=settings.keep_top)
