@@ -81,7 +81,8 @@ def save_sentencepiece_model(folder, text_file):
         remove_extra_whitespaces=False,
         num_threads=1,
     )
-    hf.LlamaTokenizerFast(f"{folder}/tokenizer.model", legacy=True).save_pretrained(folder)
+    tokenizer = hf.LlamaTokenizerFast(f"{folder}/tokenizer.model", add_prefix_space=True)
+    tokenizer.save_pretrained(folder)
     sizes = {"hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 2}
     config = hf.LlamaConfig(vocab_size=4_000, num_hidden_layers=1, **sizes)
     hf.LlamaForCausalLM(config).save_pretrained(folder)
