@@ -50,7 +50,7 @@ def main(tiny):
     stream, count = ("tiny", 3) if tiny else ("code", ROUNDS)
     with tempfile.TemporaryDirectory() as scratch:
         out = Path(scratch)
-        text = streams.prepare(stream, out, None)
+        text = streams.prepare(stream, out)
         for layers in [2] if tiny else [2, 4]:
             treatments = {
                 treatment: stepper(stream, text, out, treatment, layers)

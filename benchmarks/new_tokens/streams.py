@@ -1,18 +1,14 @@
-"""The three streams of symbols, and the one model that is trained on each."""
+"""A stream of symbols from Python's standard library, and the model that is trained on it."""
 
 import json
 import random
-import re
 import runpy
 from pathlib import Path
 
-from dualprocess.common.text import text_lines
 from dualprocess.studies import PretrainSettings
 
 SIZES = {
     "code": {"vocab": 2_000, "steps": 800},
-    "edits": {"vocab": 4_000, "steps": 500, "batch": 32},
-    "novels": {"vocab": 4_000, "steps": 400},
     "tiny": {"vocab": 30, "steps": 2, "batch": 2},
 }
 SHAPE = {
@@ -25,7 +21,7 @@ SHAPE = {
 }
 
 
-def prepare(stream, out, data):
+def prepare(stream, out):
     """Write `train.txt` and `dev.txt`, a line of symbols to a sequence, and return their folder."""
     folder = out / stream / "text"
     if (folder / "dev.txt").exists():
@@ -34,17 +30,10 @@ def prepare(stream, out, data):
         runpy.run_path(Path(__file__).parents[2] / "examples/python_symbols.py")["write"](folder)
         return folder
     folder.mkdir(parents=True, exist_ok=True)
-    if stream == "tiny":  # Only to check that a benchmark runs.
-        draw = random.Random(0)
-        for part, count in {"train": 60, "dev": 6}.items():
-            lines = (" ".join(map(str, draw.choices(range(40), k=12))) for _ in range(count))
-            (folder / f"{part}.txt").write_text("\n".join(lines))
-        return folder
-    source = data / {"edits": "file-edits", "novels": "text-english"}[stream]
-    for part, name in {"train": "train", "dev": "test"}.items():
-        (file,) = source.glob(f"{name}.txt*")
-        lines = (" ".join(re.findall(r"\w+|[^\w\s]", line)) for line in text_lines(file))
-        (folder / f"{part}.txt").write_text("\n".join(lines), "utf-8")
+    draw = random.Random(0)  # The stream `tiny` only checks that the benchmark runs.
+    for part, count in {"train": 60, "dev": 6}.items():
+        lines = (" ".join(map(str, draw.choices(range(40), k=12))) for _ in range(count))
+        (folder / f"{part}.txt").write_text("\n".join(lines))
     return folder
 
 

@@ -163,6 +163,16 @@ def test_sentencepieces_file_gets_the_new_pieces_at_falling_scores(tmp_path):
         assert sentencepiece_file.with_new_pieces(other, state) is None
 
 
+def test_a_class_that_was_guessed_from_the_model_is_named_without_it(tmp_path):
+    trained("GPT2").save_pretrained(tmp_path)
+    hf.GPT2Config().save_pretrained(tmp_path)
+    (tmp_path / "tokenizer_config.json").write_text("{}")
+    published = {file.name: file for file in tmp_path.glob("tokenizer*")}
+    (tmp_path / "new").mkdir()
+    save_tokenizer(load_tokenizer(str(tmp_path)), tmp_path / "new", published)
+    assert read(tmp_path / "new/tokenizer_config.json") == {"tokenizer_class": "GPT2Tokenizer"}
+
+
 def test_llamas_legacy_spaces_outlast_saving(tmp_path):
     model = json.loads(trained("Llama").backend_tokenizer.to_str())["model"]
     old = hf.LlamaTokenizer(model["vocab"], list(map(tuple, model["merges"])), legacy=True)

@@ -85,7 +85,7 @@ def _predicted(model: PreTrainedModel, batches: Sequence[Batch]) -> tuple[float,
 def _windows(
     model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, ids: Tensor
 ) -> list[Batch]:
-    """From all through `ids`, as the model is trained on them."""
+    """Batches from all through `ids`, in the form in which the model is trained."""
     causal = is_decoder(model.config)
     opening, closing, _ = frame_of(tokenizer, causal=causal)
     length = min(_LENGTH, Network(model, tokenizer, decoder=causal).max_tokens)

@@ -10,7 +10,7 @@ from ..models.reading import template_source
 
 
 def markers(tokenizer: PreTrainedTokenizerBase) -> dict[int, AddedToken]:
-    """By id, the added tokens that its chat template writes, by name or by role."""
+    """The added tokens, by id, that the chat template writes by name or by role."""
     template = template_source(tokenizer)
     roles = {str(token) for role, token in tokenizer.special_tokens_map.items() if role in template}
     return {

@@ -186,7 +186,7 @@ class Comparison:
 
 
 def _text_scores(examiner: Examiner, tests: Tests) -> dict[str, TextScore]:
-    """By the name of their metric. The old language is left out if there is nothing to score."""
+    """The scores of the passages, by metric. An old language with nothing to score has none."""
     scores = {"bits_per_byte": examiner.score(tests.new_text)}
     if tests.old_text and (old := examiner.score(tests.old_text)).sizes.any():
         scores["old_bits_per_byte"] = old

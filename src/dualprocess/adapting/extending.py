@@ -89,7 +89,7 @@ def _words(pieces: Pieces, texts: Iterable[str]) -> Counter[str]:
 
 
 def _add_letters(pieces: Pieces, words: Counter[tuple[str, ...]], size: int, least: int) -> None:
-    """Those that the tokenizer spells in bytes or not at all. Half the room is left for merges."""
+    """Add the letters that the tokenizer spells in bytes or not at all, in up to half the room."""
     letters: Counter[str] = Counter()
     for word, times in words.items():
         for piece in word:
@@ -145,7 +145,7 @@ def _recognised_by(pieces: Pieces) -> set[Pair]:
 
 
 def _commonest(queue: list[tuple[int, Pair]], counts: Counter[Pair], least: int) -> Iterator[Pair]:
-    """An entry whose count is out of date is passed over."""
+    """The pairs, commonest first. A queue entry whose count is out of date is passed over."""
     while queue and -queue[0][0] >= least:
         count, pair = heapq.heappop(queue)
         if counts[pair] == -count:

@@ -92,7 +92,7 @@ def with_treebanks_apart(settings: AdaptSettings) -> tuple[AdaptSettings, Labell
 
 
 def _is_treebank(path: Path, *, read: bool) -> bool:
-    """By its name, so that a damaged one is reported; or by whether it can be `read` as one."""
+    """Whether the file is named as a treebank or, if we may `read` it, parses as one."""
     if {".conllu", ".conllx", ".conll", ".mrg"} & {suffix.lower() for suffix in path.suffixes}:
         return True
     try:

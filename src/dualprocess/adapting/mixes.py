@@ -39,7 +39,7 @@ def mixer(
     sample: Callable[[], np.ndarray],
     avoid: Collection[int] = (),
 ) -> Callable[[Use], Mix]:
-    """From a table's use to its weights.
+    """The function that gives the weights of `rule`, for each use of a table.
 
     `spellings` are the new tokens', and `kept` maps new ids to the old rows that they copy.
     `sample` gives new text, as new ids.
@@ -56,7 +56,7 @@ def mixer(
     alike = neighbours(sample(), shape[0], fresh, anchors) @ copies
 
     def weights(use: Use) -> Mix:
-        """A token that has only neighbours, or only pieces, takes those whole."""
+        """The weights for a table. A token with only neighbours or pieces takes those."""
         if rule == "blend":
             both = alike + _means(pieces, shape, _LEANS[use])
         else:
@@ -118,7 +118,7 @@ def sparsemax(descending: Tensor) -> Tensor:
 
 
 def _means(sources: dict[int, list[int]], shape: tuple[int, int], lean: float = 1.0) -> Mix:
-    """Each source weighs `lean` times as much as the one before it."""
+    """Weights that average each token's sources, each `lean` times as heavy as the one before."""
     rows = np.array([at for at, ids in sources.items() for _ in ids], int)
     columns = np.array([source for ids in sources.values() for source in ids], int)
     powers: list[int] = []

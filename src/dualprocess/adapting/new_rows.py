@@ -10,6 +10,7 @@ Four losses are added:
 - The share of probability that new tokens take in the old language.
 """
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
@@ -82,7 +83,10 @@ class RowChange(nn.Module):
 
 @dataclass(kw_only=True)
 class NewRowStage(Stage):
-    """`prepare` gives the model the module `new_rows`, whose rows are written into its tables."""
+    """The stage that trains a causal model's new rows.
+
+    `prepare` gives the model the module `new_rows`, whose rows are written into its tables.
+    """
 
     settings: AdaptSettings
     pieces: Mapping[int, Sequence[int]]
@@ -91,7 +95,10 @@ class NewRowStage(Stage):
     """That of the saved model. Rows are rounded to it, so that the scores are that model's."""
 
     def prepare(self, model: PreTrainedModel, old_text: Sequence[list[int]], longest: int) -> None:
-        """`old_text` is in old tokens, and `longest` is the most tokens that the model reads."""
+        """Measure the starting model, and give it the module `new_rows`.
+
+        `old_text` is in old tokens, and `longest` is the most tokens that the model reads.
+        """
         self._model, self._longest, device = model, longest, model.device
         self._input = cast(nn.Embedding, model.get_input_embeddings())
         self._head = cast(nn.Linear, model.get_output_embeddings())
@@ -147,7 +154,10 @@ class NewRowStage(Stage):
             table[self._ids] = rows.to(self.precision).to(table.dtype)
 
     def batch(self, step: int, rows: range) -> Batch:
-        """Also which rows are drills; the others in old tokens, and where each token ends there."""
+        """A batch with its drills marked, and its other rows in old tokens too.
+
+        `old_places` says where each of their tokens ends in `old_ids`.
+        """
         batch = self.data.batch(step, rows)
         ids, labels = batch["input_ids"], batch["labels"]
         # Documents are packed, so their ends would teach that a paragraph ends the text.
@@ -159,18 +169,21 @@ class NewRowStage(Stage):
             is_drill = numbers % _DRILL_EVERY == _DRILL_EVERY - 1
             for row in is_drill.nonzero()[:, 0].tolist():
                 ids[row], labels[row] = self._drills.drill(int(numbers[row]), ids.shape[1])
-        split = [[self.pieces.get(at) or [at] for at in row] for row in ids[~is_drill].tolist()]
-        old = [torch.tensor([at for word in row for at in word][: self._longest]) for row in split]
-        ends = torch.tensor([list(map(len, row)) for row in split]).long().view(-1, ids.shape[1])
+        old, sizes = [], []
+        for row in ids[~is_drill].tolist():
+            words = [self.pieces.get(token) or [token] for token in row]
+            old.append(torch.tensor([piece for word in words for piece in word][: self._longest]))
+            sizes.append([len(word) for word in words])
+        ends = torch.tensor(sizes, dtype=torch.long).view(-1, ids.shape[1]).cumsum(1)
         return batch | {
             "is_drill": is_drill,
             "old_ids": pad_sequence(old, True) if old else ids[:0],
-            "old_places": ends.cumsum(1) - 1,
+            "old_places": ends - 1,
             "step": torch.tensor(step),
         }
 
     def loss(self, model: nn.Module, batch: Batch) -> Tensor:
-        """Summed over positions and divided by their number, so that a batch can be split."""
+        """The four losses, as a mean over all positions, so that a batch can be split."""
         inner = [*unwrapped(model)][-1]
         rows: list[Tensor] = []
 
@@ -219,10 +232,10 @@ class NewRowStage(Stage):
         return _MATCHING * errors[places <= last].sum() / self._variance
 
     def _taken(self, rows: Tensor, step: int) -> Tensor | float:
-        """On old text that holds no new token, this is the divergence from the original model."""
+        """What the new tokens take from old text, which is the divergence from the original."""
         if not len(self._old_states):
             return 0.0
-        stride = -(-len(self._old_states) // _OLD_STATES_IN_A_STEP)
+        stride = math.ceil(len(self._old_states) / _OLD_STATES_IN_A_STEP)
         some = slice(step % stride, None, stride)
         new = self._new_logits(self._old_states[some], rows).logsumexp(1)
         return softplus(new - self._old_totals[some]).mean()
@@ -237,7 +250,10 @@ class NewRowStage(Stage):
         return rows[0], rows[-1]
 
     def _changes(self, states: Tensor) -> nn.ModuleList:
-        """An output row takes smaller steps along the directions in which the states are large."""
+        """A `RowChange` for each table.
+
+        An output row takes smaller steps along the directions in which the states are large.
+        """
         moments, directions = torch.linalg.eigh(states.cpu().double().T @ states.cpu().double())
         typical = moments.median().clamp(min=moments[-1] * 1e-9)
         whitening = (directions * (moments / typical).clamp(min=1).rsqrt() @ directions.T).to(
@@ -260,7 +276,10 @@ class NewRowStage(Stage):
         unit = 1.2 * float(len(states) / (typical * len(moments))) ** 0.5
         plain = self._spread * torch.eye(inputs.shape[1], device=inputs.device)
         return nn.ModuleList(
-            [change(inputs, plain, 0 * plain[0]), change(outputs, unit * whitening, constant)]
+            [
+                change(inputs, plain, torch.zeros_like(plain[0])),
+                change(outputs, unit * whitening, constant),
+            ]
         )
 
     def _read(self, ids: Tensor) -> tuple[Tensor, tuple[Step, ...]]:

@@ -57,7 +57,7 @@ _OLD_LENGTH = 48
 
 
 def run_names(settings: AdaptSettings) -> dict[tuple[str, Rule], str]:
-    """By model and rule. A name says only what sets its run apart, and is safe in a file's name."""
+    """The runs' names, by model and rule. Each says what sets its run apart, and suits a file."""
     if len(settings.models) == 1:
         return {(settings.models[0], rule): rule for rule in settings.rows}
     names: dict[tuple[str, Rule], str] = {}

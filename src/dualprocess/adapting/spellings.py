@@ -17,7 +17,10 @@ _BEFORE = ("0", "q", "\n")
 
 
 class Vocabulary:
-    """A token that begins a word is spelled with a space, whether `Ġ`, `▁` or no `##` marks it."""
+    """A tokenizer's tokens, with the bytes that each stands for.
+
+    A token that begins a word is spelled with a space, whether `Ġ`, `▁` or no `##` marks it.
+    """
 
     def __init__(self, tokenizer: PreTrainedTokenizerBase) -> None:
         self._core = core = bare_backend(tokenizer)

@@ -41,7 +41,7 @@ _SENTENCE = "It is 12, or more."
 def given_tokenizer(
     settings: AdaptSettings, files: Files, added: Sequence[str]
 ) -> PreTrainedTokenizerBase | None:
-    """None if it is to be learned from the text."""
+    """The tokenizer that the settings give; None if it is to be learned from the text."""
     if settings.tokenizer:
         tokenizer = _suited(load_tokenizer(settings.tokenizer), files)
     elif added:
@@ -130,7 +130,7 @@ def _extended(launch: Launch, settings: AdaptSettings, files: Files) -> PreTrain
 
 
 def _suited(new: PreTrainedTokenizerBase, files: Files) -> PreTrainedTokenizerBase:
-    """With the model's chat template and stop tokens, and as `AutoTokenizer` will load it."""
+    """`new` with the model's chat template and stop tokens, as `AutoTokenizer` will load it."""
     new = chat.with_chat(Vocabulary(new).tokenizer, files.tokenizer, _stops(files))
     loaded = as_loaded(new, files.config)
     read = (one.decode(one.encode(_SENTENCE, add_special_tokens=False)) for one in (new, loaded))

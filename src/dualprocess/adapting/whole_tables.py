@@ -93,7 +93,7 @@ def damp(model: PreTrainedModel, optimizer: Optimizer, batch: Batch) -> None:
 
 
 def _loud(states: Tensor, lr: float) -> tuple[Tensor, Tensor]:
-    """Those directions as columns, and the share of a step that each loses to match the next."""
+    """The states' largest directions, as columns, and the share of a step that each must lose."""
     _, sizes, directions = torch.linalg.svd(states.cpu().double(), full_matrices=False)
     moves = sizes[: _DIRECTIONS + 1] * lr * (states.shape[1] / len(states)) ** 0.5
     shares = moves[-1].clamp(min=_HARMLESS) / moves

@@ -21,7 +21,7 @@ _BEFORE = ("", "q", "0", ".", "\n", "ж")
 
 
 class TokenKinds(NamedTuple):
-    """By id."""
+    """The text and the kind of each token, by id."""
 
     texts: list[str]
     kinds: np.ndarray

@@ -1,6 +1,7 @@
 """One pass over the user's text: how often each token occurs, and a few passages that hold it."""
 
 import hashlib
+import math
 from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
@@ -18,7 +19,7 @@ _CHARACTERS_AT_A_TIME = 500_000
 
 
 class Passages:
-    """Each document is cut into equal passages of up to `length` tokens.
+    """A text's counts of tokens, and samples of its equal passages of up to `length` tokens.
 
     Every passage draws a lot, and each token keeps those with the lowest, so memory follows the
     vocabulary and not the text. A decoder predicts nothing from a passage's last token, so there
@@ -83,7 +84,7 @@ class Passages:
     def _cut(self, documents: Iterable[list[int]]) -> np.ndarray:
         rows = []
         for ids in documents:
-            parts = -(-len(ids) // self.length)
+            parts = math.ceil(len(ids) / self.length)
             for part in range(parts):
                 piece = ids[len(ids) * part // parts : len(ids) * (part + 1) // parts]
                 rows.append(piece + [_EMPTY] * (self.length - len(piece)))

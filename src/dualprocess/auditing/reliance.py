@@ -44,7 +44,10 @@ def affordable(network: Network, length: int) -> int:
 
 
 def chosen_tokens(passages: Passages, allowed: np.ndarray, most: int, seed: int) -> list[int]:
-    """Each band of counts takes a turn, from the commonest, and gives one of its tokens by lot."""
+    """The tokens whose reliance is measured.
+
+    Each band of counts takes a turn, from the commonest, and gives one of its tokens by lot.
+    """
     allowed = allowed[allowed < len(passages.counts)]
     pool = np.random.default_rng(seed).permutation(allowed[passages.readable[allowed] > 0])
     band = bands(passages.counts[pool])
@@ -59,7 +62,7 @@ def reliance(
     unseen: Unseen,
     advance: Callable[[float], None] = lambda share: None,
 ) -> dict[int, float]:
-    """By token: the nats added to the rest of a passage, for each time that the token is read."""
+    """For each token, the nats that a random row adds to the rest of a passage, per use."""
     frame = framing(network.tokenizer)
     by_length: dict[int, list[_Trial]] = defaultdict(list)
     for token in tokens:

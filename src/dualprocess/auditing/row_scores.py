@@ -50,7 +50,7 @@ def row_scores(network: Network, vocabulary: TokenKinds) -> RowScores:
 
 
 def _output_table(network: Network) -> Tensor | None:
-    """None for an untied model that was saved without its head."""
+    """The output rows; None for an untied model that was saved without its head."""
     inputs = network.embeddings.weight
     head = getattr(network.model.get_output_embeddings(), "weight", None)
     if head is None:
@@ -63,11 +63,11 @@ def _output_table(network: Network) -> Tensor | None:
 def _by_direction(
     table: Tensor, ordinary: np.ndarray, unused: dict[str, np.ndarray]
 ) -> RowScores | None:
-    """None if no group of `unused` rows shares a direction."""
+    """Scores by the angle to `unused` rows; None if no group of those shares a direction."""
     norms = table.norm(dim=1)
 
     def distances(direction: Tensor) -> np.ndarray:
-        """Between unit vectors. A row of zeros was never trained, so it has none."""
+        """Each row's distance as a unit vector. A row of zeros was never trained, and gets 0."""
         cosines = (table @ direction / norms).where(norms > 0, 1)
         return (2 - 2 * cosines).clamp(min=0).sqrt().cpu().numpy()
 
@@ -85,7 +85,10 @@ def _by_direction(
 
 
 def _by_distance(table: Tensor, ordinary: np.ndarray, cluster: np.ndarray) -> RowScores:
-    """In a short training, rare rows drift the way of unused ones, but not as far."""
+    """Scores by the distance from `cluster`.
+
+    In a short training, rare rows drift the way of unused ones, but not as far.
+    """
     centre, norms = table[cluster].median(0).values, table.norm(dim=1)
     squares = norms**2 - 2 * (table @ centre) + centre @ centre  # Makes no copy of the table.
     found = squares.clamp(min=0).sqrt().where(norms > 0, 0).cpu().numpy()
@@ -112,7 +115,10 @@ def _middle(rows: Tensor) -> Tensor:
 
 
 def _tightest_cluster(table: Tensor, starts: np.ndarray) -> np.ndarray:
-    """Its ids. Mean shift from the table's mean, which the drift dominates, and from `starts`."""
+    """The ids of the rows that are most alike.
+
+    They are found by mean shift from `starts` and from the table's mean, which the drift dominates.
+    """
     norms = table.norm(dim=1)
     weights = (1 / norms).where(norms > 0, 0)
     centres = torch.cat([(weights @ table)[None], table[starts]])

@@ -180,7 +180,7 @@ class _Auditor:
     def _add_text(
         self, audit: pd.DataFrame, passages: Passages, network: Network | None, title: str
     ) -> None:
-        """Without a `network` that predicts, there are only counts."""
+        """Add the text's counts to `audit`, and reliance if a `network` predicts."""
         settings, found = self._settings, {}
         if (highest := int(passages.counts.nonzero()[0][-1])) >= len(audit):
             raise InputError(

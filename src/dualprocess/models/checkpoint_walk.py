@@ -43,7 +43,7 @@ def refuse_changed(checkpoint: Checkpoint, before: str | None, out: Path) -> Non
 def working_on(
     checkpoint: Checkpoint, out: Path, *, tokenizer: str | None, allow_pickle: bool
 ) -> Iterator[tuple[Files, Path]]:
-    """Its files, and a scratch folder. A series is downloaded there, so that it never piles up."""
+    """Yield a checkpoint's files and a scratch folder, into which a series is downloaded."""
     folder = out / _SCRATCH
     shutil.rmtree(folder, ignore_errors=True)  # What a killed process left.
     folder.mkdir()

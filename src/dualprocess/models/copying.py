@@ -117,7 +117,7 @@ def _next_token(ids: Sequence[int], answer: int, after: Sequence[int] = ()) -> Q
 
 
 def _prompts(network: Network) -> list[_Prompt]:
-    """Those that fit the model. Two need no language, so they serve models of symbols."""
+    """The prompts that fit the model. Two need no language, so they serve models of symbols."""
     tokenizer = network.tokenizer
     first, second, *_ = _known(tokenizer, _FILLER) + _first_two(tokenizer)
     line_end = (_known(tokenizer, "\n") or [second])[-1]

@@ -13,7 +13,7 @@ def read_json(file: Path) -> Json:
 
 
 def write_json(file: Path, content: Json, original: Path | None = None) -> None:
-    """If `content` is what `original` holds, that file is copied byte for byte."""
+    """Write `content`. If `original` holds just that, it is copied byte for byte."""
     if original is not None and read_json(original) == content:
         shutil.copyfile(original, file)
     else:

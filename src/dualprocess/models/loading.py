@@ -109,7 +109,7 @@ def fetch_config(checkpoint: Checkpoint, cache: Path | None = None) -> Any:
 
 
 def read_config(path: Path) -> Any:
-    """Without its choice of kernels: transformers would download them from the hub and run them."""
+    """The config, without its choice of kernels: transformers would download and run those."""
     config = AutoConfig.from_pretrained(path, trust_remote_code=False)
     config._attn_implementation = "eager" if config._attn_implementation == "eager" else None
     config._experts_implementation = None
@@ -216,7 +216,7 @@ def _needed(checkpoint: Checkpoint, name: str, cache: Path | None) -> Path:
 
 
 def _file(checkpoint: Checkpoint, name: str, cache: Path | None, dry_run: bool = False) -> Any:
-    """Its path, or in a dry run the hub's metadata. None if there is no such file."""
+    """A file's path, or in a dry run the hub's metadata. None if there is no such file."""
     if checkpoint.local:
         path = Path(checkpoint.source, name)
         return path if path.is_file() else None
@@ -257,7 +257,7 @@ def _tokenizer(checkpoint: Checkpoint, chosen: str | None, cache: Path | None) -
 def load_tokenizer(
     source: str, cache: Path | None = None, *, failure: type[InputError] = InputError
 ) -> Any:
-    """From a folder, or a hub name with an optional `@revision`."""
+    """The tokenizer of a folder, or of a hub name with an optional `@revision`."""
     folder = Path(source).expanduser()  # Only to look: on Windows it respells a hub name.
     name, _, revision = (str(folder), "", "") if folder.is_dir() else source.partition("@")
     advice = "name one with --tokenizer"
@@ -306,8 +306,11 @@ def restore_splitting(
 
 
 def _is_misguessed(tokenizer: TokenizersBackend, folder: Path) -> bool:
-    """Where no class is named, transformers takes the architecture's usual one, with that one's
-    splitting and special tokens. That is right for many published models, and wrong for ours."""
+    """Whether transformers has guessed the tokenizer's class, and wrongly.
+
+    Where no class is named, transformers takes the architecture's usual one, with that one's
+    splitting and special tokens. That is right for many published models, and wrong for ours.
+    """
     saved, settings = folder / "tokenizer.json", folder / "tokenizer_config.json"
     if not saved.is_file() or (settings.is_file() and b"tokenizer_class" in settings.read_bytes()):
         return False

@@ -52,7 +52,7 @@ class OpenVocabulary:
     """For `unknown`: how much of that row goes to a first use, where a repeat is possible."""
 
     def aliasing(self, vocab: int, **hiding: Any) -> Aliasing:
-        """`unknown` has one alias for everything, and `rows` a random one for each."""
+        """The renaming of new tokens: `unknown` has one alias for all, and `rows` random ones."""
         orders: dict[str, Order] = {"unknown": "first", "rows": "random"}
         return Aliasing(
             vocab,
@@ -65,7 +65,10 @@ class OpenVocabulary:
 
 
 class OpenModel(nn.Module):
-    """It is saved as its body alone, for plain `from_pretrained`, with any copy head beside it."""
+    """A decoder with its treatment of new tokens.
+
+    It is saved as its body alone, for plain `from_pretrained`, with any copy head beside it.
+    """
 
     def __init__(self, body: PreTrainedModel, vocabulary: OpenVocabulary) -> None:
         super().__init__()
@@ -80,7 +83,7 @@ class OpenModel(nn.Module):
     def restore(
         cls, body: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, folder: Path
     ) -> Self:
-        """Around a decoder of symbols from `folder`. By default it is read as `unknown`."""
+        """The model around the decoder `body` from `folder`. A stock one is read as `unknown`."""
         plain = {"unknown": tokenizer.unk_token_id, "special": tokenizer.all_special_ids}
         with torch.random.fork_rng([]):
             model = cls(

@@ -14,7 +14,7 @@ def is_open(config: PreTrainedConfig) -> bool:
 
 
 class OpenNetwork(Network):
-    """It takes true ids, and its predictions include the copy head's or the aliases'."""
+    """A network that takes true ids, and predicts with its copy head or its aliases."""
 
     def __init__(self, model: OpenModel, tokenizer: PreTrainedTokenizerBase) -> None:
         super().__init__(model.body, tokenizer, decoder=True)

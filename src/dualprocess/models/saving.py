@@ -80,7 +80,7 @@ def _write_generation(generation: GenerationConfig, file: Path, original: Path |
 
 
 def _write_config(model: PreTrainedModel | OpenModel, file: Path, origin: Origin) -> None:
-    """`file` is as transformers 5 has saved it."""
+    """Rewrite `file`, which transformers 5 has saved, in the origin's form."""
     saved = read_json(file)
     if origin.config is None:
         rope = saved.get("rope_parameters") or {}

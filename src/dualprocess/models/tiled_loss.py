@@ -4,6 +4,7 @@ A tile's logits become their gradient in place, while they are in cache, and are
 the forward pass finds the gradients too, and nothing is computed twice.
 """
 
+import math
 from typing import Any
 
 import torch
@@ -31,7 +32,7 @@ def tiled_loss(logits: Deferred, labels: Tensor) -> Tensor:
 
 def _tiles(positions: int, weight: Tensor) -> int:
     logits = _CPU_LOGITS if weight.is_cpu else _OTHER_LOGITS
-    return -(-positions // max(logits // len(weight), _FEWEST_POSITIONS)) or 1
+    return max(math.ceil(positions / max(logits // len(weight), _FEWEST_POSITIONS)), 1)
 
 
 class _SummedLoss(torch.autograd.Function):
@@ -48,7 +49,7 @@ class _SummedLoss(torch.autograd.Function):
             torch.zeros_like(tensor) if tensor is not None and needed else None
             for tensor, needed in zip((states, weight, bias), ctx.needs_input_grad, strict=False)
         ]
-        size = -(-len(states) // _tiles(len(states), weight)) or 1
+        size = max(math.ceil(len(states) / _tiles(len(states), weight)), 1)
         losses = states.new_empty(len(states))
         # oneDNN cannot add in place, which costs little only while the table stays in cache.
         by_column = d_weight is not None and has_onednn(weight) and weight.numel() <= _CPU_LOGITS

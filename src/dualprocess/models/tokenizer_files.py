@@ -15,7 +15,7 @@ from transformers import PreTrainedTokenizerBase
 from ..common.errors import InputError
 from .encoding import framing
 from .json_files import Json, read_json, write_json
-from .loading import Unusable, load_tokenizer, may_drop_splitting
+from .loading import load_tokenizer, may_drop_splitting
 from .origin import SENTENCEPIECE_FILES
 from .sentencepiece_file import with_new_pieces
 
@@ -45,6 +45,10 @@ def save_tokenizer(
         for name, file in published.items():
             shutil.copyfile(file, folder / name)
         _append(tokenizer, old, folder)
+        if len(tokenizer) > len(old) or _model_type(folder) != _model_type(
+            published[_SETTINGS].parent
+        ):
+            _name_class(old, folder)
     is_changed = old is None or len(tokenizer) > len(old)
     if is_changed and may_drop_splitting(old or tokenizer):
         _keep_splitting(tokenizer, folder)
@@ -60,7 +64,7 @@ def _extended_by(
         return None
     try:
         old = load_tokenizer(str(published[_SETTINGS].parent))
-    except Unusable:
+    except InputError:
         return None
     was, now = _state(old), _state(tokenizer)
     is_alike = all(was[step] == now[step] for step in _STEPS) and framing(old) == framing(tokenizer)
@@ -112,6 +116,19 @@ def _model(published: Json, new: Json) -> Json:
         as_text = were_text and not any(" " in left + right for left, right in merges)
         model["merges"] = [" ".join(pair) for pair in merges] if as_text else merges
     return model
+
+
+def _model_type(folder: Path) -> str | None:
+    config = folder / "config.json"
+    return read_json(config).get("model_type") if config.is_file() else None
+
+
+def _name_class(tokenizer: PreTrainedTokenizerBase, folder: Path) -> None:
+    """Write the class into settings that, like gpt2's, leave it to be guessed from the model."""
+    settings = read_json(folder / _SETTINGS)
+    if "tokenizer_class" not in settings:
+        named = settings | {"tokenizer_class": type(tokenizer).__name__}
+        write_json(folder / _SETTINGS, _for_version_4(named))
 
 
 def _keep_splitting(tokenizer: PreTrainedTokenizerBase, folder: Path) -> None:

@@ -69,7 +69,7 @@ class LanguageRecord:
         folder.flush()
 
     def save(self, folder: ResultsWriter, run: RunPlan, tensors: Mapping[str, Tensor]) -> None:
-        """An ended run's checkpoint has no weights: they are in its model folder."""
+        """Write the checkpoint and the tables. An ended run's checkpoint has no weights."""
         arrays = {}
         if self.status == UNFINISHED:
             arrays = {key: values.detach().cpu().numpy() for key, values in tensors.items()}

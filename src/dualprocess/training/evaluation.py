@@ -38,7 +38,7 @@ class UnknownLosses(NamedTuple):
 
 
 def unknown_losses(model: PreTrainedModel, data: Sequences) -> UnknownLosses:
-    """Each loss is that of the unknown token, plus that of saying which symbol it stands for."""
+    """The loss of each unknown token, plus that of saying which symbol it stands for."""
     losses, entries = [], []
     with undisturbed(model), torch.no_grad():
         for batch, found in data.held_out_unknown():

@@ -57,7 +57,10 @@ class Launch:
         models: Sequence[str],
         absent: Mapping[str, Any] | None = None,
     ) -> ResultsWriter:
-        """`models` are the folders that its runs will save. `absent` is as for `ResultsWriter`."""
+        """The writer of the results folder.
+
+        `models` are the folders that its runs will save. `absent` is as for `ResultsWriter`.
+        """
         return ResultsWriter(
             self.out,
             kind=kind,
@@ -76,7 +79,7 @@ class Launch:
         published: Mapping[str, Path] | None = None,
         model: str | None = None,
     ) -> TokenStore:
-        """As `tokenise`. Call it while the runs are planned, when the folder is reserved.
+        """The tokens of the text, as from `tokenise`. Call it while the runs are planned.
 
         `model` says whose tokens they are, in a folder of several models.
         """

@@ -59,7 +59,10 @@ def evaluation_steps(steps: int, count: int) -> list[int]:
 
 
 class LanguageLoop(TrainerCallback):
-    """Every process trains. The first alone evaluates and writes, so only it holds the folder."""
+    """The loop of one run.
+
+    Every process trains. The first alone evaluates and writes, so only it holds the folder.
+    """
 
     def __init__(
         self,
@@ -77,7 +80,10 @@ class LanguageLoop(TrainerCallback):
         self.record, self._arrays = LanguageRecord.resume(folder, run)
 
     def carry_out(self, at_start: Sequence[Metric] = ()) -> None:
-        """`at_start` are the metrics of step 0, if another run has measured the same weights."""
+        """Train the run to its end.
+
+        `at_start` are the metrics of step 0, if another run has measured the same weights.
+        """
         run, record = self._run, self.record
         self._model = model = run.start().to(self._arguments.device)
         self._first, self._earlier = record.step, read_timings(self._folder.path)

@@ -23,7 +23,11 @@ def check_memory(
     step: LanguageSettings | None = None,
     lines: np.ndarray | None = None,
 ) -> None:
-    """`trained` is how many of its weights are, if not all. `step` and `lines` are as below."""
+    """Refuse a model whose training cannot fit.
+
+    `trained` is how many of its weights are trained, if not all. `step` and `lines` are for
+    `check_step`.
+    """
     count = model.num_parameters()
     trained = count if trained is None else trained
     needed = _BYTES_TO_TRAIN * trained + (0 if model.device == device else 4 * count)
@@ -45,7 +49,10 @@ def check_step(
     lines: np.ndarray | None = None,
     taken: int = 0,
 ) -> None:
-    """Of one pass's activations. `lines` are the sequences' lengths, if they are not all full."""
+    """Refuse a pass whose activations cannot fit.
+
+    `lines` are the sequences' lengths, if they are not all full.
+    """
     rows = settings.batch // (int(os.environ.get("WORLD_SIZE", "1")) * settings.accumulate)
     sizes = np.array([settings.length] if lines is None else lines, float)
     text = config.get_text_config()

@@ -57,7 +57,7 @@ def special_ids(tokenizer: PreTrainedTokenizerBase) -> dict[str, int | None]:
 
 
 def position_tables(model: PreTrainedModel) -> list[nn.Embedding]:
-    """Those that count positions from after a padding row, as RoBERTa's does."""
+    """The position tables that count from after a padding row, as RoBERTa's does."""
     size = getattr(model.config.get_text_config(), "max_position_embeddings", None)
     tables = (module for module in model.modules() if isinstance(module, nn.Embedding))
     return [

@@ -44,13 +44,14 @@ class Stage:
     """Whether the model starts from random weights."""
 
     def parameters(self, model: nn.Module) -> Iterable[nn.Parameter]:
-        """Those that it trains. The loop freezes the others."""
+        """The parameters that it trains. The loop freezes the others."""
         return [weights for weights in model.parameters() if weights.requires_grad]
 
     def optimizer(self, model: nn.Module) -> Optimizer:
-        """Every stage's is made on the starting weights, also when a run is resumed.
+        """The optimizer, under which biases and norms do not decay.
 
-        So whatever it measures here is the same each time. Biases and norms do not decay.
+        It is made on the starting weights, also on resuming, so whatever it measures is the same
+        each time.
         """
         trained = [weights for weights in model.parameters() if weights.requires_grad]
         groups: list[dict[str, Any]] = [
@@ -79,7 +80,7 @@ class Stage:
         return nullcontext()
 
     def batch(self, step: int, rows: range) -> Batch:
-        """Those `rows` of the step's batch. To resume exactly, it must follow from these alone."""
+        """The given `rows` of the step's batch. They must follow from the arguments alone."""
         return self.data.batch(step, rows)
 
     def loss(self, model: nn.Module, batch: Batch) -> Tensor:
@@ -113,7 +114,7 @@ class RunPlan:
     """Whether each evaluation also saves the model, as `checkpoints/step-N`."""
 
     def cost(self, metrics: Mapping[str, float]) -> float | None:
-        """If it gives a number, the run ends with the weights of the evaluation of least cost."""
+        """An evaluation's cost, if the run is to end with the weights of the cheapest."""
         return None
 
     def save(self, model: Model, folder: Path) -> None:

@@ -44,13 +44,13 @@ class DecoderPredictor:
 
     @property
     def symbols(self) -> KeysView[str]:
-        """Those that it knows by name. A model of subwords has none."""
+        """The symbols that it knows by name. A model of subwords has none."""
         return (self._known if isinstance(self._model, OpenModel) else {}).keys()
 
     @classmethod
     @advising_on_memory("choose a --device with more")
     def load(cls, folder: str | PathLike[str], *, device: str = "auto") -> Self:
-        """From a results folder, its `model/`, or one of its `checkpoints/step-N/`."""
+        """The model of a results folder, its `model/`, or one of its `checkpoints/step-N/`."""
         path = _model_folder(Path(folder).expanduser())
         place = resolve_device(device)
         files = fetch(Checkpoint(str(folder), str(path), True), tokenizer=None, allow_pickle=False)
@@ -136,9 +136,11 @@ class DecoderPredictor:
             ids = ids[ids < logits.shape[1]]
             shares = logits[labels != IGNORED][:, ids].float().softmax(1)
             chances, columns = shares.topk(min(top, len(ids)))
-            best, new = ids[columns], shares.sum(1) * 0  # Subwords can spell anything.
-        if new.isnan().any():
-            raise InputError("the model's answers are not numbers; its training diverged")
+            best, new = ids[columns], chances.new_zeros(len(chances))  # Subwords spell anything.
+        if new.isnan().any() or chances.isnan().any():
+            raise InputError(
+                "the model's answers are not numbers; its training diverged, so lower --lr"
+            )
         return best, chances, new
 
     def _name(self, token: int, new: list[str]) -> str:
@@ -174,7 +176,7 @@ def _groups(sizes: list[int]) -> Iterator[list[int]]:
 
 
 def _tidied(text: object) -> str:
-    """As the readers of training text leave it."""
+    """A line, as the readers of training text leave it."""
     if not isinstance(text, str):
         raise InputError(f"a line must be text, not {type(text).__name__}")
     return unicodedata.normalize("NFC", text.strip())

@@ -32,8 +32,8 @@ def closed_samples(model: PreTrainedModel, data: Sequences) -> dict[str, Any]:
             logits, kept = predict(model, {k: v.to(model.device) for k, v in batch.items()})
         shares = logits[kept != IGNORED][0].float().softmax(0)[: len(tokenizer)]
         chances, best = (part.tolist() for part in shares.topk(min(GUESSES, len(shares))))
-        end = place + data.causal
-        after = ids[row, place + 1 : place + SHOWN // 2][: 0 if data.causal else None]
+        end = place + 1 if data.causal else place
+        after = [] if data.causal else ids[row, place + 1 : place + SHOWN // 2].tolist()
         rows.append(
             {
                 "before": tokenizer.decode(ids[row, :end][-SHOWN:]),
@@ -54,7 +54,7 @@ def spread(items: Sequence[T], count: int) -> list[T]:
 
 
 def _loss_by_counts(data: Sequences, labels: Tensor) -> float:
-    """Of guessing each token by how often training shows it, plus one."""
+    """The loss of guessing each token by how often training shows it, plus one."""
     counts, naming = data.counts + 1.0, 0.0
     if data.unknown is not None:
         counts[data.tokenizer.unk_token_id] += data.unknown_share * len(data.train)

@@ -163,7 +163,8 @@ def check_fit(model: PreTrainedModel, data: Sequences, length: int) -> None:
     network = Network(model, data.tokenizer, decoder=is_decoder(model.config))
     if length > network.max_tokens:
         raise InputError(
-            f"length is {length:,}, and the model takes {network.max_tokens:,} at most"
+            f"length is {length:,}, and the model takes {network.max_tokens:,} at most; lower "
+            "--length"
         )
     if past := data.keep_to(rows := network.embeddings.num_embeddings):
         raise InputError(

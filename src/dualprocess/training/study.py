@@ -234,7 +234,10 @@ def _method(
     else:
         common = commonest(data.counts, top=settings.keep_top)
     if int(data.counts[common].count_nonzero()) == (count := int(data.counts.count_nonzero())):
-        raise InputError(f"that would spare all {count:,} different tokens of the text")
+        raise InputError(
+            f"that would spare all {count:,} different tokens of the text; lower --keep-top or "
+            "--keep-mass"
+        )
     method = Method.of(vars(settings) | {"reset_std": std, "keep_top": len(common)}, init_std)
     return common + (data.special if settings.keep_special else []), method
 

@@ -23,7 +23,7 @@ _TITLES = {
 
 
 def gaps(runner: Runner) -> dict[str, Gap]:
-    """By metric, the saved model against its original. Empty for an untrained body."""
+    """The saved model's gaps to its original, by metric. An untrained body has none."""
     found = {}
     for metric in _TITLES:
         before, after = runner.final(f"original_{metric}"), runner.final(metric)
@@ -83,7 +83,7 @@ def generations(runner: Runner) -> Iterator[str]:
 
 
 def example_sections(runner: Runner, suffix: str) -> Iterator[Section]:
-    """`suffix` tells the titles of several runs apart."""
+    """What the model writes, and its restarted tokens. `suffix` ends each title."""
     note = _note(runner)
     if written := note.get("generations"):
         rows = [

@@ -25,7 +25,7 @@ _FORMATS = {"id": "d", "kind": "s", "score": ".3f", "count": ",", "reliance": ".
 
 
 def visible(text: str, *, spaces: bool = True) -> str:
-    """With a sign for each character that shows nothing, or that would act on the display."""
+    """The text, with a sign for each character that shows nothing or would act on the display."""
     shown = []
     for before, letter in zip(" " + text, text, strict=False):
         group = unicodedata.category(letter)[0]
@@ -252,7 +252,7 @@ def _skipped(results: Results) -> _Blocks:
 
 
 def _listing(rows: pd.DataFrame, searchable: bool = False) -> Table:
-    """Without the columns that would say nothing."""
+    """A table of tokens, without the columns that would say nothing."""
     rows = rows.assign(prompts=rows["verified"].map({1: "verified", 0: "repeats"}))
     columns = [name for name in _FORMATS if name in rows and rows[name].count()]
     if rows["kind"].eq("ordinary").all():

@@ -61,7 +61,7 @@ class Sequences:
         return self._settings.steps * self._settings.batch / (len(self.train) // self._span)
 
     def batch(self, step: int, rows: range) -> Batch:
-        """Those `rows` of the step's batch."""
+        """The given `rows` of the step's batch."""
         windows, shifts = self._order(step, rows, len(self.train) // self._span)
         starts, seed = windows * self._span + shifts % self._span, self._settings.seed
         starts = starts.clip(max=len(self.train) - self._span)

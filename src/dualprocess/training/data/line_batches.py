@@ -24,7 +24,7 @@ _LEAST_HIDDEN, _MOST_HIDDEN = 1e-3, 0.5
 
 
 class LineSequences(Sequences):
-    """Each sequence opens with the separator and is padded, so it never sees another line."""
+    """Sequences of one line each. They open with the separator, and are padded."""
 
     def __init__(
         self,
@@ -105,7 +105,7 @@ class LineSequences(Sequences):
     def _cut(self, stream: Stream) -> np.ndarray:
         """As `_lines`, with each line that is too long cut into equal pieces."""
         starts, sizes = self._lines(stream).T
-        counts = -(-sizes // self._settings.length)
+        counts = np.ceil(sizes / self._settings.length).astype(int)
         line = np.repeat(np.arange(len(sizes)), counts)
         part = np.arange(len(line)) - (counts.cumsum() - counts)[line]
         begin, end = (sizes[line] * edge // counts[line] for edge in (part, part + 1))

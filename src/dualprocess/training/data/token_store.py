@@ -108,7 +108,7 @@ class Texts(Corpus):
         return self._survey_of_events() if self.window else self._scan[0]
 
     def _survey_of_events(self) -> Survey:
-        """From their arrays, which is many times faster than from their documents."""
+        """The survey, from the events' arrays, which is many times faster than from documents."""
         events, digest = self.events, hashlib.blake2b(digest_size=8)
         digest.update(TAB.join(events.item_names).encode())
         for array_of_events in (events.items, events.starts, events.ticks, events.held_out):
@@ -344,7 +344,7 @@ def _stamp(file: Path) -> list[int]:
 
 
 def _about(folder: Path) -> dict[str, Any]:
-    """Empty if it is damaged: everything in the folder can be made again."""
+    """The description of a folder of tokens; empty if it is damaged, and so must be made again."""
     try:
         about = folder_format.read_json(folder / "about.json")
     except (InputError, OSError):

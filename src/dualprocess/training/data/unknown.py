@@ -21,7 +21,7 @@ from ...models.reading import TextReader
 
 
 class UnknownTokens(NamedTuple):
-    """Each array has an entry for each unknown token of the held-out part."""
+    """The unknown tokens of the held-out part. Each array has an entry for each."""
 
     places: np.ndarray
     costs: np.ndarray
@@ -47,7 +47,7 @@ class UnknownNames:
     def add(
         self, part: str, start: int, documents: Sequence[Document], ids: Sequence[list[int]]
     ) -> None:
-        """`start` is the place of the first document's `ids` in its part."""
+        """Note the unknown tokens of `documents`, whose `ids` begin at `start` in their part."""
         if part == "train" and not self._held_out:
             return
         for document, line in zip(documents, ids, strict=True):

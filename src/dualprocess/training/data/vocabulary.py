@@ -79,7 +79,7 @@ def symbol_tokenizer(
 
 
 def digest(tokenizer: PreTrainedTokenizerBase) -> str:
-    """It changes when a token or its id does."""
+    """A digest of the vocabulary, which changes when a token or its id does."""
     content = json.dumps(sorted(tokenizer.get_vocab().items())).encode()
     return hashlib.blake2b(content, digest_size=8).hexdigest()
 
@@ -114,7 +114,7 @@ def _symbol_ids(backend: Tokenizer) -> dict[str, int]:
 
 
 def numbering_encoder(tokenizer: PreTrainedTokenizerBase) -> Encoder:
-    """Each symbol outside the vocabulary has an id of its own within its line."""
+    """An encoder that gives each symbol outside the vocabulary its own id within its line."""
     known = ordinary(tokenizer.get_vocab(), tokenizer.all_special_ids)
     return lambda documents: [true_ids(one.symbols(), known)[0] for one in documents]
 

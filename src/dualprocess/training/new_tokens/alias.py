@@ -12,7 +12,10 @@ class Aliases(OpenTreatment):
         return self.settings.alias_order
 
     def spare(self) -> int:
-        """A symbol that keeps one alias needs its own, and a line may hold nothing else."""
+        """The number of aliases.
+
+        A symbol that keeps one alias needs its own, and a line may hold nothing else.
+        """
         length = self.settings.length
         return min(RANKED_ALIASES, length) if self.order() in MATCHED else length
 

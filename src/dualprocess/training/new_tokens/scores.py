@@ -38,7 +38,10 @@ class OpenEvaluator:
 def open_scores(
     odds: Callable[[Tensor, Tensor], Odds], batches: Iterable[Batch], device: torch.device
 ) -> dict[str, float]:
-    """`odds` is called as `OpenModel.odds` is. A kind of event that never occurs has no metric."""
+    """The metrics of an open vocabulary.
+
+    `odds` is called as `OpenModel.odds` is. A kind of event that never occurs has no metric.
+    """
     parts, costs = [], []
     for batch in batches:
         tokens, labels = batch["tokens"].to(device), batch["labels"].to(device)
@@ -73,7 +76,7 @@ def open_scores(
 def open_samples(
     model: OpenModel, data: LineSequences, documents: Iterable[Document], length: int
 ) -> dict[str, Any]:
-    """Of each kind of event, places from all through `documents`."""
+    """Examples of each kind of event, from all through `documents`, with the model's guesses."""
     known = ordinary(data.tokenizer.get_vocab(), data.special)
     found: dict[str, list[tuple[Sequence[str], int]]] = {"repeat": [], "first": [], "known": []}
     for document in documents:

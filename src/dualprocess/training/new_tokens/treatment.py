@@ -27,7 +27,7 @@ RANKED_ALIASES = 32  # Repeats of a lower rank are rare, and share the last alia
 
 
 class ClosedVocabulary:
-    """Without `--new-tokens`: packed sequences and a stock model."""
+    """The treatment without `--new-tokens`: packed sequences and a stock model."""
 
     def __init__(self, settings: PretrainSettings, launch: Launch, *, causal: bool) -> None:
         if settings.new_tokens and not causal:
@@ -89,7 +89,7 @@ class OpenTreatment(ClosedVocabulary):
         return LineSequences(tokens, settings, self.order(), self.example)
 
     def example(self, tokens: Tensor, real: Tensor, aliased: Aliased) -> Batch:
-        """From lines of true ids, where they are not padding, and the same lines renamed."""
+        """A batch from lines of true ids, the places that are `real`, and the lines renamed."""
         return {"input_ids": aliased.input_ids[:, :-1], "labels": aliased.labels[:, 1:]}
 
     def model(self, body: PreTrainedModel, data: Sequences) -> OpenModel:
@@ -99,7 +99,7 @@ class OpenTreatment(ClosedVocabulary):
             return OpenModel(body, data.vocabulary)
 
     def amended(self, run: RunPlan) -> RunPlan:
-        """It is named by its treatment, and by its forgetting if it has any."""
+        """The run, with this treatment's loss and tests, and named by it and by any forgetting."""
         data = run.data
         assert isinstance(data, LineSequences)
         return replace(

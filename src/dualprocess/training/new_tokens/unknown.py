@@ -4,4 +4,4 @@ from .treatment import OpenTreatment
 
 
 class OneRow(OpenTreatment):
-    """It needs no spare rows. That row's chance is shared among the new symbols of the line."""
+    """One row for all new symbols. Its chance is shared among those of the line."""
