@@ -113,6 +113,7 @@ class SourceModel:
         """Unless it `trains`, the new rows stay as they start."""
         self._name, self._files, self._change, self._data = name, files, change, data
         self._settings, self._tagging, self._launch = settings, tagging, launch
+        self._trains = trains
         self._outline = model = outline(change.config(files.config))
         self._check_multimodal()
         self._origin = origin
@@ -222,7 +223,8 @@ class SourceModel:
     @cached_property
     def _new_text(self) -> tuple[list[str], list[str]]:
         """Held-out passages to report on, and every third one to choose the best step by."""
-        documents = islice(self._launch.texts.documents("dev"), _MOST_HELD_OUT_DOCUMENTS)
+        part = "dev" if self._trains else "train"  # Without training, all the text is held out.
+        documents = islice(self._launch.texts.documents(part), _MOST_HELD_OUT_DOCUMENTS)
         texts = map(TextReader(self._data.tokenizer, quiet=True).text, documents)
         count = (self._settings.eval_size or 0) * 3 // 2 + 1
         found = passages(texts, count, self._settings.length)
