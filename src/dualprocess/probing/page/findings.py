@@ -17,7 +17,8 @@ def by_step(model: Curves, metric: str, layer: int) -> dict[int, Estimate]:
     """A metric at each step, with its error over words and that over seeds."""
     low, high = model.interval(metric)
     found = {}
-    for step, value in model.means[metric][layer].to_dict().items():
+    for step in model.means[metric].index:
+        value = model.means[metric][layer][step]
         estimate = Estimate.of_interval(value, low[layer][step], high[layer][step])
         if (error := model.errors[metric][layer][step]) > 0:
             estimate = estimate.widened(Estimate(value, error, model.seeds - 1))

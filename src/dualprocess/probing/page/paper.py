@@ -121,7 +121,8 @@ def claims(model: Curves) -> Iterator[Claim]:
 def _lead_of_later_layers(model: Curves, task: str) -> dict[int, Estimate]:
     """At each step, how far the best layer is ahead of the best of the first third."""
     means, errors, leads = model.means[task], model.errors[task].fillna(0), {}
-    for step, scores in means.to_dict("index").items():
+    for step in means.index:
+        scores = {layer: means[layer][step] for layer in model.layers(task)}
         best = max(scores, key=scores.__getitem__)
         early = max(early_layers(model, task), key=scores.__getitem__)
         error = math.hypot(errors[best][step], errors[early][step])
@@ -139,7 +140,8 @@ def _of_strategy(model: Curves, steps: list[int]) -> Iterator[Claim]:
     first, last = steps[0], steps[-1]
     for metric, tokens in _UNSEEN.items():
         # Figure 6 asks the same of every layer. The intervals allow for taking the best.
-        best = int(model.means[metric].loc[steps].max().idxmax())
+        peaks = model.means[metric].loc[steps].max()
+        best = model.layers(metric)[int(peaks.argmax())]
         for layer in dict.fromkeys([model.layer, best]):
             unseen = curve(metric, layer)
             top = max(steps, key=lambda step: unseen[step].value)
