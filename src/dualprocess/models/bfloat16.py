@@ -59,7 +59,7 @@ class LinearLayers(TorchFunctionMode):
         self, function: Callable[..., Any], types: object, args: Any = (), kwargs: Any = None
     ) -> Any:
         if function is nn.functional.linear and not kwargs and args[1] in self._weights:
-            x, weight, bias = (*args, None)[:3]
+            x, weight, bias = args[0], args[1], args[2] if len(args) > 2 else None
         elif function is torch.addmm and not kwargs and args[2] in self._weights:
             bias, x, weight = args
         else:

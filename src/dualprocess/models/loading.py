@@ -22,6 +22,7 @@ from transformers import (
     AutoModelForMaskedLM,
     AutoTokenizer,
     PreTrainedConfig,
+    PreTrainedTokenizerBase,
     TokenizersBackend,
 )
 
@@ -286,7 +287,7 @@ def may_drop_splitting(tokenizer: object) -> bool:
 
 
 def restore_splitting(
-    tokenizer: TokenizersBackend, revision: str | None = None, cache: Path | None = None
+    tokenizer: PreTrainedTokenizerBase, revision: str | None = None, cache: Path | None = None
 ) -> None:
     """Give `tokenizer` back the steps of splitting that its published tokenizer.json has.
 

@@ -117,7 +117,7 @@ def _add_other_weights(model: PreTrainedModel, folder: Path, origin: Origin) -> 
         today = today.replace("LayerNorm.beta", "LayerNorm.bias")
         return today not in loaded and not _OLD_BUFFERS.fullmatch(name)
 
-    others = {}
+    others: dict[str, Tensor] = {}
     for file in origin.weights:
         others |= dict(_tensors_in(file, list(filter(is_left_out, _names_in(file)))))
     if not others:

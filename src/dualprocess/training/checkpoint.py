@@ -51,7 +51,7 @@ class LanguageRecord:
         if saved := saved_run(folder.path, run.name):
             arrays, state = saved
             check_same_run(folder.path, run.name, state.pop("row", None), run.row)
-            return cls(**state), arrays
+            return cls(**state), dict(arrays)
         if ended := ended_run(folder, run.name):
             best = folder.runs[run.name].get("best_step")
             return cls(**ended._asdict(), best_step=int(float(best)) if best else None), {}

@@ -53,10 +53,9 @@ def new_config(settings: PretrainSettings) -> PreTrainedConfig:
     }
     if settings.causal:
         return transformers.LlamaConfig(**shape)
-    # transformers 4 reads only the second of these two ways to ask for full attention.
-    return transformers.ModernBertConfig(
-        **shape, layer_types=["full_attention"] * layers, global_attn_every_n_layers=1
-    )
+    shape["layer_types"] = ["full_attention"] * layers
+    shape["global_attn_every_n_layers"] = 1  # The same, for transformers 4.
+    return transformers.ModernBertConfig(**shape)
 
 
 def config_file(config: PreTrainedConfig) -> Path | None:

@@ -99,7 +99,8 @@ def finetune(
     inputs = {"tokenizer_digest": vocabulary.digest(files.tokenizer)}
     manifest = {"command": "finetune", "weights_digest": signature(files.weights.parent)}
     manifest |= _keep_digest(settings) | inputs | recorded(settings)
-    if learned := settings.prior and TokenPrior.load(settings.prior):
+    learned = TokenPrior.load(settings.prior) if settings.prior else None
+    if learned:
         manifest["prior_digest"] = f"{zlib.crc32(learned.root.numpy().tobytes()):08x}"
 
     def plan() -> list[RunPlan]:
