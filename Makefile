@@ -5,16 +5,20 @@ WORKERS := --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-r
 # Installing compiles nothing. Were Python not to keep its bytecode, each process would compile torch.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo figures names stream test quick pins lint benchmark wheel lowest
+.PHONY: demo figures pictures names stream test quick pins lint benchmark wheel lowest
 
 demo: .venv/installed
 	$(BIN)/dualprocess demo
 
-# Every figure of the paper's synthetic experiments, from the metrics in evidence/. Nothing trains.
+# Every figure of the paper, from the metrics in evidence/. Nothing trains.
 figures: .venv/installed
-	$(BIN)/dualprocess report evidence/paper-full evidence/paper-small --out runs/figures
-	cp runs/figures/figures/figure-5.png docs/images/figure-5.png
+	$(BIN)/dualprocess report evidence/paper-full evidence/paper-small evidence/probe-novels --out runs/figures
 	$(BIN)/python evidence/claims.py
+
+# Redraws every picture of the manual.
+pictures: demo figures
+	cp runs/demo-0/figures/demo.png docs/images/
+	cp $(addprefix runs/figures/figures/,figure-5.png both-strategies.png) docs/images/
 
 # Trains on Python's standard library, and completes a name that is nowhere in it.
 names: .venv/installed

@@ -10,7 +10,7 @@ from dualprocess.synthetic.paper.design import Arm, Scale
 from dualprocess.synthetic.paper.evidence import Evidence
 from dualprocess.synthetic.paper.figures import BY_NUMBER
 from dualprocess.synthetic.paper.page.plots import draw, drawable
-from dualprocess.synthetic.paper.settings import PROBE_COMMANDS
+from dualprocess.synthetic.paper.settings import PROBE_FIGURES
 from dualprocess.synthetic.run import Run, Shape
 from dualprocess.synthetic.tasks.grammar import Grammar
 from tests.bare import paper
@@ -112,7 +112,7 @@ def test_bands_are_standard_errors_of_the_seeds(tiny, tmp_path):
     assert (min(edge), max(edge)) == pytest.approx((low, high))
 
 
-@pytest.mark.parametrize("figure", PROBE_COMMANDS)
+@pytest.mark.parametrize("figure", PROBE_FIGURES)
 def test_a_figure_of_real_models_names_its_command(figure, tmp_path, capsys):
     assert main(["paper", "--figures", str(figure), "--out", str(tmp_path / "out")]) == 2
     words = capsys.readouterr().err.partition("dualprocess probe ")[2].split()

@@ -1,10 +1,9 @@
 """From a file's bytes to lines of text. Every reader of text starts here."""
 
 import codecs
-import csv
 import io
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -99,19 +98,6 @@ def delimiter(lines: Sequence[str]) -> str:
     """Of tab, semicolon, comma and bar, the first that is in the most lines. Else a comma."""
     found = {mark: sum(mark in line for line in lines) for mark in "\t;,|"}
     return max(found, key=found.__getitem__) if any(found.values()) else ","
-
-
-def table_rows(lines: Iterable[str], **dialect: Any) -> Iterator[tuple[int, list[str]]]:
-    """Each row that has a filled cell, after the number of the line on which it starts."""
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
-    reader, number = csv.reader(lines, strict=True, **dialect), 1
-    try:
-        for cells in reader:
-            if any(map(str.strip, cells)):
-                yield number, cells
-            number = reader.line_num + 1
-    except csv.Error as error:
-        raise Malformed(number, f'{error}; a " in a cell is written "", within quotes') from None
 
 
 @contextmanager

@@ -8,13 +8,12 @@ from ...common.settings import setting
 from ..settings import SweepSettings
 
 FIGURES = (1, 3, 4, 5, 8, 9, 10, 11, 12, 13)
-_MULTIBERTS = "dualprocess probe multiberts --allow-pickle"
-PROBE_COMMANDS = {
-    2: f"{_MULTIBERTS} --layer 7",
-    6: _MULTIBERTS,
-    7: f"{_MULTIBERTS} --tasks ner cpos fpos dep phrase-start phrase-end depth dist",
-}
-"""What draws each of the paper's figures that are not of the synthetic task."""
+PROBE_FIGURES = (2, 6, 7)
+"""The paper's figures that are of real models, not of the synthetic task."""
+PROBE_COMMAND = (
+    "dualprocess probe multiberts --allow-pickle --layer 7 "
+    "--tasks strategy cpos fpos dep depth dist"
+)
 _MOST_SEEDS = 100
 
 
@@ -48,10 +47,8 @@ class PaperSettings(SweepSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if real := sorted(set(self.figures) & set(PROBE_COMMANDS)):
-            raise InputError(
-                f"figure {real[0]} is of real models. This draws it: {PROBE_COMMANDS[real[0]]}"
-            )
+        if real := sorted(set(self.figures) & set(PROBE_FIGURES)):
+            raise InputError(f"figure {real[0]} is of real models. This draws it: {PROBE_COMMAND}")
         if not self.figures or set(self.figures) - set(FIGURES):
             raise InputError(
                 f"figures takes the numbers of the synthetic ones: {' '.join(map(str, FIGURES))}"

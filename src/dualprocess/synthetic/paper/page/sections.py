@@ -15,7 +15,7 @@ from ..charts import Chart, PaperFigure
 from ..criteria import judged
 from ..evidence import NOT_RUN, Evidence
 from ..figures import BY_NUMBER, CORE
-from ..settings import PROBE_COMMANDS
+from ..settings import PROBE_COMMAND
 from ..verdicts import DEPENDS, FAILS, HOLDS, MISSES, OURS, PAPER, tally
 from .plots import draw, drawable
 
@@ -65,9 +65,9 @@ _REAL_MODELS = Section(
     "Figures 2, 6 and 7: language models",
     [
         "The paper says: MultiBERTs place a random token by its context early in training, and "
-        "later no longer do. These figures are drawn from a folder of probe. Give report one "
-        "beside this folder, such as the one that this command makes:",
-        Code(PROBE_COMMANDS[2]),
+        "later no longer do. These figures are drawn from a folder of probe, further down if "
+        "the report was given one. This command makes one from the paper's own models:",
+        Code(PROBE_COMMAND),
     ],
 )
 
