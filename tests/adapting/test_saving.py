@@ -16,7 +16,7 @@ from dualprocess.models import sentencepiece_file
 from dualprocess.models.loading import load_tokenizer
 from dualprocess.models.tokenizer_files import save_tokenizer
 from dualprocess.studies import FinetuneSettings, TokensSettings
-from tests.adapting.test_keeping import SMALL, chat_model, lines, settings
+from tests.adapting.chat_models import SMALL, chat_model, lines, settings
 from tests.bare import adapt, finetune, pretrain, tokens
 from tests.forgetting.tokenizer_families import trained
 from tests.training import toy
@@ -171,6 +171,12 @@ def test_a_class_that_was_guessed_from_the_model_is_named_without_it(tmp_path):
     (tmp_path / "new").mkdir()
     save_tokenizer(load_tokenizer(str(tmp_path)), tmp_path / "new", published)
     assert read(tmp_path / "new/tokenizer_config.json") == {"tokenizer_class": "GPT2Tokenizer"}
+
+
+def test_our_leading_space_is_stated_for_version_4(tmp_path):
+    save_tokenizer(ours := trained("ours"), tmp_path, {})
+    assert read(tmp_path / "tokenizer_config.json")["add_prefix_space"] is True
+    assert load_tokenizer(str(tmp_path)).encode("the cat") == ours.encode("the cat")
 
 
 def test_llamas_legacy_spaces_outlast_saving(tmp_path):

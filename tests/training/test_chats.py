@@ -11,7 +11,7 @@ from dualprocess.corpora.config import TextSettings
 from dualprocess.corpora.corpus import Corpus
 from dualprocess.models.reading import TextReader
 from dualprocess.studies import FinetuneSettings
-from tests.adapting.test_keeping import SMALL, chat_model, lines, stream
+from tests.adapting.chat_models import SMALL, chat_model, lines, stream
 from tests.bare import finetune
 
 WITH_TOOLS = (

@@ -10,7 +10,7 @@ from unittest.mock import Mock
 import pytest
 import torch
 
-from dualprocess import InputError
+from dualprocess import InputError, TokenPrior
 from dualprocess.common.devices import advising_on_memory, free_memory, resolve_device
 from dualprocess.models.predictions import mean_loss
 from dualprocess.studies import FinetuneSettings
@@ -70,6 +70,23 @@ def test_in_bfloat16_a_step_that_changes_nothing_changes_no_metric(files, tmp_pa
     metrics = finetune(settings, out=tmp_path / "out").metrics.query("metric != 'train_loss'")
     before, after = (rows["value"].tolist() for _, rows in metrics.groupby("step"))
     assert after == pytest.approx(before, abs=1e-4)
+
+
+@pytest.mark.slow
+def test_fine_tuning_refuses_rows_that_swamp_and_takes_a_saved_prior(files, tmp_path):
+    model = with_large_logits(tmp_path / "start")
+    model.lm_head.weight.data[:, 0] = -1  # As in gpt2, every logit is now near -100.
+    model.lm_head.weight.data[:, 1:] *= 100  # And it has opinions.
+    model.transformer.wte.weight.data.copy_(model.lm_head.weight)
+    model.lm_head.weight, model.config.tie_word_embeddings = model.transformer.wte.weight, True
+    model.save_pretrained(tmp_path / "start")
+    own = toy.SMALL | {"model": tmp_path / "start", "text": files / "text.txt", "quiet": True}
+    with pytest.raises(InputError, match=r"would swamp .* leave out --reset-std"):
+        finetune(FinetuneSettings(**own, reset_std="init"), out=tmp_path / "out")
+    TokenPrior.fit(model).save(tmp_path / "prior")
+    results = finetune(FinetuneSettings(**own, prior=tmp_path / "prior"), out=tmp_path / "out")
+    assert set(results.runs["prior"]) == {str(tmp_path / "prior")}
+    assert toy.last(results, "control")["unseen_loss"] < 50
 
 
 @pytest.mark.slow

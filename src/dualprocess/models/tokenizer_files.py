@@ -38,6 +38,9 @@ def save_tokenizer(
     if old is None:
         tokenizer.save_pretrained(folder)
         settings = _for_version_4(read_json(folder / _SETTINGS))
+        splitting = tokenizer.backend_tokenizer.pre_tokenizer
+        if isinstance(splitting, pre_tokenizers.ByteLevel):  # Version 4 would take it to be off.
+            settings["add_prefix_space"] = splitting.add_prefix_space
         if getattr(tokenizer, "legacy", False):  # It decides Llama's spaces, and is not saved.
             settings["legacy"] = True
         write_json(folder / _SETTINGS, settings)
