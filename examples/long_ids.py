@@ -1,7 +1,4 @@
-"""Long ids as one token each: a shorter prompt, and an answer that is an id or is plainly none.
-
-python examples/long_ids.py [MODEL [PRIOR]]
-"""
+"""Long ids as one token each, copied exactly. Arguments: a model, and the folder of its prior."""
 
 import random
 import sys

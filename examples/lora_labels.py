@@ -1,7 +1,4 @@
-"""LoRA, with frozen embeddings, learns to answer with added tokens. It needs peft.
-
-python examples/lora_labels.py [MODEL]
-"""
+"""LoRA, with frozen embeddings, learns to answer with added tokens. It needs peft."""
 
 import sys
 
@@ -12,30 +9,31 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from dualprocess import add_tokens
 
 name = sys.argv[1] if sys.argv[1:] else "HuggingFaceTB/SmolLM2-135M"
-KINDS = {  # Five words of each kind to train on, and three to test on.
-    "<animal>": "dog cat horse sheep lion rabbit wolf goat",
-    "<colour>": "red blue green yellow purple pink brown grey",
-    "<country>": "France Japan Brazil Egypt Canada Spain India Kenya",
-    "<tool>": "hammer drill wrench shovel chisel pliers screwdriver axe",
-}
+LABELS = ["<animal>", "<colour>", "<country>", "<tool>"]
+TRAIN = "dog red France hammer, cat blue Japan drill, cow green Peru wrench, lion pink Egypt axe"
+TEST = "rabbit purple Spain pliers, wolf brown India screwdriver, goat grey Kenya chisel"
+
+
+def scores(words):
+    prompts = tokenizer([f"The {word} is" for word in words.split()], padding=True)
+    return model(**prompts.convert_to_tensors("pt"), logits_to_keep=1).logits[:, -1]
+
+
 for way in ("resize_token_embeddings", "add_tokens"):
     torch.manual_seed(0)
     model = AutoModelForCausalLM.from_pretrained(name, dtype="float32")
     tokenizer = AutoTokenizer.from_pretrained(name, padding_side="left")
     tokenizer.pad_token = tokenizer.eos_token
     if way == "add_tokens":
-        add_tokens(model, list(KINDS), tokenizer=tokenizer)
+        add_tokens(model, LABELS, tokenizer=tokenizer)
     else:
-        model.resize_token_embeddings(len(tokenizer) + tokenizer.add_tokens(list(KINDS)))
+        model.resize_token_embeddings(len(tokenizer) + tokenizer.add_tokens(LABELS))
     model = peft.get_peft_model(model, peft.LoraConfig(target_modules="all-linear"))
-    labels = torch.tensor(tokenizer.convert_tokens_to_ids(list(KINDS)))
-    columns = zip(*map(str.split, KINDS.values()), strict=True)
-    batches = [
-        tokenizer([f"The {w} is" for w in ws], padding=True, return_tensors="pt") for ws in columns
-    ]
+    labels = torch.tensor(tokenizer.convert_tokens_to_ids(LABELS))
     optimizer = torch.optim.AdamW(model.parameters(), 1e-3)
-    for batch in batches[:5] * 8:
-        torch.nn.functional.cross_entropy(model(**batch).logits[:, -1], labels).backward()
-        optimizer.step(), optimizer.zero_grad()
-    right = sum(int((model(**b).logits[:, -1].argmax(1) == labels).sum()) for b in batches[5:])
+    for words in TRAIN.split(",") * 10:
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(scores(words), labels).backward()
+        optimizer.step()
+    right = sum(int((scores(words).argmax(1) == labels).sum()) for words in TEST.split(","))
     print(f"{way}: {right} of 12 held-out words get their label")

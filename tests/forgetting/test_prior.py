@@ -98,6 +98,13 @@ def test_a_saved_prior_serves_its_model_grown_and_in_bf16(tmp_path):
     torch.testing.assert_close(found, joined(prior, NEW), atol=1e-3, rtol=0)
 
 
+def test_a_prior_serves_its_model_without_the_output_layer():
+    model = tiny("bert")
+    prior = TokenPrior.fit(model)
+    add_tokens(model.bert, 2, prior=prior)
+    assert model.get_input_embeddings().weight[NEW].equal(prior.draw(NEW)["input"])
+
+
 @pytest.mark.parametrize("other", [lambda: tiny("llama"), lambda: tiny("gpt2"), Plain])
 def test_another_models_prior_is_refused(other):
     prior, model = TokenPrior.fit(tiny("neox", initializer_range=0.03)), other()

@@ -1,6 +1,9 @@
 """`prior` on tiny random models. What it gains on real ones is in benchmarks/prior.py."""
 
 import json
+import re
+import runpy
+import sys
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -14,7 +17,7 @@ from dualprocess import InputError, TokenPrior, add_tokens
 from dualprocess.cli import main
 from dualprocess.common.labels import IGNORED
 from dualprocess.forgetting.prior import token_targets
-from dualprocess.priors import learning, study
+from dualprocess.priors import study
 from dualprocess.priors.learnable import LearnablePrior
 from dualprocess.priors.renaming import Role
 from dualprocess.priors.settings import PriorSettings
@@ -80,9 +83,11 @@ def test_the_loss_is_that_of_the_stock_model_with_those_rows(
         )
         roles, shares = batch["roles"][0], stage._shares
         assert (batch["labels"][0] != IGNORED).equal(roles != Role.UNSCORED)
+        words = losses[roles == Role.WORD_AGAIN]
         expected = (
             losses[roles == Role.OTHER].sum() / shares[Role.OTHER]
-            + losses[roles == Role.REPEAT].sum() * learning._REPEAT_WEIGHT / shares[Role.REPEAT]
+            + losses[roles == Role.NAME_AGAIN].sum() * 8 / shares[Role.NAME_AGAIN]
+            + (3 * words + 12 * (words - 4).relu()).sum() / shares[Role.WORD_AGAIN]
             + (losses[roles == Role.COPY] - 0.7).relu().sum() / shares[Role.COPY]
         )
         assert expected > 0
@@ -174,3 +179,26 @@ def test_a_text_without_repeated_words_is_refused(tmp_path):
 def test_a_head_whose_bias_is_added_afterwards_is_refused(tmp_path):
     with pytest.raises(InputError, match="does more to its logits"):
         study.prior(saved(tmp_path, "esm"), out=tmp_path / "out")
+
+
+def printed_by(example, tmp_path, monkeypatch, capsys):
+    """The numbers in each line that an example prints, for a tiny model."""
+    model = saved(tmp_path, max_position_embeddings=512).model
+    monkeypatch.setattr(sys, "argv", [example, model])
+    runpy.run_path(str(Path(__file__).parents[2] / "examples" / example))
+    lines = capsys.readouterr().out.splitlines()
+    return [list(map(int, re.findall(r"\d+", line))) for line in lines]
+
+
+@pytest.mark.slow
+def test_the_example_of_long_ids_writes_one_token_for_each(tmp_path, monkeypatch, capsys):
+    before, after = printed_by("long_ids.py", tmp_path, monkeypatch, capsys)
+    _, questions, read, written = after
+    assert written == questions and read < before[2] / 2
+
+
+@pytest.mark.slow
+def test_the_example_of_lora_scores_both_ways_to_add_labels(tmp_path, monkeypatch, capsys):
+    pytest.importorskip("peft")
+    lines = printed_by("lora_labels.py", tmp_path, monkeypatch, capsys)
+    assert [asked for _, asked in lines] == [12, 12]

@@ -4,7 +4,7 @@ from tokenizers import Tokenizer, decoders, models
 from dualprocess.priors.renaming import NewWord, Renamer, Role, as_written, renamed
 
 PIECES = ["?", "▁the", "▁Fro", "Fro", "bo", '▁"', ",", "图", "书", "▁it"]
-OTHER, FIRST, REPEAT = Role.OTHER, Role.FIRST, Role.REPEAT
+OTHER, FIRST, REPEAT = Role.OTHER, Role.FIRST, Role.NAME_AGAIN
 
 
 @pytest.fixture

@@ -88,6 +88,7 @@ class TokenPrior:
                 raise InputError("fit the prior before the model is sharded")
         words = None if tokenizer is None else Words(tokenizer)
         size = min(len(target.parameter) for target in targets)
+        chosen: Sequence[int]
         if ids is None:
             chosen = range(size) if words is None else words.like_names()
         else:
@@ -163,9 +164,12 @@ class TokenPrior:
         self.write(targets, torch.tensor(listed, dtype=torch.long), seed, "added", 0)
 
     def check(self, targets: Sequence[Target]) -> None:
-        """Refuse the `token_targets` of another model. Its own may since have grown, or be bf16."""
+        """Refuse the `token_targets` of another model.
+
+        Its own model may since have grown, be in bf16, or be loaded without its output layer.
+        """
         remedy = "fit one with TokenPrior.fit(model, tokenizer), or run `dualprocess prior`"
-        if _widths(targets) != self.widths:
+        if not _widths(targets).items() <= self.widths.items():
             raise InputError(
                 f"this prior is another model's: it draws {self.widths}, and this model's tokens "
                 f"have {_widths(targets)}; {remedy}"
@@ -187,8 +191,8 @@ class TokenPrior:
         """Put draws into the rows `ids` of `token_targets`, as far as this rank holds them."""
         for some in chunks(ids.cpu(), self.root):
             drawn = self.draw(some, seed=seed, step=step, use=use)
-            for target, rows in zip(targets, drawn.values(), strict=True):
-                shard = shard_of(target.parameter)
+            for target, part in zip(targets, _widths(targets), strict=True):
+                rows, shard = drawn[part], shard_of(target.parameter)
                 is_here = (some >= shard.rows.start) & (some < shard.rows.stop)
                 rows = rows[is_here, 0] if target.role == "bias" else rows[is_here, shard.columns]
                 shard.values.index_copy_(0, shard.local(some), rows.to(shard.values))
@@ -196,8 +200,9 @@ class TokenPrior:
 
     def join_forms(self, targets: Sequence[Target], spaced: Tensor, bare: Tensor) -> None:
         """Make each of the tokens `bare` the word that its `spaced` one is, without the space."""
-        for target, offset in zip(targets, self.parts(self.unspaced).values(), strict=True):
-            copy_rows(target, spaced, bare, offset=offset)
+        offsets = self.parts(self.unspaced)
+        for target, part in zip(targets, _widths(targets), strict=True):
+            copy_rows(target, spaced, bare, offset=offsets[part])
 
     def __repr__(self) -> str:
         return f"TokenPrior({self.widths})"

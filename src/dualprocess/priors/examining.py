@@ -104,7 +104,7 @@ class Examiner:
         uses = sum(span.word in text.words for text in texts for span in text.spans)
         repeats = uses - sum(len(text.words) for text in texts)
         return {
-            "repeat_loss": float(losses[roles == Role.REPEAT].sum()) / repeats,
+            "repeat_loss": float(losses[roles != Role.OTHER].sum()) / repeats,
             "other_loss": float(losses[roles == Role.OTHER].mean()),
         }
 
@@ -162,7 +162,8 @@ class Examiner:
         for passage in passages:
             roles = torch.tensor(passage.roles)
             is_other = roles == Role.OTHER
-            asked = (roles == Role.REPEAT) | (is_other & (is_other.cumsum(0) % stride == 0))
+            is_repeat = (roles == Role.NAME_AGAIN) | (roles == Role.WORD_AGAIN)
+            asked = is_repeat | (is_other & (is_other.cumsum(0) % stride == 0))
             questions.append(self.asker.question(passage.ids, asked.tolist()))
             scored.append(roles[asked])
         losses = [reply.losses for reply in replies(self._network, questions)]

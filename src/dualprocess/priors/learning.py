@@ -8,8 +8,8 @@ Each passage's repeated words become fresh draws. The loss is the model's own, w
 """
 
 import random
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, cast
@@ -18,15 +18,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad, softplus
 from torch.optim import Adam, Optimizer
-from transformers import PreTrainedModel
-from transformers.pytorch_utils import Conv1D
 
 from ..adapting.calibrating import constant_direction
-from ..adapting.frozen import FrozenLinears, OldLogits, has_bfloat16
+from ..adapting.frozen import FrozenLinears, OldLogits
 from ..common import draws
 from ..common.errors import InputError
 from ..common.labels import IGNORED
 from ..forgetting.prior import TokenPrior, token_targets
+from ..models.bfloat16 import multiplies_bfloat16
 from ..models.deferred import Deferred, after, deferring
 from ..models.predictions import Batch
 from ..models.products import FastLinears
@@ -38,12 +37,16 @@ from .renaming import NewWord, Passage, Role, as_written, renamed
 from .settings import PriorSettings
 
 WORDS_IN_A_PASSAGE = 16
-_REPEAT_WEIGHT, _IDLE_WEIGHT = 8.0, 8.0
+_WEIGHTS = {Role.OTHER: 1.0, Role.NAME_AGAIN: 8.0, Role.WORD_AGAIN: 3.0, Role.COPY: 1.0}
+# A repeated word's loss counts more above so many nats. More weight on all of it would make a new
+# token the first choice too often, and greedy text would say it over and over.
+_UNLIKELY, _UNLIKELY_WEIGHT = 4.0, 12.0
+_IDLE_WEIGHT = 8.0
 _COPIED = 0.7  # Nats. At even odds a drill's copy is the first choice; more would cost elsewhere.
 _ORDINARY_STATES_IN_A_STEP = 128
 # The share of tokens that are scored. Other tokens say little, and each costs a whole softmax.
-_CAUSAL_SHARES = {Role.OTHER: 0.5, Role.REPEAT: 1.0, Role.COPY: 1.0}
-_MASKED_SHARES = {Role.OTHER: 0.1, Role.REPEAT: 0.6, Role.COPY: 0.4}
+_CAUSAL_SHARES = {Role.OTHER: 0.5, Role.NAME_AGAIN: 1.0, Role.WORD_AGAIN: 1.0, Role.COPY: 1.0}
+_MASKED_SHARES = {Role.OTHER: 0.1, Role.NAME_AGAIN: 0.6, Role.WORD_AGAIN: 0.6, Role.COPY: 0.4}
 # In units of --lr. Each entry of the mixing matrix gets little signal, and much noise.
 _MIXING_RATE, _SHARED_RATE = 0.1, 1.5
 
@@ -68,7 +71,7 @@ class PriorStage(Stage):
 
         ordinary = [as_written(spans, ()) for spans in self.passages.sample]
         batches = [self._batch(ordinary[at : at + 4], at) for at in range(0, len(ordinary), 4)]
-        bfloat16 = self.settings.bfloat16 and has_bfloat16(device)
+        bfloat16 = self.settings.bfloat16 and multiplies_bfloat16(device)
         with torch.no_grad():
             with FastLinears():
                 run = partial(self._read, batches[0])
@@ -95,20 +98,20 @@ class PriorStage(Stage):
         ]
         return Adam(groups, self.lr, betas=(0.8, 0.99), fused=True)
 
+    def in_bfloat16(self, model: nn.Module, sample: range) -> Callable[[], AbstractContextManager]:
+        return nullcontext  # `FrozenLinears` chooses each layer's precision.
+
     def batch(self, step: int, rows: range) -> Batch:
         numbers = [step * self.settings.batch + row for row in rows]
         return self._batch([self.passages.example(at, self._words) for at in numbers], numbers[0])
 
     def loss(self, model: nn.Module, batch: Batch) -> Tensor:
         self._model.eval()  # The prior is for a model without dropout.
-        exact = partial(torch.autocast, self._model.device.type, enabled=False)
-        with exact():
-            parts = self.learnable(batch["noise"])
+        parts = self.learnable(batch["noise"])
         with self._linears, self._feeding(parts):
             states = self._read(batch).states
-        with exact():
-            penalty = self._idle_cost(int(batch["number"]))
-            return self._predicting(states.float(), parts, batch) + _IDLE_WEIGHT * penalty
+        penalty = self._idle_cost(int(batch["number"]))
+        return self._predicting(states, parts, batch) + _IDLE_WEIGHT * penalty
 
     @torch.no_grad()
     def dev_loss(self) -> float:
@@ -184,12 +187,13 @@ class PriorStage(Stage):
         right_if_new = new.gather(1, slots.clamp(min=0)[:, None])[:, 0]
         right = torch.where(slots >= 0, right_if_new, self._old.of(states, labels, self._steps))
         losses = torch.stack(totals).logsumexp(0) - right
-        sums = {
-            Role.OTHER: losses[roles == Role.OTHER].sum(),
-            Role.REPEAT: losses[roles == Role.REPEAT].sum() * _REPEAT_WEIGHT,
-            Role.COPY: (losses[roles == Role.COPY] - _COPIED).relu().sum(),
-        }
-        summed = sum(sums[role] / self._shares[role] for role in sums)
+        losses = torch.where(roles == Role.COPY, (losses - _COPIED).relu(), losses)
+        summed = sum(
+            losses[roles == role].sum() * weight / self._shares[role]
+            for role, weight in _WEIGHTS.items()
+        )
+        surprise = (losses[roles == Role.WORD_AGAIN] - _UNLIKELY).relu().sum()
+        summed += _UNLIKELY_WEIGHT * surprise / self._shares[Role.WORD_AGAIN]
         return summed / batch["attention_mask"].sum()
 
     def _idle_cost(self, number: int) -> Tensor:
@@ -216,13 +220,3 @@ def _input_tables(model: nn.Module, prior: TokenPrior) -> dict[str, tuple[nn.Mod
             ids = prior.sample_ids.to(target.parameter.device)
             tables[part] = table, float(table(ids).norm() / target.parameter[ids].norm())
     return tables
-
-
-def with_plain_linears(model: PreTrainedModel) -> PreTrainedModel:
-    """The same model, with gpt2's transposed layers as `nn.Linear`, which has quicker products."""
-    for name, layer in list(model.named_modules()):
-        if isinstance(layer, Conv1D):
-            linear = nn.Linear(layer.nx, layer.nf, device="meta")
-            linear.weight, linear.bias = nn.Parameter(layer.weight.data.T.contiguous()), layer.bias
-            model.set_submodule(name, linear)
-    return model

@@ -18,10 +18,12 @@ class Role(IntEnum):
     OTHER = 0
     FIRST = 1
     """Of a chosen word, where it first comes. Nothing could predict a new token there."""
-    REPEAT = 2
-    COPY = 3
+    NAME_AGAIN = 2
+    """Of a chosen word that is capitalised, where it comes again."""
+    WORD_AGAIN = 3
+    COPY = 4
     """In a drill, a new token that can be told for certain."""
-    UNSCORED = 4
+    UNSCORED = 5
 
 
 class Passage(NamedTuple):
@@ -110,8 +112,10 @@ def _passage(spans: Sequence[Span], chosen: Collection[str], tokens: list[list[i
     passage, met = Passage([], []), set()
     for span, ids in zip(spans, tokens, strict=True):
         role = Role.OTHER
-        if span.word in chosen:
-            role = Role.REPEAT if span.word in met else Role.FIRST
+        if span.word in met:
+            role = Role.NAME_AGAIN if span.word[0].isupper() else Role.WORD_AGAIN
+        elif span.word in chosen:
+            role = Role.FIRST
             met.add(span.word)
         passage.ids.extend(ids)
         passage.roles.extend([role] * len(ids))

@@ -22,7 +22,7 @@ from ..training.launch import Launch
 from ..training.model_config import outline
 from ..training.plan import Model, RunPlan
 from .examining import Examiner
-from .learning import PriorStage, with_plain_linears
+from .learning import PriorStage
 from .passages import Passages
 from .settings import PriorSettings
 
@@ -45,6 +45,7 @@ def prior(settings: PriorSettings, *, out: str | PathLike[str], device: str = "a
         )
     for_trainer = settings.for_trainer(length)
     launch = Launch(for_trainer, out, device)
+    launch.refuse_own_folder(files)
     digests = {
         "weights_digest": signature(files.weights.parent),
         "tokenizer_digest": vocabulary.digest(files.tokenizer),
@@ -66,7 +67,7 @@ def prior(settings: PriorSettings, *, out: str | PathLike[str], device: str = "a
 
         def start() -> PreTrainedModel:
             launch.say(f"Loading {settings.model}, and testing its own tokens.")
-            model = with_plain_linears(starting.pretrained_model(files)).to(launch.device)
+            model = starting.pretrained_model(files).to(launch.device)
             tests.begin(model)
             return model
 
