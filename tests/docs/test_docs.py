@@ -22,6 +22,12 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
 
 
+def examples(page):
+    """Each block of Python, with the output that the page shows right after it, if any."""
+    pattern = r"^```python\n(.*?)^```\n(?:\n```\n(.*?)^```)?"
+    return re.findall(pattern, page.read_text("utf-8"), re.M | re.S)
+
+
 def pages_with(language):
     found = [page for page in PAGES if blocks(page, language)]
     return pytest.mark.parametrize("page", found, ids=lambda page: page.name)
@@ -29,7 +35,7 @@ def pages_with(language):
 
 @pytest.mark.slow
 @pages_with("python")
-def test_python_runs(page, tmp_path, monkeypatch):
+def test_python_runs_and_prints_what_is_shown(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     folder_of(tmp_path / "runs" / "demo-0", {Run(): [(1, 1, 1, 1)]})
     Path("corpus.txt").write_text(page.read_text("utf-8"), "utf-8")
@@ -49,8 +55,16 @@ def test_python_runs(page, tmp_path, monkeypatch):
         "Forgetting": Forgetting,
         "frequent_tokens": frequent_tokens,
     }
-    for block in blocks(page, "python"):
-        exec(compile(block, page.name, "exec"), names)
+    for code, shown in examples(page):
+        capsys.readouterr()
+        try:
+            exec(compile(code, page.name, "exec"), names)
+        except OSError as error:
+            if "huggingface.co" not in str(error):
+                raise
+            pytest.skip(f"an example needs a model from the hub: {error}")
+        if shown:
+            assert capsys.readouterr().out == shown
 
 
 @pages_with("sh")

@@ -69,8 +69,8 @@ def test_a_plain_module_points_at_a_name_that_it_never_saw(run):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("flags", [[], ["--masked"]], ids=["causal", "masked"])
-def test_renaming(run, flags):
-    rows = [values(line) for line in run("renaming.py", "--steps", "30", *flags).splitlines()]
+def test_aliasing(run, flags):
+    rows = [values(line) for line in run("aliasing.py", "--steps", "30", *flags).splitlines()]
     assert len({row["remembered"] for row in rows}) == 3
     assert all(row["remembered"] > 0.2 for row in rows)
 

@@ -1,6 +1,6 @@
-"""Flat-rate renaming in a plain loop: a model that remembers common items and reads new ones.
+"""Flat-rate aliasing in a plain loop: a model that remembers common items and reads new ones.
 
-    python examples/renaming.py [--masked] [--steps 600]
+    python examples/aliasing.py [--masked] [--steps 600]
 
 A sequence is four items, drawn by a power law, and then the same four again. The second item is
 always the first one's partner, which only memory can supply: that is `remembered`. `new` is how
@@ -62,7 +62,7 @@ def train(method, data):
         ids, labels = example(batch)
         if method != "vanilla":
             forgetting.before_step(step)
-        if method == "renaming":
+        if method == "aliasing":
             aliased = aliasing(ids, step, labels=labels)
             ids, labels = aliased.input_ids, aliased.labels
         model(ids, labels=labels).loss.backward()
@@ -83,7 +83,7 @@ def accuracy(model, ids, places):
 
 torch.manual_seed(0)
 data, held_out = sequences(3200), sequences(1000)
-for method in ("vanilla", "selective", "renaming"):
+for method in ("vanilla", "selective", "aliasing"):
     model = train(method, data)
     remembered = accuracy(model, held_out, [1, 5])
     new = torch.tensor(add_tokens(model, 100, std="init"))[torch.randint(100, (1000, 4))]

@@ -1,6 +1,6 @@
-"""Flat-rate renaming on natural language, beside selective forgetting and plain training.
+"""Flat-rate aliasing on natural language, beside selective forgetting and plain training.
 
-    python benchmarks/renaming.py data/train.txt.gz data/valid.txt [--steps 2500] [--save DIR]
+    python benchmarks/aliasing.py data/train.txt.gz data/valid.txt [--steps 2500] [--save DIR]
 
 Each arm trains the same two-layer ModernBERT on the same batches. The head is the commonest tokens,
 80% of the text, and the tail is the rest.
@@ -123,8 +123,8 @@ def scores(model, held_out, vocab, head):
     is_head, plain = torch.isin(labels[scored], known), all_losses(ids, labels)
 
     new = add_tokens(model, LENGTH, std="init", seed=1)
-    renaming = Aliasing(vocab, spare=new, rate=1, mask=MASK, keep=known)
-    aliased = renaming(ids, 0, labels=labels)
+    aliasing = Aliasing(vocab, spare=new, rate=1, mask=MASK, keep=known)
+    aliased = aliasing(ids, 0, labels=labels)
     replaced = all_losses(aliased.input_ids, aliased.labels)
     repeats = ((aliased.labels >= vocab) & (ids == MASK))[scored]
     parts = plain[is_head], plain[~is_head], replaced[is_head], replaced[repeats]
