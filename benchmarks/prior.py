@@ -24,7 +24,7 @@ import torch
 
 from dualprocess import TokenPrior, studies
 from dualprocess.common.text import text_lines
-from dualprocess.forgetting.prior import replaced, token_targets
+from dualprocess.forgetting.prior import parts_of, replaced, token_targets
 from dualprocess.forgetting.tables.scale import initial_std
 from dualprocess.models.network import Network
 from dualprocess.models.predictions import mean_loss
@@ -67,7 +67,7 @@ def random_rows(model, fitted):
     """Independent values at the model's initial scale, and no bias: what a reset draws."""
     scales = torch.full_like(fitted.mean, initial_std(model, token_targets(model)[0].name))
     if "bias" in fitted.widths:
-        fitted.parts(scales)["bias"].zero_()
+        parts_of(fitted, scales)["bias"].zero_()
     return replace(fitted, mean=0 * scales, root=scales.diag(), unspaced=0 * scales)
 
 

@@ -7,7 +7,7 @@ import torch
 from tokenizers import Tokenizer, decoders, models
 
 from dualprocess import InputError, Monitor, ProbabilisticForgetting, TokenPrior, add_tokens
-from dualprocess.forgetting.prior import rows_of, token_targets
+from dualprocess.forgetting.prior import parts_of, rows_of, token_targets
 from dualprocess.forgetting.prior_gaussian import LearnableGaussian, fit_gaussian
 from tests.forgetting.models import (
     VOCAB,
@@ -217,7 +217,9 @@ def test_the_offset_to_a_word_without_its_space_is_the_models_own():
     tokenizer, model = vocabulary("▁{}".format, str), Plain(vocab=2001)
     model.table.weight.data[1001:] = model.table.weight[1:1001] + torch.arange(WIDTH)
     prior = TokenPrior.fit(model, tokenizer)
-    torch.testing.assert_close(prior.parts(prior.unspaced)["input"], torch.arange(WIDTH).float())
+    torch.testing.assert_close(
+        parts_of(prior, prior.unspaced)["input"], torch.arange(WIDTH).float()
+    )
 
 
 @pytest.mark.parametrize("family", ["GPT2", "Llama", "T5"])

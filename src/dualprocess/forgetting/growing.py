@@ -16,7 +16,16 @@ from .checks import Std, TableRefs
 from .optimizer.copies import bring_up_to_date
 from .optimizer.state import extended, states_of
 from .optimizer.wrappers import Optimizers
-from .prior import PriorRef, TokenPrior, as_prior, copy_rows, token_tables
+from .prior import (
+    PriorRef,
+    TokenPrior,
+    as_prior,
+    check_prior,
+    copy_rows,
+    join_forms,
+    token_tables,
+    write_draws,
+)
 from .prior_gaussian import fit_gaussian
 from .support import check_loaded, check_model
 from .swamping import refuse_swamping
@@ -83,7 +92,7 @@ def add_tokens(
     _check_growable(model, targets, optimizers)
     found.refuse_misses("does not grow", output=True, any_layout=True)
     if prior is not None:
-        prior.check(targets)
+        check_prior(prior, targets)
     elif std is None:
         prior = TokenPrior.fit(model, tokenizer, tables=tables)
     refuse_swamping(model, targets, number, prior)
@@ -156,10 +165,10 @@ class _NewRows:
                 copy_rows(target, spaced[bare_is_new], bare[bare_is_new], factor=_UNSPACED_LENGTH)
                 copy_rows(target, bare[only_spaced_is_new], spaced[only_spaced_is_new])
             return
-        self.prior.write(targets, ids, self.seed, "added", 0)
-        self.prior.join_forms(targets, spaced[bare_is_new], bare[bare_is_new])
+        write_draws(self.prior, targets, ids, self.seed, "added", 0)
+        join_forms(self.prior, targets, spaced[bare_is_new], bare[bare_is_new])
         backwards = replace(self.prior, unspaced=-self.prior.unspaced)
-        backwards.join_forms(targets, bare[only_spaced_is_new], spaced[only_spaced_is_new])
+        join_forms(backwards, targets, bare[only_spaced_is_new], spaced[only_spaced_is_new])
 
     def unusual(self, tensor: Tensor, axis: int, size: int, std: float) -> Tensor | float:
         """The fill for another layout. A column per token is drawn; all else gets its mean."""

@@ -11,7 +11,7 @@ from ..common.labels import IGNORED
 from . import checks, outputs
 from .checks import Ids, Stds, TableRefs
 from .outputs import undisturbed
-from .prior import PriorRef, one_source, replaced
+from .prior import PriorRef, check_prior, one_source, replaced
 from .swamping import refuse_swamping
 from .tables.shards import reshard
 from .tables.targets import Tables, Target, check_ids, check_range
@@ -84,7 +84,7 @@ class Monitor:
         self._tables.refuse_misses("keeps its rows in the monitor", output=True)
         targets = self._tables.targets(output=True, bias=True)
         if self._prior is not None:
-            self._prior.check(targets)
+            check_prior(self._prior, targets)
         if predict is None:
             refuse_swamping(model, targets, int(self._replace.sum()), self._prior)
 

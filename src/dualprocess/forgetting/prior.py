@@ -148,64 +148,79 @@ class TokenPrior:
         key = draws.stream_key(seed, f"{use}/prior")
         noise = draws.normal(key, step, torch.as_tensor(ids).cpu(), len(self.mean))
         with torch.autocast("cpu", enabled=False):
-            return self.parts(self.mean + noise @ self.root)
-
-    def parts(self, joined: Tensor) -> dict[str, Tensor]:
-        """`[..., width]` draws, cut into the parts of `widths`."""
-        return dict(zip(self.widths, joined.split(list(self.widths.values()), -1), strict=True))
+            return parts_of(self, self.mean + noise @ self.root)
 
     def redraw(
         self, model: nn.Module, ids: Ids, *, seed: int = 0, tables: TableRefs = None
     ) -> None:
         """Give existing tokens new rows, in place: those that training never reached, say."""
         targets, listed = token_targets(model, tables), checks.token_ids("ids", ids)
-        self.check(targets)
+        check_prior(self, targets)
         check_ids("ids", listed, targets[0])
-        self.write(targets, torch.tensor(listed, dtype=torch.long), seed, "added", 0)
+        write_draws(self, targets, torch.tensor(listed, dtype=torch.long), seed, "added", 0)
+
+    def parts(self, joined: Tensor) -> dict[str, Tensor]:
+        return parts_of(self, joined)
 
     def check(self, targets: Sequence[Target]) -> None:
-        """Refuse the `token_targets` of another model.
-
-        Its own model may since have grown, be in bf16, or be loaded without its output layer.
-        """
-        remedy = "fit one with TokenPrior.fit(model, tokenizer), or run `dualprocess prior`"
-        if not _widths(targets).items() <= self.widths.items():
-            raise InputError(
-                f"this prior is another model's: it draws {self.widths}, and this model's tokens "
-                f"have {_widths(targets)}; {remedy}"
-            )
-        check_loaded(targets[0].name, targets[0].parameter)
-        shard = shard_of(targets[0].parameter)
-        is_here = (self.sample_ids >= shard.rows.start) & (self.sample_ids < shard.rows.stop)
-        expected = self.sample_rows[is_here][:, shard.columns]
-        found = shard.values[shard.local(self.sample_ids)].float().cpu()
-        has_moved = (found - expected).norm(dim=1) > _SAME_ROWS * expected.norm(dim=1)
-        is_shorter = int(self.sample_ids.max()) >= len(targets[0].parameter)
-        if is_shorter or has_moved.float().mean() > 0.5:
-            raise InputError(
-                f"this prior is another model's, or {targets[0].name} has been trained since it "
-                f"was made; {remedy}"
-            )
+        check_prior(self, targets)
 
     def write(self, targets: Sequence[Target], ids: Tensor, seed: int, use: str, step: int) -> None:
-        """Put draws into the rows `ids` of `token_targets`, as far as this rank holds them."""
-        for some in chunks(ids.cpu(), self.root):
-            drawn = self.draw(some, seed=seed, step=step, use=use)
-            for target, part in zip(targets, _widths(targets), strict=True):
-                rows, shard = drawn[part], shard_of(target.parameter)
-                is_here = (some >= shard.rows.start) & (some < shard.rows.stop)
-                rows = rows[is_here, 0] if target.role == "bias" else rows[is_here, shard.columns]
-                shard.values.index_copy_(0, shard.local(some), rows.to(shard.values))
-        torch.clear_autocast_cache()  # An enclosing autocast would reuse its cast of the old rows.
-
-    def join_forms(self, targets: Sequence[Target], spaced: Tensor, bare: Tensor) -> None:
-        """Make each of the tokens `bare` the word that its `spaced` one is, without the space."""
-        offsets = self.parts(self.unspaced)
-        for target, part in zip(targets, _widths(targets), strict=True):
-            copy_rows(target, spaced, bare, offset=offsets[part])
+        write_draws(self, targets, ids, seed, use, step)
 
     def __repr__(self) -> str:
         return f"TokenPrior({self.widths})"
+
+
+def parts_of(prior: TokenPrior, joined: Tensor) -> dict[str, Tensor]:
+    """`[..., width]` draws, cut into the parts of `widths`."""
+    return dict(zip(prior.widths, joined.split(list(prior.widths.values()), -1), strict=True))
+
+
+def check_prior(prior: TokenPrior, targets: Sequence[Target]) -> None:
+    """Refuse the `token_targets` of another model.
+
+    Its own model may since have grown, be in bf16, or be loaded without its output layer.
+    """
+    remedy = "fit one with TokenPrior.fit(model, tokenizer), or run `dualprocess prior`"
+    if not _widths(targets).items() <= prior.widths.items():
+        raise InputError(
+            f"this prior is another model's: it draws {prior.widths}, and this model's tokens "
+            f"have {_widths(targets)}; {remedy}"
+        )
+    check_loaded(targets[0].name, targets[0].parameter)
+    shard = shard_of(targets[0].parameter)
+    is_here = (prior.sample_ids >= shard.rows.start) & (prior.sample_ids < shard.rows.stop)
+    expected = prior.sample_rows[is_here][:, shard.columns]
+    found = shard.values[shard.local(prior.sample_ids)].float().cpu()
+    has_moved = (found - expected).norm(dim=1) > _SAME_ROWS * expected.norm(dim=1)
+    is_shorter = int(prior.sample_ids.max()) >= len(targets[0].parameter)
+    if is_shorter or has_moved.float().mean() > 0.5:
+        raise InputError(
+            f"this prior is another model's, or {targets[0].name} has been trained since it "
+            f"was made; {remedy}"
+        )
+
+
+def write_draws(
+    prior: TokenPrior, targets: Sequence[Target], ids: Tensor, seed: int, use: str, step: int
+) -> None:
+    """Put draws into the rows `ids` of `token_targets`, as far as this rank holds them."""
+    for some in chunks(ids.cpu(), prior.root):
+        drawn = prior.draw(some, seed=seed, step=step, use=use)
+        for target, part in zip(targets, _widths(targets), strict=True):
+            rows, shard = drawn[part], shard_of(target.parameter)
+            is_here = (some >= shard.rows.start) & (some < shard.rows.stop)
+            rows = rows[is_here, 0] if target.role == "bias" else rows[is_here, shard.columns]
+            shard.values.index_copy_(0, shard.local(some), rows.to(shard.values))
+    torch.clear_autocast_cache()  # An enclosing autocast would reuse its cast of the old rows.
+
+
+def join_forms(prior: TokenPrior, targets: Sequence[Target], spaced: Tensor, bare: Tensor) -> None:
+    """Make each of the tokens `bare` the word that its `spaced` one is, without the space."""
+    offsets = parts_of(prior, prior.unspaced)
+    for target, part in zip(targets, _widths(targets), strict=True):
+        copy_rows(target, spaced, bare, offset=offsets[part])
 
 
 def as_prior(name: str, value: object) -> TokenPrior | None:
@@ -240,7 +255,7 @@ def replaced(
     """Until the block ends, `ids` have rows from `prior`, or else at the targets' own scale."""
     with swapped(model, [(target, ids) for target in targets], seed, use, step):
         if prior is not None:
-            prior.write(targets, ids, seed, use, step)
+            write_draws(prior, targets, ids, seed, use, step)
         yield
 
 

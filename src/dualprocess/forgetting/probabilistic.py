@@ -12,7 +12,7 @@ from . import checks
 from .batch_ids import ids_in
 from .checks import Keep, Stds, TableRefs
 from .optimizer.wrappers import before_update
-from .prior import PriorRef, one_source
+from .prior import PriorRef, check_prior, one_source, write_draws
 from .support import check_model
 from .swamping import refuse_swamping
 from .tables.rows import swapped
@@ -83,7 +83,7 @@ class ProbabilisticForgetting:
         ):
             try:
                 if self._prior is not None:
-                    self._prior.write(targets, choices[0][1], self._seed, "swap", step)
+                    write_draws(self._prior, targets, choices[0][1], self._seed, "swap", step)
                 yield choices[0][1]
             finally:
                 self._drop_gradients()
@@ -95,7 +95,7 @@ class ProbabilisticForgetting:
         settings = self._p, self._seed, self._tables.settings, self._prior
         require_agreement(settings, model, targets[0].parameter)
         if self._prior is not None:
-            self._prior.check(targets)
+            check_prior(self._prior, targets)
         refuse_swamping(model, targets, count, self._prior)
 
     def _choose(self, target: Target, ids: Tensor, step: int) -> Tensor:

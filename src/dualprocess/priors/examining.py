@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..forgetting.growing import add_tokens
-from ..forgetting.prior import TokenPrior, token_targets
+from ..forgetting.prior import TokenPrior, join_forms, token_targets, write_draws
 from ..forgetting.prior_words import Words
 from ..models.copying import copies_words
 from ..models.network import Network
@@ -56,8 +56,8 @@ class Examiner:
             self.words = list(map(NewWord, ids[::2], ids[1::2]))
         spaced, bare = torch.tensor(self.words).T
         targets = token_targets(model)
-        prior.write(targets, spaced, seed, "examined", 0)
-        prior.join_forms(targets, spaced, bare)
+        write_draws(prior, targets, spaced, seed, "examined", 0)
+        join_forms(prior, targets, spaced, bare)
 
     def text(self, content: str, words: Sequence[str]) -> Text:
         """`words` are matched whatever their case, since a tokenizer may drop it."""

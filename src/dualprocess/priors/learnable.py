@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from ..forgetting.prior import TokenPrior
+from ..forgetting.prior import TokenPrior, parts_of
 from ..forgetting.prior_gaussian import LearnableGaussian
 
 _IN_DEVIATIONS, _IN_NATS = 3.0, 5.0  # How far a unit of a parameter moves a row, or its logit.
@@ -30,7 +30,7 @@ class LearnablePrior(nn.Module):
         self.gaussian = LearnableGaussian(fitted.mean, _principal_root(fitted.root))
         self.register_buffer("constant", torch.zeros_like(fitted.mean))
         self.register_buffer("fitted_unspaced", fitted.unspaced)
-        fitted.parts(self.constant)[self.output].copy_(constant)
+        parts_of(fitted, self.constant)[self.output].copy_(constant)
         self.unspaced = nn.Parameter(torch.zeros_like(fitted.mean))
         self.spreads = nn.Parameter(torch.zeros(len(fitted.widths)))
         self.logits = nn.Parameter(torch.zeros(2))
@@ -42,7 +42,7 @@ class LearnablePrior(nn.Module):
         """
         mean, scaling, spreads, unspaced = self._current()
         spaced = mean + (noise @ scaling @ self.gaussian.root) * spreads
-        return self._fitted.parts(torch.stack([spaced, spaced + unspaced], -2).flatten(-3, -2))
+        return parts_of(self._fitted, torch.stack([spaced, spaced + unspaced], -2).flatten(-3, -2))
 
     def logits_over_draws(self, states: Tensor) -> tuple[Tensor, Tensor]:
         """At each state a new word's logit is Gaussian. These are its mean and its deviation.
@@ -70,7 +70,7 @@ class LearnablePrior(nn.Module):
         return gaussian.centre() + raised[0], gaussian.scaling(), spreads, unspaced + raised[1]
 
     def _scores(self, states: Tensor, draws: Tensor) -> Tensor:
-        return logits_of(states, self._fitted.parts(draws), self.output)
+        return logits_of(states, parts_of(self._fitted, draws), self.output)
 
 
 def logits_of(states: Tensor, parts: dict[str, Tensor], output: str) -> Tensor:
