@@ -17,6 +17,7 @@ from dualprocess.studies import FinetuneSettings
 from dualprocess.training.data.batches import Sequences
 from dualprocess.training.evaluation import Evaluator
 from dualprocess.training.loop import evaluation_steps
+from dualprocess.training.swapping import first_uses
 from tests.bare import finetune, pretrain
 from tests.probing import tiny
 from tests.training import toy
@@ -27,6 +28,7 @@ def plain_loop(model, data, settings, forget=None, swap=None):
     groups = [[p for p in model.parameters() if (p.ndim > 1) == decays] for decays in (True, False)]
     optimizer = torch.optim.AdamW([{"params": groups[0]}, {"params": groups[1], "weight_decay": 0}])
     forgetting = forget and Forgetting(model, optimizer, **forget)
+    skips_first_uses = "prior" in (swap or {})
     swap = ProbabilisticForgetting(model, **swap or {"p": 0, "std": 1}) if not forget else None
     for step, share in enumerate([1 / 2, 1, 1, 5 / 6, 4 / 6, 3 / 6, 2 / 6, 1 / 6]):
         for group in optimizer.param_groups:
@@ -37,8 +39,13 @@ def plain_loop(model, data, settings, forget=None, swap=None):
             forgetting.before_step(step)
             model(**batch).loss.backward()
         else:
-            with swap(batch, step):
-                model(**batch).loss.backward()
+            with swap(batch, step) as new:
+                count = batch["labels"][:, 1:].numel()
+                if skips_first_uses:
+                    batch["labels"] = batch["labels"].clone()
+                    for row, ids in zip(batch["labels"], batch["input_ids"].tolist(), strict=True):
+                        row[[ids.index(token) for token in new.tolist() if token in ids]] = -100
+                model(**batch, num_items_in_batch=count).loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         optimizer.zero_grad()
@@ -59,8 +66,8 @@ def test_pretraining_follows_a_plain_loop(files, tmp_path, causal):
     auto = AutoModelForCausalLM if causal else AutoModelForMaskedLM
     data = Sequences(tokens_of(settings, tmp_path, causal=causal), settings, causal=causal)
     model = auto.from_pretrained(tmp_path / "out/checkpoints/step-0")
-    with pytest.warns(UserWarning, match="is pretrained"):
-        plain_loop(model, data, settings, {"every": 3, "std": 0.5, "keep": range(7), "seed": 3})
+    forget = {"every": 3, "std": 0.5, "keep": range(7), "seed": 3, "wipe_pretrained": True}
+    plain_loop(model, data, settings, forget)
     assert_same(model, tmp_path / "out")
     assert results.runs[["run", "status"]].to_numpy().tolist() == [["selective", "finished"]]
     words = AutoTokenizer.from_pretrained(tmp_path / "out/model")
@@ -165,7 +172,7 @@ def test_the_control_starts_at_its_own_scale_and_is_otherwise_vanilla(files, tmp
     (table,) = (name for name in one if not torch.equal(one[name], other[name]))
     assert other[table][1:].std() == pytest.approx(1, abs=0.1) and not other[table][0].any()
     saved = json.loads((tmp_path / "control/model/config.json").read_text())
-    assert saved["vocab_size"] == len(other[table]) and saved["use_cache"]
+    assert saved["vocab_size"] == len(other[table]) and saved.get("use_cache", True)
 
 
 @pytest.mark.parametrize("steps", [1, 2, 7, 101, 996, 10**6 + 1])
@@ -173,3 +180,9 @@ def test_evaluations_are_log_spaced(steps):
     stops = evaluation_steps(steps, 12)
     assert stops == sorted(set(stops)) and (stops[0], stops[-1]) == (0, steps) and len(stops) <= 13
     assert all(1.3 < late / early < 1.7 for early, late in pairwise(stops) if early > 9)
+
+
+def test_a_masked_model_is_asked_for_a_new_token_only_if_it_sees_it():
+    batch = {"input_ids": torch.tensor([[0, 0, 0, 7]]), "labels": torch.tensor([[7, 8, 9, -100]])}
+    assert first_uses(batch, torch.tensor([7, 8]), causal=False).tolist() == [[0, 1, 0, 0]]
+    assert first_uses(batch, torch.tensor([7, 8]), causal=True).tolist() == [[1, 1, 0, 0]]

@@ -5,7 +5,6 @@ import tempfile
 from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import islice
-from pathlib import Path
 
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 from transformers import (
@@ -22,7 +21,6 @@ from ..models.framing import frame_of
 from ..models.loading import Files, explained, hushed, load_tokenizer
 from ..models.origin import Origin
 from ..models.reading import TextReader
-from ..models.tokenizer_files import save_tokenizer
 from ..training import starting
 from ..training.data import vocabulary
 from ..training.data.token_store import TokenStore
@@ -147,9 +145,10 @@ def as_loaded(
 ) -> PreTrainedTokenizerBase:
     """What `AutoTokenizer` makes of it beside `config`. For Qwen2, it puts in its own splitting."""
     with tempfile.TemporaryDirectory() as folder, hushed():
-        save_tokenizer(tokenizer, Path(folder), {})
+        tokenizer.save_pretrained(folder)
         config.save_pretrained(folder)
-        return load_tokenizer(folder)
+        loaded = load_tokenizer(folder)
+    return tokenizer if type(loaded) is type(tokenizer) else loaded
 
 
 def _stops(files: Files) -> list[int]:

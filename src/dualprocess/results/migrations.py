@@ -22,7 +22,7 @@ AnySettings = TypeVar("AnySettings", bound=Settings)
 _CHANGED_DEFAULTS = {
     (1, "pretrain"): ["reset_std"],
     (1, "adapt"): ["vocab", "lr", "batch", "evals", "eval_size"],
-    (2, "finetune"): ["reset_std", "keep_mass"],
+    (2, "finetune"): ["reset_std", "keep_mass", "p"],
     (1, "probe"): ["unseen_std"],
 }
 """The settings of a command that had another default, up to and including those rules."""

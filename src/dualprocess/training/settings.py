@@ -182,7 +182,7 @@ class FinetuneSettings(ForgettingSettings):
 
     model: str = setting(positional=True, help="A hub name (NAME or NAME@REVISION) or a folder.")
     p: float = setting(
-        0.1, least=0, most=1, help="The chance that a token gets a random row for a step."
+        0.03, least=0, most=1, help="The chance that a token gets a random row for a step."
     )
     prior: Path | None = setting(
         None,

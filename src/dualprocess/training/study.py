@@ -33,6 +33,7 @@ from .new_tokens import TREATMENTS
 from .plan import Model, RunPlan, Stage, rate_share, run_row
 from .samples import closed_samples
 from .settings import FinetuneSettings, ForgettingSettings, PretrainSettings
+from .swapping import SwapCallback, SwapStage
 
 _KIND, _MODELS = "language", (MODEL, CONTROL_MODEL)
 
@@ -173,7 +174,7 @@ def _plan(
 
     With a `prior` it draws rows from that, and records no scale for `add_tokens` to draw at.
     """
-    stage = Stage(
+    stage = (SwapStage if prior else Stage)(
         steps=range(settings.steps),
         lr=settings.lr,
         weight_decay=settings.weight_decay,
@@ -191,17 +192,22 @@ def _plan(
         evaluator=partial(Evaluator, data=data, settings=settings, std_at=std_at, prior=prior),
         samples=partial(closed_samples, data=data),
         facts=lambda step: ({} if prior else {"std": std_at(step)}) | {"keep": spared, **facts},
-        callbacks=_callbacks(settings, method, keep, prior),
+        callbacks=_callbacks(settings, data, method, keep, prior),
     )
 
 
 def _callbacks(
-    settings: ForgettingSettings, method: Method, keep: list[int], prior: TokenPrior | None
+    settings: ForgettingSettings,
+    data: Sequences,
+    method: Method,
+    keep: list[int],
+    prior: TokenPrior | None,
 ) -> list[TrainerCallback]:
     shared: dict[str, Any] = {"keep": keep, "seed": settings.seed}
     if swap := method.swap:
-        shared |= {"prior": prior} if prior else {"std": swap.reset_std}
-        return [ProbabilisticForgettingCallback(p=swap.p, **shared)]
+        if prior:
+            return [SwapCallback(causal=data.causal, p=swap.p, prior=prior, **shared)]
+        return [ProbabilisticForgettingCallback(p=swap.p, std=swap.reset_std, **shared)]
     if not (reset := method.reset):
         return []
     assert isinstance(settings, PretrainSettings)
