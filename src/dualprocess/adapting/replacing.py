@@ -14,7 +14,7 @@ from transformers import PretrainedConfig, PreTrainedModel, PreTrainedTokenizerB
 from ..common import draws
 from ..common.errors import InputError
 from ..common.settings import convert
-from ..forgetting.prior import TokenPrior, token_targets
+from ..forgetting.prior import TokenPrior, token_targets, write_draws
 from ..forgetting.tables.lookup import name_of
 from ..forgetting.tables.scale import initial_std
 from ..forgetting.tables.shards import is_sharded
@@ -137,7 +137,9 @@ def apply(
     tables = _replace(change, model, "shared" if prior else rule, sample, seed)
     if prior:
         drawn = sorted(set(range(change.new.size)) - _kept(change, rule).keys())
-        prior.write(token_targets(model), torch.tensor(drawn, dtype=torch.long), seed, "added", 0)
+        write_draws(
+            prior, token_targets(model), torch.tensor(drawn, dtype=torch.long), seed, "added", 0
+        )
     if rule == "blend":
         only = change.fresh if change.is_partial else None
         calibrate(model, tables, change.new.tokenizer, sample(), only)

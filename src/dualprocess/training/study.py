@@ -13,7 +13,7 @@ from ..common.errors import InputError
 from ..common.methods import Method
 from ..common.settings import recorded
 from ..forgetting.counting import commonest
-from ..forgetting.prior import TokenPrior, token_targets
+from ..forgetting.prior import TokenPrior, check_prior, parts_of, token_targets
 from ..forgetting.swamping import refuse_swamping
 from ..forgetting.tables.targets import Tables
 from ..integrations.transformers import ForgettingCallback, ProbabilisticForgettingCallback
@@ -149,8 +149,8 @@ def _source_of_rows(
         targets = Tables(model, None, std=std).targets(output=True, bias=True)
     else:
         prior, targets = learned or TokenPrior.fit(model, data.tokenizer), token_targets(model)
-        prior.check(targets)
-        std = float(f"{prior.parts(prior.root)['input'].norm(dim=0).mean():.2g}")
+        check_prior(prior, targets)
+        std = float(f"{parts_of(prior, prior.root)['input'].norm(dim=0).mean():.2g}")
     try:
         refuse_swamping(model, targets, 1, prior)
     except InputError as error:
