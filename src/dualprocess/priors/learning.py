@@ -2,7 +2,7 @@
 
 Each passage's repeated words become fresh draws. The loss is the model's own, with two changes:
 
-- A repeat of a new token counts several times, and its first use not at all.
+- A repeat of a new token counts several times, the more if it was unlikely. Its first use does not.
 - A thousand further draws, which the text does not hold, stand in the softmax. What they take
   from ordinary text is added as a penalty.
 """
