@@ -159,15 +159,6 @@ class TokenPrior:
         check_ids("ids", listed, targets[0])
         write_draws(self, targets, torch.tensor(listed, dtype=torch.long), seed, "added", 0)
 
-    def parts(self, joined: Tensor) -> dict[str, Tensor]:
-        return parts_of(self, joined)
-
-    def check(self, targets: Sequence[Target]) -> None:
-        check_prior(self, targets)
-
-    def write(self, targets: Sequence[Target], ids: Tensor, seed: int, use: str, step: int) -> None:
-        write_draws(self, targets, ids, seed, use, step)
-
     def __repr__(self) -> str:
         return f"TokenPrior({self.widths})"
 
