@@ -17,6 +17,7 @@ import pyarrow.parquet
 import pytest
 
 from dualprocess import InputError
+from dualprocess.common.signals import Terminated, raise_on_sigterm
 from dualprocess.common.text import Malformed
 from dualprocess.corpora import delimited, sorting
 from dualprocess.corpora.config import TextSettings
@@ -256,11 +257,15 @@ def test_a_dot_names_a_key_inside_another(tmp_path, name):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it sends itself a signal")
-def test_ctrl_c_during_the_sort_is_a_keyboard_interrupt():
-    with pytest.raises(KeyboardInterrupt), sorting._database() as database:
-        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+@pytest.mark.parametrize(
+    ("number", "kind"), [(signal.SIGINT, KeyboardInterrupt), (signal.SIGTERM, Terminated)]
+)
+def test_a_signal_during_the_sort_is_that_signal(number, kind):
+    with pytest.raises(kind) as stop, raise_on_sigterm(), sorting._database() as database:
+        threading.Timer(0.2, os.kill, (os.getpid(), number)).start()
         slow = database.sql("SELECT sum(hash(range)) FROM range(10000000000)")
         pa.RecordBatchReader.from_stream(slow).read_all()
+    assert stop.type is kind
 
 
 def test_a_groups_cells_are_joined_in_the_order_of_time(tmp_path):

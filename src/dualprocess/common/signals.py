@@ -3,20 +3,29 @@
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 
 
 class Terminated(KeyboardInterrupt):
     """SIGTERM arrived. It unwinds as Ctrl-C does."""
 
 
-def raise_on_sigterm() -> AbstractContextManager[None]:
+@contextmanager
+def raise_on_sigterm() -> Iterator[None]:
     """Turn SIGTERM into `Terminated` inside the block."""
+    arrived: list[int] = []
 
-    def terminate(*_: object) -> None:
+    def terminate(number: int, _: object) -> None:
+        arrived.append(number)
         raise Terminated
 
-    return _handling([signal.SIGTERM], terminate)
+    try:
+        with _handling([signal.SIGTERM], terminate):
+            yield
+    except KeyboardInterrupt:
+        if arrived:  # DuckDB drops our exception, and reports only that it was interrupted.
+            raise Terminated from None
+        raise
 
 
 @contextmanager
