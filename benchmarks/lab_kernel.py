@@ -1,9 +1,9 @@
 """The lab's kernel on one thread: its share of a large product's rate, and what forgetting adds.
 
-The step is the paper's, with its batch drawn. The recipe redraws all but the head before every
-step, and renames 30% of the sentences. All sides take turns. A rate is that of the fastest turn,
-and the recipe's cost the median over turns. NumPy's product is there because torch's MKL is not at
-its best on AMD processors.
+The step is the paper's, with its batch drawn. Selective aliasing redraws all but the head before
+every step, and renames 30% of the sentences. All sides take turns. A rate is that of the fastest
+turn, and its cost the median over turns. NumPy's product is there because torch's MKL is not at its
+best on AMD processors.
 """
 
 import argparse
@@ -69,7 +69,7 @@ def measure(shape, size, turns):
         print(
             f"=> The kernel on one thread ({held}{'bf16' if bfloat16 else 'float32'}): "
             f"{flops / step / 1e9:.0f} GFLOP/s, {shares[0]:.0%} of torch's large product and "
-            f"{shares[1]:.0%} of NumPy's; the recipe adds {np.median(forgetting / ours) - 1:.1%}"
+            f"{shares[1]:.0%} of NumPy's; selective aliasing adds {np.median(forgetting / ours) - 1:.1%}"
         )
 
 
