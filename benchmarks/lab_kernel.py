@@ -69,7 +69,8 @@ def measure(shape, size, turns):
         print(
             f"=> The kernel on one thread ({held}{'bf16' if bfloat16 else 'float32'}): "
             f"{flops / step / 1e9:.0f} GFLOP/s, {shares[0]:.0%} of torch's large product and "
-            f"{shares[1]:.0%} of NumPy's; selective aliasing adds {np.median(forgetting / ours) - 1:.1%}"
+            f"{shares[1]:.0%} of NumPy's; "
+            f"selective aliasing adds {np.median(forgetting / ours) - 1:.1%}"
         )
 
 

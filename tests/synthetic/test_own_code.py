@@ -101,7 +101,7 @@ def test_the_example_runs_through_jobs_to_a_report(tmp_path, capsys):
     flags = f"--config {EXAMPLES}/lookup.toml --steps 4 --evals 1 --eval-size 10 --engine plain"
     flags += f" --option names=3 --task {LOOKUP} --cluster local --out {tmp_path}"
     assert main(["train", *flags.split()]) == 0
-    assert "Cannot tell: it has not learned the task" in capsys.readouterr().out
+    assert "Cannot tell whether forgetting helped: it has not learned" in capsys.readouterr().out
     page = (tmp_path / "report.html").read_text()
     assert all(words in page for words in ("a list of names", "Attention", "guessing", "Wanted"))
 

@@ -105,7 +105,7 @@ class AdaptSettings(LanguageSettings):
     allow_pickle: bool = shared_flags.allow_pickle(False)
 
     @property
-    def needs_text(self) -> bool:
+    def _needs_text(self) -> bool:
         return not self.undertrained
 
     def __post_init__(self) -> None:

@@ -47,21 +47,22 @@ class PriorSettings(Settings):
         if self.field != DEFAULT_FIELD and not self.text:
             raise InputError("--field needs --text")
 
-    def for_trainer(self, length: int) -> LanguageSettings:
-        """The same in the trainer's terms, for sequences of `length` tokens."""
-        return LanguageSettings(
-            text=self.text or (_PASSAGES / "train.jsonl",),
-            dev=() if self.text else (_PASSAGES / "dev.jsonl",),
-            field=self.field,
-            steps=self.steps,
-            batch=self.batch,
-            length=length,
-            lr=self.lr,
-            warmup=0.02,
-            seed=self.seed,
-            evals=1,
-            eval_size=64,
-            bfloat16=self.bfloat16,
-            checkpoint_seconds=self.checkpoint_seconds,
-            quiet=self.quiet,
-        )
+
+def trainer_settings(settings: PriorSettings, length: int) -> LanguageSettings:
+    """The settings in the trainer's terms, for sequences of `length` tokens."""
+    return LanguageSettings(
+        text=settings.text or (_PASSAGES / "train.jsonl",),
+        dev=() if settings.text else (_PASSAGES / "dev.jsonl",),
+        field=settings.field,
+        steps=settings.steps,
+        batch=settings.batch,
+        length=length,
+        lr=settings.lr,
+        warmup=0.02,
+        seed=settings.seed,
+        evals=1,
+        eval_size=64,
+        bfloat16=settings.bfloat16,
+        checkpoint_seconds=settings.checkpoint_seconds,
+        quiet=settings.quiet,
+    )

@@ -24,7 +24,7 @@ from ..training.plan import Model, RunPlan
 from .examining import Examiner
 from .learning import PriorStage
 from .passages import Passages
-from .settings import PriorSettings
+from .settings import PriorSettings, trainer_settings
 
 _LENGTH, _LEAST_LENGTH = 128, 16
 _PROMPTS = 64
@@ -43,7 +43,7 @@ def prior(settings: PriorSettings, *, out: str | PathLike[str], device: str = "a
             f"{settings.model} reads only {length} tokens, too few to learn a prior from; "
             "add_tokens still works, with the fitted prior"
         )
-    for_trainer = settings.for_trainer(length)
+    for_trainer = trainer_settings(settings, length)
     launch = Launch(for_trainer, out, device)
     launch.refuse_own_folder(files)
     digests = {

@@ -64,12 +64,12 @@ class LanguageSettings(TextSettings):
     quiet: bool = shared_flags.quiet(False)
 
     @property
-    def needs_text(self) -> bool:
+    def _needs_text(self) -> bool:
         return True
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.needs_text and not self.text:
+        if self._needs_text and not self.text:
             raise InputError("name the text to train on with --text")
 
 

@@ -76,7 +76,7 @@ class Labels(LabTask):
         return total / total[-1]
 
     def _usual(self, draws: Generator, size: int, *, shown: bool) -> Tensor:
-        """Sentences with each class's own label. Unless `shown`, the query is of a further class."""
+        """Sentences with each class's own label. Unless `shown`, the query is one class more."""
         count = self.pairs // (self.burstiness or 1)
         classes = _distinct(draws, self._limits, size, count if shown else count + 1)
         return self._sentences(draws, classes, classes % self.labels, count)
