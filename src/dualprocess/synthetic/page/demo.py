@@ -64,6 +64,7 @@ def _training(run: RunView) -> str:
 def _bars(runs: Sequence[RunView]) -> Figure:
     runs = _measured(runs)
     figure, axes = panels(len(_MEASURES), height=0.4 * len(runs) + 0.2, width=3.4)
+    figure.set_layout_engine("constrained", w_pad=0.15)  # Room for the longest label.
     colours = [METHOD_COLOURS.get(run.label.rpartition("+")[2], "0.55") for run in runs]
     for axis, (metric, title) in zip(axes, _MEASURES.items(), strict=True):
         values = [run.final(metric) for run in runs]
