@@ -1,7 +1,6 @@
 """A trained run for a notebook: as a Hugging Face model, and with its own task."""
 
 from collections.abc import Mapping
-from dataclasses import fields
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -69,7 +68,7 @@ def export(
         module = _users_module(model, settings | {"length": state["length"]}, weights)
         vars(module)["lab_run"] = _origin(path, state)
         return module
-    bert = to_transformers(_shape(settings), weights)
+    bert = to_transformers(Shape.of(settings), weights)
     bert.set_attn_implementation("eager")  # The others cannot return their attention.
     bert.config.lab_run = _origin(path, state)
     return bert
@@ -93,7 +92,9 @@ def export_task(folder: str | PathLike[str], run: str, *, task: Code | None = No
     flags = {
         key: settings[key] for key in ("seed", "alpha", "ambiguity") if settings[key] is not None
     }
-    made = task_of(Run(shape=_shape(settings), task=task, options=options, counts=counts, **flags))
+    made = task_of(
+        Run(shape=Shape.of(settings), task=task, options=options, counts=counts, **flags)
+    )
     if made.digest() != state.get("digest", made.digest()):
         raise InputError(f"{name} gives other sentences now than it gave run {run!r}")
     return RunTask(made, _origin(Path(folder), state))
@@ -117,10 +118,6 @@ def _saved(path: Path, run: str, step: int | None) -> tuple[Arrays, dict[str, An
     files = (path / CHECKPOINTS).glob(f"step-*/{run}.safetensors")
     steps = sorted(int(file.parent.name.removeprefix("step-")) for file in files)
     raise InputError(f"run {run!r} has no weights at step {step}, only at {steps}")
-
-
-def _shape(settings: Mapping[str, Any]) -> Shape:
-    return Shape(**{spec.name: settings[spec.name] for spec in fields(Shape)})
 
 
 def _origin(path: Path, state: Mapping[str, Any]) -> Origin:

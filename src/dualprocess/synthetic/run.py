@@ -33,6 +33,11 @@ class Shape:
     causal: bool = False
     steps: int = 62_500
 
+    @classmethod
+    def of(cls, values: Mapping[str, Any]) -> Self:
+        """The shape in a run's settings. Other keys are passed over."""
+        return cls(**{spec.name: values[spec.name] for spec in fields(cls)})
+
 
 @dataclass(frozen=True, kw_only=True)
 class Run:
@@ -63,7 +68,7 @@ class Run:
     @classmethod
     def of_row(cls, name: str, row: Mapping[str, Any]) -> Self:
         """The run of the lab's own task and model that has that `row`."""
-        shape = Shape(**{spec.name: row[spec.name] for spec in fields(Shape)})
+        shape = Shape.of(row)
         numbers = {key: row[key] for key in ("seed", "alpha", "ambiguity", "lr", "weight_decay")}
         return cls(name=name, shape=shape, prior=bool(row.get("prior")), **numbers).using(**row)
 

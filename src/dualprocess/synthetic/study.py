@@ -99,7 +99,7 @@ def expand(settings: TrainSettings) -> list[Run]:
 
 
 def _run(values: dict[str, Any], options: list[str], has_models_scale: bool) -> Run:
-    shape = Shape(**{spec.name: values[spec.name] for spec in fields(Shape)})
+    shape = Shape.of(values)
     given = {spec.name: values[spec.name] for spec in fields(Run) if spec.name in values}
     run = Run(shape=shape, options=tuple((name, values[name]) for name in options), **given)
     if run.model:
