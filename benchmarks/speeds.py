@@ -22,6 +22,7 @@ BENCHMARKS = (
     "events.py",
     "fit/speed.py",
     "tokens.py",
+    "library.py",
     "startup.py",
 )
 MARK = "=> "

@@ -71,6 +71,16 @@ def test_probabilities_losses_and_gradients(seed):
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-3)
 
 
+@pytest.mark.parametrize("count", [1, 2, 4])
+def test_the_first_few_guesses_are_the_start_of_the_whole_ranking(count):
+    head, hidden, logits, tokens = drawn(count)
+    logits = 3 * logits
+    logits[0, :, UNKNOWN] = 9  # The best row, and never a guess.
+    odds = head(hidden, logits, tokens[:, :-1])
+    for few, whole in zip(odds.top(count), odds.top(100), strict=True):
+        torch.testing.assert_close(few, whole[..., :count])
+
+
 def test_ignored_targets_and_lines_of_one_token_have_finite_gradients():
     head, hidden, logits, tokens = drawn(0, length=1)
     losses = head(hidden, logits, tokens[:, :1]).losses(torch.tensor([[99], [-100]]))

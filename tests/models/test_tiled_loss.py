@@ -8,8 +8,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from dualprocess.models import tiled_loss
-from dualprocess.models.predictions import mean_loss
+from dualprocess.models import predictions, tiled_loss
+from dualprocess.models.predictions import label_losses, mean_loss
 
 VOCAB, SHAPE = 211, (3, 13)
 SIZES = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "pad_token_id": 0}
@@ -29,8 +29,9 @@ FAMILIES = {
 
 @pytest.fixture(autouse=True)
 def small_tiles(monkeypatch):
-    monkeypatch.setattr(tiled_loss, "_CPU_LOGITS", 0)
-    monkeypatch.setattr(tiled_loss, "_FEWEST_POSITIONS", 5)
+    for module in (tiled_loss, predictions):
+        monkeypatch.setattr(module, "_CPU_LOGITS", 0)
+        monkeypatch.setattr(module, "_FEWEST_POSITIONS", 5)
 
 
 def model_of(family="llama"):
@@ -59,6 +60,10 @@ def assert_like_the_obvious_loss(model, batch=None):
         for loss in (mean_loss(model, batch), obvious)
     )
     torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-4)
+    each = cross_entropy(logits.flatten(0, 1), batch["labels"].flatten(), reduction="none")
+    with torch.no_grad():
+        found = label_losses(model, batch)
+    torch.testing.assert_close(found, each[batch["labels"].flatten() != -100], rtol=1e-4, atol=1e-4)
 
 
 class Widest(TorchDispatchMode):

@@ -202,7 +202,7 @@ def test_values_far_beyond_the_first_batchs_are_kept_and_so_are_the_earlier_ones
     torch.testing.assert_close(found, rows, rtol=1e-3, atol=2e-3)
 
 
-@pytest.mark.parametrize("family", ["bert", "llama", "t5"])
+@pytest.mark.parametrize("family", ["bert", "gpt2", "llama", "t5"])
 def test_the_faster_linear_layers_give_the_same_states(monkeypatch, family):
     network, calls, linear = tiny.network(family), [], products.linear
     batch = list(encode(network.tokenizer, [*map(Text, SENTENCES)]))
@@ -211,7 +211,7 @@ def test_the_faster_linear_layers_give_the_same_states(monkeypatch, family):
     monkeypatch.setattr(products, "_LEAST_WEIGHTS", 1)
     monkeypatch.setattr(products, "linear", lambda *given: calls.append(1) or linear(*given))
     torch.testing.assert_close(network.streams(batch, unseen), plain)
-    assert len(calls) >= 12
+    assert len(calls) >= 8
 
 
 def test_a_full_disk_is_foreseen_after_one_batch(run_pass, monkeypatch):

@@ -18,6 +18,7 @@ from ..models.framing import frame_of
 from ..models.loading import is_decoder
 from ..models.network import Network
 from ..models.predictions import Batch, predict
+from ..models.products import FastLinears
 from .states import states_read_by
 
 _ROUNDS = 2
@@ -40,7 +41,7 @@ def calibrate(
     head = model.get_output_embeddings()
     if head is None or model.config.is_encoder_decoder:
         return
-    with undisturbed(model), torch.no_grad():
+    with undisturbed(model), torch.no_grad(), FastLinears():
         if not (batches := _windows(model, tokenizer, torch.from_numpy(ids).long())):
             return
         with states_read_by(head) as states:

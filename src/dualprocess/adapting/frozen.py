@@ -10,7 +10,7 @@ from ..models.bfloat16 import LinearLayers, bear_bfloat16
 from ..models.deferred import Step, after
 from ..models.products import linear
 
-_LEAST_WEIGHTS = 2**18
+_LEAST_WEIGHTS = 100_000  # A smaller layer does not repay the casts, or a product compiled for it.
 _POSITIONS_AT_A_TIME = 128
 _NEGLIGIBLE = -60  # Below it, `exp` makes denormal numbers, which are slow.
 

@@ -95,10 +95,11 @@ def word_vectors(ids: np.ndarray, size: int) -> Tensor:
 
     Each offset to the left or right is a context of its own, so that alike means usable alike.
     """
-    blocks = []
+    present, numbers = np.unique(ids, return_inverse=True)  # Often a small part of a vocabulary.
+    blocks, shape = [], (len(present), len(present))
     for offset in _OFFSETS:
-        places = ids[:-offset], ids[offset:]
-        pairs = Mix((np.ones(len(places[0]), np.float32), places), shape=(size, size))
+        places = numbers[:-offset], numbers[offset:]
+        pairs = Mix((np.ones(len(places[0]), np.float32), places), shape=shape)
         blocks += [pairs, pairs.T]
     counts = sparse.hstack(blocks, format="coo")
     counts.sum_duplicates()  # SciPy 1.13 leaves them.
@@ -106,8 +107,11 @@ def word_vectors(ids: np.ndarray, size: int) -> Tensor:
     expected = counts.sum(1)[counts.row] * contexts[counts.col] / contexts.sum()
     counts.data = np.log(counts.data / expected).clip(min=0)
     counts.eliminate_zeros()
-    left, values, _ = randomized_svd(counts.tocsr(), min(_WIDTH, size), n_iter=3, random_state=0)
-    return torch.from_numpy(left * values**0.5)
+    width = min(_WIDTH, len(present))
+    left, values, _ = randomized_svd(counts.tocsr(), width, n_iter=3, random_state=0)
+    vectors = np.zeros((size, width), left.dtype)
+    vectors[present] = left * values**0.5
+    return torch.from_numpy(vectors)
 
 
 def sparsemax(descending: Tensor) -> Tensor:

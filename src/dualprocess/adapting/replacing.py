@@ -269,10 +269,11 @@ def _mixed(table: Tensor, weights: Mix, std: float | None, key: Tensor | None) -
     if missing := weights.shape[1] - len(old):  # A shorter table reads row 0 for the other ids.
         old = torch.cat([old, old[:1].expand(missing, -1)])
     new = torch.from_numpy(weights.astype(np.float32) @ old.numpy())
-    spread, centre = (std, 0) if std else torch.std_mean(old, 0)
-    for ids in torch.from_numpy(np.flatnonzero(weights.sum(1) == 0)).split(_ROWS_AT_A_TIME):
-        noise = 0 if key is None else draws.normal(key, 0, ids, old.shape[1])
-        new[ids] = centre + spread * noise
+    if len(drawn := np.flatnonzero(weights.sum(1) == 0)):
+        spread, centre = (std, 0) if std else torch.std_mean(old, 0)
+        for ids in torch.from_numpy(drawn).split(_ROWS_AT_A_TIME):
+            noise = 0 if key is None else draws.normal(key, 0, ids, old.shape[1])
+            new[ids] = centre + spread * noise
     return new.view(-1, *table.shape[1:])
 
 

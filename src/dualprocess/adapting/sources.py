@@ -19,7 +19,6 @@ from ..common.progress import warn
 from ..models.loading import Files, load_model
 from ..models.network import Network
 from ..models.origin import Origin
-from ..models.products import FastLinears
 from ..models.reading import TextReader
 from ..probing.tasks.base import Labelling
 from ..results.folder_format import MODEL
@@ -193,8 +192,7 @@ class SourceModel:
         old = [] if is_floor else self._old_text(model)
         if is_floor not in self._before and is_main_process():
             self._before[is_floor] = self._measured(model, old, is_floor)
-        with FastLinears():
-            apply(self._change, model, rule, self._sample, seed)
+        apply(self._change, model, rule, self._sample, seed)
         if isinstance(stage, NewRowStage):
             rows = len(model.get_input_embeddings().weight)
             unscored = [

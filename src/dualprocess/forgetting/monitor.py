@@ -122,30 +122,30 @@ class Monitor:
 
     def _score(self, table: Target) -> tuple[Tensor, Tensor]:
         """The loss at each scored position, and its label."""
-        losses, scored = [], []
-        for batch in self._batches:
-            logits, labels = self._predict(self._tables.model, _to(batch, table.parameter.device))
-            if logits.shape[:-1] != labels.shape:
-                raise InputError(
-                    f"logits {tuple(logits.shape)} do not go with labels {tuple(labels.shape)}; "
-                    "pass a predict that lines them up, without any virtual tokens"
-                )
-            logits, labels = logits.flatten(0, -2), labels.flatten().to(logits.device)
-            positions = (labels != IGNORED).nonzero()[:, 0]
-            for part in positions.split(max(1, _LOGITS_AT_A_TIME // logits.shape[1])):
-                loss = nn.functional.cross_entropy(
-                    logits[part].float(), labels[part], reduction="none"
-                )
-                losses.append(loss.cpu())
-            scored.append(labels[positions].cpu())
-        labels = torch.cat(scored)
+        scored = [self._score_batch(_to(batch, table.parameter.device)) for batch in self._batches]
+        losses, labels = (torch.cat(column) for column in zip(*scored, strict=True))
         if not len(labels):
             raise InputError(
                 f"the held-out batches have no label to score: all are {IGNORED}; pass batches "
                 "with labels"
             )
         check_range("labels", int(labels.max()), table)
-        return torch.cat(losses), labels
+        return losses, labels
+
+    def _score_batch(self, batch: Any) -> tuple[Tensor, Tensor]:
+        logits, labels = self._predict(self._tables.model, batch)
+        if logits.shape[:-1] != labels.shape:
+            raise InputError(
+                f"logits {tuple(logits.shape)} do not go with labels {tuple(labels.shape)}; "
+                "pass a predict that lines them up, without any virtual tokens"
+            )
+        logits, labels = logits.flatten(0, -2), labels.flatten().to(logits.device)
+        positions = (labels != IGNORED).nonzero()[:, 0]
+        losses = [
+            nn.functional.cross_entropy(logits[part].float(), labels[part], reduction="none")
+            for part in positions.split(max(1, _LOGITS_AT_A_TIME // logits.shape[1]))
+        ]
+        return torch.cat(losses).cpu(), labels[positions].cpu()
 
 
 def means(sets: Mapping[str, Tensor]) -> dict[str, float]:

@@ -12,12 +12,11 @@ from torch import Tensor, nn
 
 from ..common import draws
 from ..common.errors import InputError
-from ..common.labels import IGNORED
 from ..forgetting.prior import TokenPrior
 from ..forgetting.tables.lookup import name_of
 from ..forgetting.tables.scale import initial_std
 from .encoding import Encoded
-from .predictions import predict
+from .predictions import logit_tiles
 from .products import FastLinears
 
 
@@ -101,7 +100,7 @@ class Network:
     def next_logits(self, batch: Sequence[Encoded], unseen: Unseen) -> Tensor:
         """The logits after the last token of equally long sequences: `[batch, vocabulary]`."""
         inputs = self._inputs(batch, self.model, use_cache=False, logits_to_keep=1)
-        with self._feeding(batch, unseen):
+        with self._feeding(batch, unseen), FastLinears():
             return self.model(**inputs).logits[:, -1]
 
     @torch.no_grad()
@@ -112,7 +111,17 @@ class Network:
 
         With `options`, `[labels, count]`, it is the likeliest of those.
         """
-        losses, likeliest = self._guesses(ids.to(self.device), labels.to(self.device), options)
+        batch = {"input_ids": ids.to(self.device), "labels": labels.to(self.device)}
+        scored, chosen, start = [], [], 0
+        for logits, right in logit_tiles(self.model, batch):
+            scored.append(nn.functional.cross_entropy(logits, right, reduction="none"))
+            if options is None:
+                chosen.append(logits.argmax(1))
+            else:
+                own = options[start : start + len(right)].to(self.device)
+                chosen.append(own.gather(1, logits.gather(1, own).argmax(1, keepdim=True))[:, 0])
+            start += len(right)
+        losses, likeliest = torch.cat(scored), torch.cat(chosen)
         if losses.isnan().any():
             raise NotFinite
         return losses.cpu(), likeliest.cpu()
@@ -125,18 +134,6 @@ class Network:
             sums = [zlib.crc32(content, sums[0]), zlib.adler32(content, sums[1])]
         # The prefix keeps spreadsheets from reading a number.
         return f"w{sums[0]:08x}{sums[1]:08x}"
-
-    def _guesses(
-        self, ids: Tensor, labels: Tensor, options: Tensor | None
-    ) -> tuple[Tensor, Tensor]:
-        logits, labels = predict(self.model, {"input_ids": ids, "labels": labels})
-        if not (asked := labels != IGNORED).all():
-            logits, labels = logits[asked], labels[asked]
-        losses = nn.functional.cross_entropy(logits, labels, reduction="none")
-        if options is None:
-            return losses, logits.argmax(1)
-        options = options.to(self.device)
-        return losses, options.gather(1, logits.gather(1, options).argmax(1, keepdim=True))[:, 0]
 
     def _inputs(
         self, batch: Sequence[Encoded], module: nn.Module, **options: Any

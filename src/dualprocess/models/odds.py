@@ -52,16 +52,24 @@ class Odds:
         Where fewer tokens are possible, the rest have probability 0.
         """
         vocab, total = self._rows.shape[-1], self._total()[..., None]
-        # A new token's column is one of the places that hold it, after those of the rows.
-        ordered, places = self._tokens.sort(dim=-1, stable=True)
-        first = places.gather(-1, torch.searchsorted(ordered, self._tokens.contiguous()))
-        columns = self._tokens.where(self._tokens < vocab, vocab + first).clamp(min=0)
-        shares = torch.cat([(self._rows - total).exp(), torch.zeros_like(self._places)], -1)
-        shares.scatter_add_(-1, columns, (self._places - total).exp())
-        shares[..., self._unknown] = 0
+        # Only the best rows and the tokens of the sequence can win. A token's places add up at
+        # its first one, and its row joins them there.
+        tokens = self._tokens.contiguous()
+        ordered, places = tokens.sort(dim=-1, stable=True)
+        first = places.gather(-1, torch.searchsorted(ordered, tokens))
+        held = torch.zeros_like(self._places).scatter_add_(-1, first, (self._places - total).exp())
+        is_first = first == torch.arange(tokens.shape[-1], device=tokens.device)
+        own_rows = (self._rows.gather(-1, tokens.clamp(0, vocab - 1)) - total).exp()
+        held += own_rows.where(is_first & (tokens >= 0) & (tokens < vocab), 0)
+
+        logits, named = self._rows.topk(min(count + 1, vocab))  # One of them may be `unknown`.
+        nearest = torch.searchsorted(ordered, named).clamp(max=tokens.shape[-1] - 1)
+        others = (logits - total).exp().where(ordered.gather(-1, nearest) != named, 0)
+
+        candidates, shares = torch.cat([named, tokens], -1), torch.cat([others, held], -1)
+        shares = shares.where(candidates != self._unknown, 0)
         best, columns = shares.topk(min(count, shares.shape[-1]))
-        pointed = self._tokens.gather(-1, (columns - vocab).clamp(min=0))
-        return columns.where(columns < vocab, pointed), best
+        return candidates.gather(-1, columns), best
 
     def _total(self) -> Tensor:
         return torch.logaddexp(_Total.apply(self._rows), _Total.apply(self._places))

@@ -11,13 +11,16 @@ from transformers import PreTrainedModel
 
 from ..common.labels import IGNORED
 from ..forgetting.tables.lookup import unwrapped
-from .deferred import Deferred, deferring
+from .deferred import Deferred, after, deferring
+from .products import FastLinears
 from .tiled_loss import tiled_loss
 
 Batch = dict[str, Tensor]
 """`input_ids`, and as `labels` the token that each position predicts, or `IGNORED`."""
 
 _MOST_PICKED = 0.7  # With more positions scored, copying them costs more than it saves.
+_CPU_LOGITS, _OTHER_LOGITS = 2**22, 2**27  # In a tile. Larger ones get new pages each time.
+_FEWEST_POSITIONS = 64  # Each tile reads the whole table.
 
 
 def predict(model: nn.Module, batch: Batch) -> tuple[Tensor, Tensor]:
@@ -28,6 +31,34 @@ def predict(model: nn.Module, batch: Batch) -> tuple[Tensor, Tensor]:
     """
     logits = _run(model, batch).logits
     return logits.flatten(0, 1), _labels_of(logits, batch)
+
+
+def logit_tiles(model: nn.Module, batch: Batch) -> Iterator[tuple[Tensor, Tensor]]:
+    """The logits and labels of `predict` that are scored, a few positions at a time.
+
+    It is for evaluation. Where possible a tile is computed only when it is due, and so stays in
+    cache. There is always at least one tile, which may be empty.
+    """
+    inner: Any = [*unwrapped(model)][-1]
+    with deferring(inner.get_output_embeddings()), FastLinears():
+        logits = _run(model, batch).logits
+    labels = _labels_of(logits, batch)
+    most = _CPU_LOGITS if labels.is_cpu else _OTHER_LOGITS
+    scored = (labels != IGNORED).nonzero()[:, 0]
+    for places in scored.split(max(most // logits.shape[-1], _FEWEST_POSITIONS)):
+        if isinstance(logits, Deferred) and logits.computed is None:
+            states = logits.states.flatten(0, -2)[places]
+            with FastLinears():
+                tile = after(logits.steps, nn.functional.linear(states, logits.weight, logits.bias))
+        else:
+            tile = logits.flatten(0, 1)[places]
+        yield tile.float(), labels[places]
+
+
+def label_losses(model: nn.Module, batch: Batch) -> Tensor:
+    """The cross-entropy at each scored position, on the CPU."""
+    tiles = logit_tiles(model, batch)
+    return torch.cat([cross_entropy(*tile, reduction="none") for tile in tiles]).cpu()
 
 
 def mean_loss(model: nn.Module, batch: Batch) -> Tensor:

@@ -30,6 +30,9 @@ class FastLinears(TorchFunctionMode):
     ) -> Any:
         if function is nn.functional.linear and not kwargs and _suits(*args[:2]):
             return linear(*args)
+        if function is torch.addmm and not kwargs and args[0].ndim == 1 and _suits(*args[1:]):
+            bias, x, weight = args  # gpt2's layers, which store their weight transposed.
+            return linear(x, weight.T, bias)
         return function(*args, **kwargs or {})
 
 

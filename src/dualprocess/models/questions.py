@@ -11,7 +11,6 @@ from ..common.labels import IGNORED
 from ..forgetting.outputs import undisturbed
 from .framing import frame_of
 from .network import Network
-from .products import FastLinears
 
 _TOKENS_AT_A_TIME = 512
 
@@ -63,7 +62,7 @@ def replies(network: Network, questions: Sequence[Question]) -> list[Reply]:
     """The model's reply to each question. All must have equally many `options`."""
     nothing = torch.zeros(0)
     found = [Reply(nothing, nothing.long(), nothing.bool())] * len(questions)
-    with undisturbed(network.model), FastLinears():
+    with undisturbed(network.model):
         for numbers in _batches(network, questions):
             batch = [questions[number] for number in numbers]
             ids = pad_sequence([torch.tensor(one.ids) for one in batch], True)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,6 +21,7 @@ from .notes import read_manifest, read_note
 TABLES_NOTE = "tables"
 _NOTHING_NOTED: dict[str, Any] = {"metrics": {}, "ends": {}, "numbers": []}
 _NOTED = {"metrics": {str: int}, "ends": {str: str}, "numbers": [str]}
+_PLAIN_NUMBER = r"-?[0-9]+(?:\.[0-9]+)?(?:e-?[0-9]+)?"
 _HEADER = ",".join(METRIC_COLUMNS)  # With no rows under it, it does for either table.
 
 
@@ -110,23 +111,29 @@ def _noted(path: Path) -> dict[str, Any]:
     return _NOTHING_NOTED
 
 
-def read_cells(lines: Sequence[str], file: Path, required: Sequence[str]) -> pd.DataFrame:
+def _cells(lines: Sequence[str], file: Path, required: Sequence[str]) -> pd.DataFrame:
     """A CSV file as text, by line number. Blank rows and a spreadsheet's separators are fine."""
     start, header = next(((at, line) for at, line in enumerate(lines) if line.strip()), (0, ""))
     mark = delimiter([header])
     text = re.sub(f"(?m)^[{mark}]+\r?$", "", "".join(lines))  # Blank rows, however wide.
-    try:
-        cells = pd.read_csv(
+
+    def parsed(engine: Literal["c", "python"]) -> pd.DataFrame:
+        return pd.read_csv(
             io.StringIO(text, newline=""),
-            engine="python",  # The other takes a missing cell for an empty one.
+            engine=engine,
             sep=mark,
             skipinitialspace=f"{mark} " in header,
             skiprows=start,
             skip_blank_lines=False,
             header=None,
-            dtype=object,
+            dtype=str,
             keep_default_na=False,
         )
+
+    try:
+        cells = parsed("c")
+        if cells.iloc[:, -1].eq("").any():  # Only the slow engine tells missing cells from empty.
+            cells = parsed("python")
     except ValueError as error:
         raise InputError(f"{file} is damaged: {error}") from None
     cells.index += start + 1
@@ -139,7 +146,7 @@ def read_cells(lines: Sequence[str], file: Path, required: Sequence[str]) -> pd.
     sizes = cells.count(axis=1)
     _refuse(file, sizes[sizes < len(names)], f"{{}} cells where the header has {len(names)}")
     cells = cells.set_axis(list(names), axis=1).loc[:, list((names != "") & ~names.duplicated())]
-    return cells.map(lambda cell: cell.removeprefix("'")).astype(str)
+    return cells.apply(lambda column: column.str.removeprefix("'"))
 
 
 def _refuse(file: Path, wrong: pd.Series, cause: str) -> None:
@@ -149,7 +156,7 @@ def _refuse(file: Path, wrong: pd.Series, cause: str) -> None:
 
 
 def _runs(lines: Sequence[str], file: Path, numbers: Sequence[str] = ()) -> pd.DataFrame:
-    runs = read_cells(lines, file, ["run"])
+    runs = _cells(lines, file, ["run"])
     _refuse(file, runs["run"][runs["run"].duplicated()], "run {!r} is repeated")
     if "status" in runs:
         unknown = runs["status"][~runs["status"].isin(["", *STATUSES])]
@@ -162,7 +169,7 @@ def _runs(lines: Sequence[str], file: Path, numbers: Sequence[str] = ()) -> pd.D
 
 
 def _metrics(lines: Sequence[str], file: Path) -> pd.DataFrame:
-    cells = read_cells(lines, file, METRIC_COLUMNS)[list(METRIC_COLUMNS)]
+    cells = _cells(lines, file, METRIC_COLUMNS)[list(METRIC_COLUMNS)]
     cells["metric"] = cells["metric"].str.strip()
     for name, digits in {"step": "[0-9]{1,18}", "layer": "[0-9]{0,18}"}.items():
         # pandas saves a column of whole numbers with empty cells as 1.0, 2.0 and so on.
@@ -170,11 +177,11 @@ def _metrics(lines: Sequence[str], file: Path) -> pd.DataFrame:
         cause = f"the {name} {{!r}} is no whole number, or out of range"
         _refuse(file, counts[~counts.str.fullmatch(digits)], cause)
         cells[name] = counts.mask(counts == "").astype("Int64")
-    values = cells["value"]
-    _refuse(file, values[values.map(is_number).eq(False)], "the value {!r} is not a number")
+    unusual = cells["value"][~cells["value"].str.fullmatch(_PLAIN_NUMBER)]
+    _refuse(file, unusual[unusual.map(is_number).eq(False)], "the value {!r} is not a number")
     repeats = cells["metric"][cells.duplicated(list(METRIC_COLUMNS[:-1]))]
     _refuse(file, repeats, "{} is repeated for this run and step")
-    cells["value"] = values.map(float).astype("float64")
+    cells["value"] = cells["value"].to_numpy(object).astype(float)
     return cells.astype({"step": "int64"}).reset_index(drop=True)
 
 

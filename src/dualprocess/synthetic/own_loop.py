@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from ..common.errors import InputError
 from ..common.labels import IGNORED
 from ..common.settings import Settings
+from ..models.products import FastLinears
 from . import lab_flags
 from .evaluation import Evaluation
 from .own_model import is_causal, logits_of, table_and_bias
@@ -19,7 +20,8 @@ from .run import MODEL_STD, Run, Shape
 from .tasks import Grammar, TaskBase
 
 EVAL_SIZE = 500
-_SENTENCES_PER_PASS, _TRIAL_SENTENCES = 256, 64
+_MOST_SENTENCES, _TRIAL_SENTENCES = 256, 64
+_MOST_LOGITS = 2**22  # In a pass. More would leave the cache, and get new pages each time.
 _Logits = Callable[[Tensor], Tensor]
 
 
@@ -109,10 +111,12 @@ class _Sentences:
         std = (origin or self._origin)["std"] if std is None else std
 
         def logits(ids: Tensor) -> Tensor:
-            return logits_of(model, ids.to(table.device))
+            with FastLinears():
+                return logits_of(model, ids.to(table.device))
 
         def answer(inputs: Tensor) -> Tensor:
-            parts = inputs[0].split(_SENTENCES_PER_PASS)
+            fitting = max(_MOST_LOGITS // (task.length * len(table)), 1)
+            parts = inputs[0].split(min(fitting, _MOST_SENTENCES))
             given = [convention.logits(logits, ids, task.answers).argmax(-1) for ids in parts]
             return torch.cat(given)[None]
 

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch.nn.functional import cross_entropy
 from transformers import PreTrainedModel
 
 from ..common import draws
@@ -19,7 +18,7 @@ from ..forgetting.prior import TokenPrior, replaced
 from ..forgetting.tables.targets import Tables
 from ..models.copying import copied_share
 from ..models.network import Network, NotFinite, Unseen
-from ..models.predictions import Batch, predict
+from ..models.predictions import Batch, label_losses, predict
 from ..models.syllogism import syllogism_scores
 from .data.batches import Sequences
 from .settings import ForgettingSettings
@@ -51,9 +50,15 @@ def unknown_losses(model: PreTrainedModel, data: Sequences) -> UnknownLosses:
 
 
 def _losses(model: PreTrainedModel, batch: Batch) -> torch.Tensor:
-    logits, labels = predict(model, {key: value.to(model.device) for key, value in batch.items()})
-    losses = cross_entropy(logits.float(), labels, ignore_index=IGNORED, reduction="none")
-    return losses[labels != IGNORED].cpu()
+    return label_losses(model, {key: value.to(model.device) for key, value in batch.items()})
+
+
+class _Monitor(Monitor):
+    """The monitor, for batches of the trainer. It never holds all of a batch's logits."""
+
+    def _score_batch(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
+        labels = batch["labels"]
+        return label_losses(self._tables.model, batch), labels[labels != IGNORED].cpu()
 
 
 class Evaluator:
@@ -83,7 +88,7 @@ class Evaluator:
         self._deciles[ranked] = torch.arange(len(ranked)) * 10 // len(ranked)
         self._ranked, self._copied = ranked, min(_COPIED, settings.length // 2)
         monitor = partial(
-            Monitor,
+            _Monitor,
             self._model,
             self._batches,
             head=self._head,

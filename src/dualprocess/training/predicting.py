@@ -24,6 +24,7 @@ from ..models.loading import fetch, load_model
 from ..models.network import Network
 from ..models.open_model import NEW, OpenModel, ordinary, true_ids
 from ..models.predictions import predict
+from ..models.products import FastLinears
 from ..models.series import Checkpoint
 from ..results.folder_format import MODEL
 
@@ -131,7 +132,8 @@ class DecoderPredictor:
             best, chances, new = *odds.top(top), odds.new
         else:
             batch = {"input_ids": tokens, "labels": tokens.where(asked, IGNORED)}
-            logits, labels = predict(self._model, batch)
+            with FastLinears():
+                logits, labels = predict(self._model, batch)
             ids = tokens.new_tensor(sorted(self._known.values()))
             ids = ids[ids < logits.shape[1]]
             shares = logits[labels != IGNORED][:, ids].float().softmax(1)
