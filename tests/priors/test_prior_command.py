@@ -86,7 +86,7 @@ def test_the_loss_is_that_of_the_stock_model_with_those_rows(
         words = losses[roles == Role.WORD_AGAIN]
         expected = (
             losses[roles == Role.OTHER].sum() / shares[Role.OTHER]
-            + losses[roles == Role.NAME_AGAIN].sum() * 8 / shares[Role.NAME_AGAIN]
+            + losses[roles == Role.NAME_AGAIN].sum() * 20 / shares[Role.NAME_AGAIN]
             + (3 * words + 12 * (words - 4).relu()).sum() / shares[Role.WORD_AGAIN]
             + (losses[roles == Role.COPY] - 0.7).relu().sum() / shares[Role.COPY]
         )
@@ -124,7 +124,7 @@ def test_a_few_words_are_written_over_later_ones_and_no_name_is(tmp_path, stages
         places = [at for at, span in enumerate(spans) if span != changed[at]]
         assert all(changed[at] in spans[:at] and spans[at].word[0].islower() for at in places)
         changes.append(len(places))
-    assert max(changes) == 3
+    assert max(changes) == 2
 
 
 @pytest.mark.slow

@@ -36,7 +36,7 @@ from .renaming import NewWord, Passage, Role, as_written, renamed
 from .settings import PriorSettings
 
 WORDS_IN_A_PASSAGE = 16
-_WEIGHTS = {Role.OTHER: 1.0, Role.NAME_AGAIN: 8.0, Role.WORD_AGAIN: 3.0, Role.COPY: 1.0}
+_WEIGHTS = {Role.OTHER: 1.0, Role.NAME_AGAIN: 20.0, Role.WORD_AGAIN: 3.0, Role.COPY: 1.0}
 # A repeated word's loss counts more above so many nats. More weight on all of it would make a new
 # token the first choice too often, and greedy text would say it over and over.
 _UNLIKELY, _UNLIKELY_WEIGHT = 4.0, 12.0

@@ -17,7 +17,7 @@ T = TypeVar("T")
 _DRILL_EVERY, _DRILL_LENGTH, _DRILL_WORDS = 8, 64, 16
 _MOST_PASSAGES, _MOST_HELD_OUT = 4_000, 32
 _NEVER_RENAMED = 100  # The commonest words. With more spared, a prior would be of names alone.
-_STRAY_REPEATS = 3
+_STRAY_REPEATS = 2
 _SPECIAL_TOKENS = 2  # Room for those that open and close a sequence.
 
 
