@@ -15,6 +15,7 @@ import torch
 import transformers
 
 from dualprocess import CopyHead, extend_tokenizer, replace_vocabulary
+from dualprocess.models.predictions import label_losses
 from dualprocess.results import load
 from dualprocess.synthetic import Task
 
@@ -67,6 +68,21 @@ def evaluation(is_tiny):
     )
 
 
+def held_out_loss(is_tiny):
+    """What `pretrain`, `finetune`, `adapt` and `prior` compute at each evaluation."""
+    vocab, layers = (100, 1) if is_tiny else (50_000, 6)
+    sizes = {"hidden_size": 128, "intermediate_size": 512, "num_attention_heads": 4}
+    config = transformers.GPTNeoXConfig(vocab_size=vocab, num_hidden_layers=layers, **sizes)
+    model = transformers.GPTNeoXForCausalLM(config).eval()
+    batches = [{"input_ids": ids, "labels": ids} for ids in torch.randint(vocab, (4, 8, 128))]
+    report(
+        "Held-out losses of a model of pythia-14m's size",
+        lambda: [label_losses(model, batch) for batch in batches],
+        "the model's own loss",
+        lambda: [model(**batch).loss for batch in batches],
+    )
+
+
 def guesses(is_tiny):
     length, vocab = (8, 50) if is_tiny else (1_024, 32_000)
     tokens = torch.from_numpy(np.random.default_rng(0).zipf(1.2, (4, length)) % (2 * vocab))
@@ -97,5 +113,6 @@ if __name__ == "__main__":
     with torch.no_grad(), tempfile.TemporaryDirectory() as scratch:
         vocabulary(scratch, is_tiny)
         evaluation(is_tiny)
+        held_out_loss(is_tiny)
         guesses(is_tiny)
         loading()

@@ -10,7 +10,8 @@ import safetensors.numpy
 from dualprocess import InputError
 from dualprocess.results import load
 from dualprocess.results.folder_format import Metric, is_whole
-from dualprocess.results.writer import ResultsWriter, Store
+from dualprocess.results.store import Store
+from dualprocess.results.writer import ResultsWriter
 
 METRICS = [Metric(1, None, "loss", 7.25), Metric(2, None, "loss", 6.098)]
 

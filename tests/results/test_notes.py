@@ -2,7 +2,7 @@ import pytest
 
 from dualprocess import InputError
 from dualprocess.results.notes import read_note
-from dualprocess.results.writer import Store
+from dualprocess.results.store import Store
 
 SHAPE = {"runs": {str: [float]}, "best?": str | None, "cost": (float, [int])}
 NOTE = {"runs": {"a": [1, 0.5]}, "cost": 2}

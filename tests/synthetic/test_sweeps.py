@@ -17,7 +17,7 @@ from dualprocess.cli import main
 from dualprocess.common.errors import RunsFailed
 from dualprocess.results import load
 from dualprocess.results.notes import read_checkpoint
-from dualprocess.results.writer import Store
+from dualprocess.results.store import Store
 from dualprocess.studies import estimate
 from dualprocess.synthetic.stack import Stack
 from dualprocess.synthetic.study import expand

@@ -88,6 +88,15 @@ def test_an_edited_model_config_is_refused(tmp_path):
 
 
 @pytest.mark.slow
+def test_an_architecture_that_would_reload_another_tokenizer_is_refused(tmp_path):
+    settings = toy.settings(toy.write(tmp_path), **SHORT, causal=True)
+    qwen = toy.CONFIG | {"model_type": "qwen2", "num_key_value_heads": 2}
+    (tmp_path / "bert.json").write_text(json.dumps(qwen))
+    with pytest.raises(InputError, match="every qwen2 model with Qwen2Tokenizer"):
+        pretrain(settings, out=tmp_path / "out")
+
+
+@pytest.mark.slow
 def test_an_edited_tokenizer_is_refused(files, tmp_path):
     (words := tiny.tokenizer("wordpiece")).save_pretrained(tmp_path / "words")
     settings = toy.settings(files, symbols=False, tokenizer=tmp_path / "words", **SHORT)

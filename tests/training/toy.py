@@ -5,7 +5,7 @@ import random
 
 from safetensors.torch import load_file
 
-from dualprocess.results.writer import Store
+from dualprocess.results.store import Store
 from dualprocess.studies import PretrainSettings
 from dualprocess.training.data.token_store import Texts, tokenise
 from dualprocess.training.data.vocabulary import symbol_tokenizer

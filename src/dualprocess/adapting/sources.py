@@ -24,7 +24,7 @@ from ..probing.tasks.base import Labelling
 from ..results.folder_format import MODEL
 from ..results.migrations import holds_whole_tables
 from ..results.notes import read_note
-from ..results.writer import Store
+from ..results.store import Store
 from ..training import starting
 from ..training.data.batches import Sequences
 from ..training.launch import Launch

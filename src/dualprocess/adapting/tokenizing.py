@@ -1,7 +1,6 @@
 """The tokenizer that a model is adapted to, and the text in its tokens."""
 
 import copy
-import tempfile
 from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import islice
@@ -9,7 +8,6 @@ from itertools import islice
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 from transformers import (
     GenerationConfig,
-    PreTrainedConfig,
     PreTrainedTokenizerBase,
     PreTrainedTokenizerFast,
 )
@@ -18,9 +16,10 @@ from ..common.errors import InputError
 from ..common.progress import warn
 from ..forgetting.symbols import add_symbols
 from ..models.framing import frame_of
-from ..models.loading import Files, explained, hushed, load_tokenizer
+from ..models.loading import Files, explained, load_tokenizer
 from ..models.origin import Origin
 from ..models.reading import TextReader
+from ..models.tokenizer_files import as_loaded
 from ..training import starting
 from ..training.data import vocabulary
 from ..training.data.token_store import TokenStore
@@ -138,17 +137,6 @@ def _suited(new: PreTrainedTokenizerBase, files: Files) -> PreTrainedTokenizerBa
             f"{type(loaded).__name__}, which misreads this vocabulary; use --vocab or --extend"
         )
     return loaded
-
-
-def as_loaded(
-    tokenizer: PreTrainedTokenizerBase, config: PreTrainedConfig
-) -> PreTrainedTokenizerBase:
-    """What `AutoTokenizer` makes of it beside `config`. For Qwen2, it puts in its own splitting."""
-    with tempfile.TemporaryDirectory() as folder, hushed():
-        tokenizer.save_pretrained(folder)
-        config.save_pretrained(folder)
-        loaded = load_tokenizer(folder)
-    return tokenizer if type(loaded) is type(tokenizer) else loaded
 
 
 def _stops(files: Files) -> list[int]:

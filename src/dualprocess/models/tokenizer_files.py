@@ -6,16 +6,17 @@ the tokens appended. Any other is saved by transformers, in the words that versi
 
 import json
 import shutil
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
 from tokenizers import pre_tokenizers
-from transformers import PreTrainedTokenizerBase
+from transformers import PreTrainedConfig, PreTrainedTokenizerBase
 
 from ..common.errors import InputError
 from .encoding import framing
 from .json_files import Json, read_json, write_json
-from .loading import load_tokenizer, may_drop_splitting
+from .loading import hushed, load_tokenizer, may_drop_splitting
 from .origin import SENTENCEPIECE_FILES
 from .sentencepiece_file import with_new_pieces
 
@@ -57,6 +58,17 @@ def save_tokenizer(
         _keep_splitting(tokenizer, folder)
     if published:  # Any other tokenizer is one of ours, which is loaded as it is written.
         _check_loads(tokenizer, folder)
+
+
+def as_loaded(
+    tokenizer: PreTrainedTokenizerBase, config: PreTrainedConfig
+) -> PreTrainedTokenizerBase:
+    """What `AutoTokenizer` makes of it beside `config`. For Qwen2, it puts in its own splitting."""
+    with tempfile.TemporaryDirectory() as folder, hushed():
+        tokenizer.save_pretrained(folder)
+        config.save_pretrained(folder)
+        loaded = load_tokenizer(folder)
+    return tokenizer if type(loaded) is type(tokenizer) else loaded
 
 
 def _extended_by(

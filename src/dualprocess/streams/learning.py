@@ -15,7 +15,7 @@ import torch
 
 from ..common.errors import InputError
 from ..results.notes import read_checkpoint
-from ..results.writer import Store
+from ..results.store import Store
 from .counts import Counts
 from .log import BasketHistories, GroupedBaskets, GroupedEvents, Histories
 from .model import TwoPaths

@@ -10,7 +10,8 @@ from ..common.errors import InputError
 from ..results.folder_format import DIVERGED, DROPPED, FINISHED, UNFINISHED, Arrays, Metric
 from ..results.notes import read_checkpoint
 from ..results.recovery import check_same_run, ended_run, saved_run
-from ..results.writer import ResultsWriter, Store
+from ..results.store import Store
+from ..results.writer import ResultsWriter
 from .layout import Layout
 from .run import Run
 from .stack import STATE

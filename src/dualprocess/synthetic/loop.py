@@ -16,7 +16,7 @@ from ..common.progress import Progress
 from ..common.signals import held_signals
 from ..results.folder_format import DIVERGED, FAILED, FINISHED, UNFINISHED, Metric
 from ..results.notes import read_timings
-from ..results.writer import Store
+from ..results.store import Store
 from .checkpoint import Record
 from .describing import describe
 from .duals import DUAL

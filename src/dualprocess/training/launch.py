@@ -20,7 +20,8 @@ from ..models.loading import Files
 from ..results import Results, load
 from ..results.folder_format import DIVERGED, MODEL, UNFINISHED, Metric
 from ..results.migrations import stored_tokens
-from ..results.writer import ResultsWriter, Store
+from ..results.store import Store
+from ..results.writer import ResultsWriter
 from .data.batches import Sequences
 from .data.token_store import Texts, TokenStore, discard, reopened, tokenise
 from .data.vocabulary import Encoder, text_encoder

@@ -27,6 +27,7 @@ from ..models.loading import (
 from ..models.network import Network
 from ..models.open_network import is_open
 from ..models.series import find_checkpoints
+from ..models.tokenizer_files import as_loaded
 from .data.batches import Sequences
 from .memory import check_memory
 from .model_config import auto_class, fitted_config, outline
@@ -77,9 +78,21 @@ def new_outline(
     """The new model without its weights' values, once it is known to suit the data and device."""
     with explained(settings.model_config or "the model"):
         model = outline(fitted_config(config, data.tokenizer, len(data.tokenizer)))
+    if settings.model_config:
+        _check_reloads(data.tokenizer, config)
     check_fit(model, data, settings.length)
     check_memory(model, device, step=settings, lines=data.lengths)
     return model
+
+
+def _check_reloads(tokenizer: PreTrainedTokenizerBase, config: PreTrainedConfig) -> None:
+    """Refuse an architecture whose saved model would read text otherwise than it was trained."""
+    if (loaded := as_loaded(tokenizer, config)) is not tokenizer:
+        raise InputError(
+            f"AutoTokenizer loads every {config.model_type} model with {type(loaded).__name__}, "
+            "which would misread this vocabulary; name a tokenizer of that class with "
+            "--tokenizer, or choose another architecture, such as llama"
+        )
 
 
 def new_model(

@@ -24,7 +24,7 @@ from ...common.errors import InputError
 from ...common.progress import Progress
 from ...results.folder_format import FAILED, JOBS, Arrays, checkpoint_file
 from ...results.notes import read_note
-from ...results.writer import Store
+from ...results.store import Store
 from ..checkpoint import Record
 from ..loop import Bench, Plan, train_records
 from ..run import Run

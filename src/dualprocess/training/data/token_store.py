@@ -31,7 +31,7 @@ from ...results import folder_format
 from ...results.folder_format import TOKENIZER_FILES, model_files
 from ...results.migrations import StoredTokens
 from ...results.notes import fits
-from ...results.writer import Store
+from ...results.store import Store
 from ..settings import LanguageSettings
 from .unknown import UnknownNames, UnknownTokens
 from .vocabulary import Encoder, text_encoder
