@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from transformers import AutoModelForCausalLM
 
-from dualprocess import InputError
+from dualprocess import InputError, add_tokens
 from dualprocess.report import build
 from dualprocess.results import load
 from dualprocess.synthetic import export
@@ -27,6 +28,7 @@ HEADINGS = {
     "adapted": "Learning the new text",
     "tokens": "The worst tokens",
     "fit": "Where this ran",
+    "prior-3": "New tokens beside the model",
 }
 FOLDERS = sorted(file.parent.name for file in Path(__file__).parent.glob("*/*/manifest.json"))
 STOPPED_AT = {"synthetic": 4, "language": 3, "finetune": 2, "copy": 3, "adapt": 3}
@@ -62,6 +64,15 @@ def test_an_ended_folder_is_left_as_it_is(name, capfd):
     run_again(name)
     assert Path(name, "metrics.csv").read_bytes() == before
     assert NOTICE not in capfd.readouterr().err
+
+
+def test_a_saved_prior_gives_the_rows_that_it_gave():
+    """`prior-3` is `dualprocess prior` on this model, for two steps, without its `tokens/`."""
+    model = AutoModelForCausalLM.from_pretrained("language-2/checkpoints/step-0")
+    ids = add_tokens(model, 2, prior="prior-3")
+    assert model.get_input_embeddings().weight[ids].abs().sum().item() == pytest.approx(
+        0.548731, 1e-5
+    )
 
 
 def test_a_run_whose_rules_are_unchanged_ends_as_it_would_have():
