@@ -82,7 +82,9 @@ class ForgettingSettings(LanguageSettings):
         0.0, least=0, below=1, help="Spare the commonest tokens, up to this share of the text."
     )
     keep_file: Path | None = setting(
-        None, help="Spare the ids in this file, such as the keep.txt that `tokens` writes."
+        None,
+        help="Spare the ids in this file, such as the keep.txt that `tokens` writes. Spaces, "
+        "commas or semicolons may part them, and # begins a comment.",
     )
     keep_special: bool = setting(True, help="Spare the mask and the other special tokens.")
 
