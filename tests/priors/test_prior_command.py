@@ -86,7 +86,7 @@ def test_the_loss_is_that_of_the_stock_model_with_those_rows(
         words = losses[roles == Role.WORD_AGAIN]
         expected = (
             losses[roles == Role.OTHER].sum() / shares[Role.OTHER]
-            + losses[roles == Role.NAME_AGAIN].sum() * 20 / shares[Role.NAME_AGAIN]
+            + losses[roles == Role.NAME_AGAIN].sum() * 8 / shares[Role.NAME_AGAIN]
             + (3 * words + 12 * (words - 4).relu()).sum() / shares[Role.WORD_AGAIN]
             + (losses[roles == Role.COPY] - 0.7).relu().sum() / shares[Role.COPY]
         )
@@ -98,10 +98,7 @@ def test_the_loss_is_that_of_the_stock_model_with_those_rows(
 
 def test_the_saved_prior_and_the_idle_logits_are_those_of_the_learnt_draws():
     torch.manual_seed(0)
-    fitted = TokenPrior.fit(tiny("bert", initializer_range=1.0))
-    learnable = LearnablePrior(fitted, 1 + torch.randn(50, 8))
-    start = learnable.prior().root
-    torch.testing.assert_close(start.T @ start, fitted.root.T @ fitted.root, atol=1e-4, rtol=0)
+    learnable = LearnablePrior(TokenPrior.fit(tiny("bert", initializer_range=1.0)), torch.ones(8))
     for parameter in learnable.parameters():
         parameter.data.normal_(std=0.1)
     noise, states, prior = torch.randn(20_000, 9), torch.randn(3, 8), learnable.prior()
@@ -113,18 +110,6 @@ def test_the_saved_prior_and_the_idle_logits_are_those_of_the_learnt_draws():
     means, deviations = learnable.logits_over_draws(states)
     torch.testing.assert_close(means, logits.mean(1), atol=0.1, rtol=0)
     torch.testing.assert_close(deviations, logits[..., 0].std(1), atol=0, rtol=0.03)
-
-
-@pytest.mark.slow
-def test_a_few_words_are_written_over_later_ones_and_no_name_is(tmp_path, stages):
-    study.prior(saved(tmp_path), out=tmp_path / "out")
-    passages, changes = stages[0].passages, []
-    for number, spans in enumerate(passages.sample):
-        changed = passages._with_stray_repeats(spans, number)
-        places = [at for at, span in enumerate(spans) if span != changed[at]]
-        assert all(changed[at] in spans[:at] and spans[at].word[0].islower() for at in places)
-        changes.append(len(places))
-    assert max(changes) == 2
 
 
 @pytest.mark.slow

@@ -5,12 +5,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from ..adapting.calibrating import constant_direction
 from ..forgetting.prior import TokenPrior, parts_of
 from ..forgetting.prior_gaussian import LearnableGaussian
 
 _IN_DEVIATIONS, _IN_NATS = 3.0, 5.0  # How far a unit of a parameter moves a row, or its logit.
-_TIE_BREAK = 0.01
 
 
 class LearnablePrior(nn.Module):
@@ -23,16 +21,16 @@ class LearnablePrior(nn.Module):
     constant: Tensor
     fitted_unspaced: Tensor
 
-    def __init__(self, fitted: TokenPrior, states: Tensor) -> None:
-        """`states` are what the output layer reads in ordinary text."""
+    def __init__(self, fitted: TokenPrior, constant: Tensor) -> None:
+        """Added to an output row, `constant` raises its logit by about one in every context."""
         super().__init__()
         self._fitted = fitted
         self.output = "output" if "output" in fitted.widths else "input"
         """The part that the output layer reads."""
-        self.gaussian = LearnableGaussian(fitted.mean, self._turned_root(states))
+        self.gaussian = LearnableGaussian(fitted.mean, _principal_root(fitted.root))
         self.register_buffer("constant", torch.zeros_like(fitted.mean))
         self.register_buffer("fitted_unspaced", fitted.unspaced)
-        parts_of(fitted, self.constant)[self.output].copy_(constant_direction(states))
+        parts_of(fitted, self.constant)[self.output].copy_(constant)
         self.unspaced = nn.Parameter(torch.zeros_like(fitted.mean))
         self.spreads = nn.Parameter(torch.zeros(len(fitted.widths)))
         self.logits = nn.Parameter(torch.zeros(2))
@@ -74,21 +72,15 @@ class LearnablePrior(nn.Module):
     def _scores(self, states: Tensor, draws: Tensor) -> Tensor:
         return logits_of(states, parts_of(self._fitted, draws), self.output)
 
-    def _turned_root(self, states: Tensor) -> Tensor:
-        """A root of the fitted covariance, along the axes on which a draw's logits vary most.
-
-        A few of them make one draw likelier than another in every context. Each then has a gain
-        of its own, which can shrink it. The rows' own variance orders the axes that move no logit.
-        """
-        root = self._fitted.root
-        logits = self._scores(states, root)
-        moments = [part @ part.T / part.square().sum() for part in (logits.T, root)]
-        axes = torch.linalg.eigh(moments[0] + _TIE_BREAK * moments[1]).eigenvectors
-        signs = axes.gather(0, axes.abs().argmax(0, keepdim=True)).sign()  # They are arbitrary.
-        return (axes * signs).T @ root
-
 
 def logits_of(states: Tensor, parts: dict[str, Tensor], output: str) -> Tensor:
     """`[..., states, rows]`, from the part called `output` and the bias, if there is one."""
     logits = states @ parts[output].mT
     return logits + parts["bias"].mT if "bias" in parts else logits
+
+
+def _principal_root(root: Tensor) -> Tensor:
+    """A root of the same covariance along its principal axes, where each gain has a meaning."""
+    variances, axes = torch.linalg.eigh(root.T @ root)
+    signs = axes.gather(0, axes.abs().argmax(0, keepdim=True)).sign()  # They are arbitrary.
+    return (axes * signs * variances.clamp(min=0).sqrt()).T.contiguous()

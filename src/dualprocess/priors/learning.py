@@ -19,6 +19,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad, softplus
 from torch.optim import Adam, Optimizer
 
+from ..adapting.calibrating import constant_direction
 from ..adapting.frozen import FrozenLinears, OldLogits
 from ..common import draws
 from ..common.errors import InputError
@@ -36,11 +37,11 @@ from .renaming import NewWord, Passage, Role, as_written, renamed
 from .settings import PriorSettings
 
 WORDS_IN_A_PASSAGE = 16
-_WEIGHTS = {Role.OTHER: 1.0, Role.NAME_AGAIN: 20.0, Role.WORD_AGAIN: 3.0, Role.COPY: 1.0}
+_WEIGHTS = {Role.OTHER: 1.0, Role.NAME_AGAIN: 8.0, Role.WORD_AGAIN: 3.0, Role.COPY: 1.0}
 # A repeated word's loss counts more above so many nats. More weight on all of it would make a new
 # token the first choice too often, and greedy text would say it over and over.
 _UNLIKELY, _UNLIKELY_WEIGHT = 4.0, 12.0
-_IDLE_WEIGHT = 11.0
+_IDLE_WEIGHT = 8.0
 _COPIED = 0.7  # Nats. At even odds a drill's copy is the first choice; more would cost elsewhere.
 _ORDINARY_STATES_IN_A_STEP = 128
 # The share of tokens that are scored. Other tokens say little, and each costs a whole softmax.
@@ -82,7 +83,7 @@ class PriorStage(Stage):
             new_ids = torch.tensor(words, device=device).flatten()
             self._old = OldLogits(self._head, new_ids, self._ordinary.mean(0), bfloat16=bfloat16)
             self._ordinary_totals = self._old.total(self._ordinary, self._steps)
-        self.learnable = LearnablePrior(fitted, self._ordinary.cpu()).to(device)
+        self.learnable = LearnablePrior(fitted, constant_direction(self._ordinary)).to(device)
         self._model.token_prior = self.learnable
 
     def parameters(self, model: nn.Module) -> list[nn.Parameter]:

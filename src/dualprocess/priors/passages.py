@@ -17,7 +17,6 @@ T = TypeVar("T")
 _DRILL_EVERY, _DRILL_LENGTH, _DRILL_WORDS = 8, 64, 16
 _MOST_PASSAGES, _MOST_HELD_OUT = 4_000, 32
 _NEVER_RENAMED = 100  # The commonest words. With more spared, a prior would be of names alone.
-_STRAY_REPEATS = 2
 _SPECIAL_TOKENS = 2  # Room for those that open and close a sequence.
 
 
@@ -42,7 +41,7 @@ class Passages:
     @property
     def sample(self) -> list[list[Span]]:
         """A few training passages, from all through the text."""
-        return _spread(self._train, 48)
+        return _spread(self._train, 24)
 
     def example(self, number: int, words: Sequence[NewWord]) -> Passage:
         """The training example `number`, whose new tokens are the first of `words`."""
@@ -52,27 +51,9 @@ class Passages:
         epoch, place = divmod(number - drills_before, len(self._train))
         order = list(range(len(self._train)))
         random.Random(f"{self._seed}/prior/order/{epoch}").shuffle(order)
-        spans = self._with_stray_repeats(self._train[order[place]], number)
+        spans = self._train[order[place]]
         repeated = self.renamer.repeated(spans, _NEVER_RENAMED)
         return renamed(spans, dict(zip(repeated, words, strict=False)))
-
-    def _with_stray_repeats(self, spans: list[Span], number: int) -> list[Span]:
-        """The passage, with a few of its words written over later ones.
-
-        In real prose many words come again by chance, where nothing announces them. A prior that
-        met only a passage's topics would give such a repeat next to no probability.
-        """
-        uses = self.renamer.uncommon(spans, _NEVER_RENAMED)
-        places = [
-            at
-            for at, span in enumerate(spans)
-            if uses[span.word] == 1 and not span.is_bare and not span.word[0].isupper()
-        ]
-        random.Random(f"{self._seed}/prior/stray/{number}").shuffle(places)
-        changed = list(spans)
-        for pair in list(zip(places[::2], places[1::2], strict=False))[:_STRAY_REPEATS]:
-            changed[max(pair)] = spans[min(pair)]
-        return changed
 
     def _drill(self, number: int, words: Sequence[NewWord]) -> Passage:
         data, new = self._data, [word.spaced for word in words]

@@ -80,19 +80,16 @@ class Renamer:
                 spans.append(Span([token], text))
         return spans
 
-    def uncommon(self, spans: Sequence[Span], common: int = _COMMON_WORDS) -> Counter[str]:
-        """The uses of each word, but for short ones and the vocabulary's `common` first words."""
-        return Counter(
+    def repeated(self, spans: Sequence[Span], common: int = _COMMON_WORDS) -> list[str]:
+        """The words that come twice or more, but for the vocabulary's `common` first words."""
+        counts = Counter(span.word for span in spans if span.word.isalpha())
+        return [
             word
-            for word in (span.word for span in spans)
-            if word.isalpha()
+            for word, count in counts.items()
+            if count > 1
             and self._ranks.get(word.lower(), common) >= common
             and (len(word) >= _SHORTEST_WORD or is_unspaced(word))
-        )
-
-    def repeated(self, spans: Sequence[Span], common: int = _COMMON_WORDS) -> list[str]:
-        """The uncommon words that come twice or more."""
-        return [word for word, uses in self.uncommon(spans, common).items() if uses > 1]
+        ]
 
 
 def as_written(spans: Sequence[Span], chosen: Collection[str]) -> Passage:
