@@ -6,7 +6,7 @@
 In the test of names, every name of a LAMBADA passage becomes a new token, and the model's first
 choice over the whole vocabulary must be the last word. A thousand new words stand in the softmax
 throughout, each in both its forms. The row `finetuned` needs --train and --seconds: it trains the
-body on random rows, with probabilistic forgetting, at the best of three rates.
+body on random rows, with probabilistic forgetting, at the best of --rates.
 """
 
 import argparse
@@ -34,7 +34,7 @@ from dualprocess.training import starting
 
 ROWS = ("own", "resized", "random", "fitted", "learnt", "finetuned")
 IDLE_WORDS, WINDOW = 1_000, 126
-RATES, SWAPPED_SHARE, TUNING_SHARE = (1e-5, 3e-5, 1e-4), 0.1, 0.1
+SWAPPED_SHARE, TUNING_SHARE = 0.1, 0.1
 
 
 def passages_of_names(file):
@@ -93,20 +93,21 @@ def finetune(model, ids, rows, rate, seconds):
     return step
 
 
-def tuned_finetune(network, renamer, words, rows, file, seconds):
+def tuned_finetune(network, renamer, words, rows, flags):
     """Short trials choose the rate, by the loss on repeats. The long run gets the time left."""
     model, tokenizer = network.model, network.tokenizer
+    file, seconds = flags.train, flags.seconds
     text = "".join(text_lines(file))[:4_000_000]
     ids = torch.tensor(tokenizer.encode(text, add_special_tokens=False, verbose=False))
     losses = {}
-    for rate in RATES:
+    for rate in flags.rates:
         trial = Examiner(Network(copy.deepcopy(model), tokenizer, decoder=True), renamer)
         finetune(trial.asker.network.model, ids, rows, rate, TUNING_SHARE * seconds)
         trial.words = words
         trial.use(rows)
         losses[rate] = trial.repeats(windows(file, tokenizer, renamer, 16))["repeat_loss"]
     rate = min(losses, key=losses.get)
-    steps = finetune(model, ids, rows, rate, (1 - len(RATES) * TUNING_SHARE) * seconds)
+    steps = finetune(model, ids, rows, rate, (1 - len(flags.rates) * TUNING_SHARE) * seconds)
     print(f"Fine-tuned for {steps} steps at {rate}. The trials' losses on repeats: {losses}")
 
 
@@ -144,7 +145,7 @@ def main(flags):
         if row == "finetuned":
             if not flags.seconds:
                 break
-            tuned_finetune(network, renamer, examiner.words, prior, flags.train, flags.seconds)
+            tuned_finetune(network, renamer, examiner.words, prior, flags)
         report(row)
 
 
@@ -168,6 +169,7 @@ if __name__ == "__main__":
     parser.add_argument("--windows", type=int, default=64)
     parser.add_argument("--train", type=Path, help="text to fine-tune a causal model on")
     parser.add_argument("--seconds", type=float, default=0, help="CPU-seconds of fine-tuning")
+    parser.add_argument("--rates", type=float, nargs="+", default=(3e-5, 1e-4, 3e-4))
     parser.add_argument("--tiny", action="store_true")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
