@@ -49,5 +49,6 @@ def test_later_tokens_have_a_file_for_each_part_and_belong_to_one_model():
 def test_a_new_folder_is_not_older(tmp_path):
     with ResultsWriter(tmp_path, kind="k", settings={}, device="cpu"):
         assert not migrations.is_older(load(tmp_path).manifest)
-    manifests = [json.loads(file.read_text()) for file in RELEASED.glob("*/manifest.json")]
+    files = RELEASED.glob("*[!3]/manifest.json")  # Those that end in -3 are of today's rules.
+    manifests = [json.loads(file.read_text()) for file in files]
     assert manifests and all(map(migrations.is_older, manifests))
