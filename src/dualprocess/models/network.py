@@ -111,17 +111,7 @@ class Network:
 
         With `options`, `[labels, count]`, it is the likeliest of those.
         """
-        batch = {"input_ids": ids.to(self.device), "labels": labels.to(self.device)}
-        scored, chosen, start = [], [], 0
-        for logits, right in logit_tiles(self.model, batch):
-            scored.append(nn.functional.cross_entropy(logits, right, reduction="none"))
-            if options is None:
-                chosen.append(logits.argmax(1))
-            else:
-                own = options[start : start + len(right)].to(self.device)
-                chosen.append(own.gather(1, logits.gather(1, own).argmax(1, keepdim=True))[:, 0])
-            start += len(right)
-        losses, likeliest = torch.cat(scored), torch.cat(chosen)
+        losses, likeliest = self._guesses(ids.to(self.device), labels.to(self.device), options)
         if losses.isnan().any():
             raise NotFinite
         return losses.cpu(), likeliest.cpu()
@@ -134,6 +124,20 @@ class Network:
             sums = [zlib.crc32(content, sums[0]), zlib.adler32(content, sums[1])]
         # The prefix keeps spreadsheets from reading a number.
         return f"w{sums[0]:08x}{sums[1]:08x}"
+
+    def _guesses(
+        self, ids: Tensor, labels: Tensor, options: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        scored, chosen, start = [], [], 0
+        for logits, right in logit_tiles(self.model, {"input_ids": ids, "labels": labels}):
+            scored.append(nn.functional.cross_entropy(logits, right, reduction="none"))
+            if options is None:
+                chosen.append(logits.argmax(1))
+            else:
+                own = options[start : start + len(right)].to(self.device)
+                chosen.append(own.gather(1, logits.gather(1, own).argmax(1, keepdim=True))[:, 0])
+            start += len(right)
+        return torch.cat(scored), torch.cat(chosen)
 
     def _inputs(
         self, batch: Sequence[Encoded], module: nn.Module, **options: Any
