@@ -8,6 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from transformers import AutoConfig, AutoModelForCausalLM
 
+from dualprocess.common import tiles
 from dualprocess.models import predictions, tiled_loss
 from dualprocess.models.predictions import label_losses, mean_loss
 
@@ -29,8 +30,8 @@ FAMILIES = {
 
 @pytest.fixture(autouse=True)
 def small_tiles(monkeypatch):
+    monkeypatch.setattr(tiles, "CPU_LOGITS", 0)
     for module in (tiled_loss, predictions):
-        monkeypatch.setattr(module, "_CPU_LOGITS", 0)
         monkeypatch.setattr(module, "_FEWEST_POSITIONS", 5)
 
 
@@ -108,7 +109,7 @@ def test_torchs_usual_product_gives_the_same(monkeypatch):
 
 
 def test_a_table_that_stays_in_cache_gives_the_same(monkeypatch):
-    monkeypatch.setattr(tiled_loss, "_CPU_LOGITS", 16 * VOCAB)
+    monkeypatch.setattr(tiles, "CPU_LOGITS", 16 * VOCAB)
     assert_like_the_obvious_loss(model_of())
 
 

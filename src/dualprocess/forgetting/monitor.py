@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from ..common.errors import InputError
 from ..common.labels import IGNORED
+from ..common.tiles import tile_size
 from . import checks, outputs
 from .checks import Ids, Stds, TableRefs
 from .outputs import undisturbed
@@ -16,8 +17,6 @@ from .swamping import refuse_swamping
 from .tables.shards import reshard
 from .tables.targets import Tables, Target, check_ids, check_range
 from .tables.twin import generators_restored
-
-_LOGITS_AT_A_TIME = 2**24
 
 
 class LabelLosses(NamedTuple):
@@ -143,7 +142,7 @@ class Monitor:
         positions = (labels != IGNORED).nonzero()[:, 0]
         losses = [
             nn.functional.cross_entropy(logits[part].float(), labels[part], reduction="none")
-            for part in positions.split(max(1, _LOGITS_AT_A_TIME // logits.shape[1]))
+            for part in positions.split(tile_size(logits.shape[1], logits.device))
         ]
         return torch.cat(losses).cpu(), labels[positions].cpu()
 

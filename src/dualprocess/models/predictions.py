@@ -10,6 +10,7 @@ from torch.nn.functional import cross_entropy
 from transformers import PreTrainedModel
 
 from ..common.labels import IGNORED
+from ..common.tiles import tile_size
 from ..forgetting.tables.lookup import unwrapped
 from .deferred import Deferred, after, deferring
 from .products import FastLinears
@@ -19,7 +20,6 @@ Batch = dict[str, Tensor]
 """`input_ids`, and as `labels` the token that each position predicts, or `IGNORED`."""
 
 _MOST_PICKED = 0.7  # With more positions scored, copying them costs more than it saves.
-_CPU_LOGITS, _OTHER_LOGITS = 2**22, 2**27  # In a tile. Larger ones get new pages each time.
 _FEWEST_POSITIONS = 64  # Each tile reads the whole table.
 
 
@@ -43,9 +43,8 @@ def logit_tiles(model: nn.Module, batch: Batch) -> Iterator[tuple[Tensor, Tensor
     with deferring(inner.get_output_embeddings()), FastLinears():
         logits = _run(model, batch).logits
     labels = _labels_of(logits, batch)
-    most = _CPU_LOGITS if labels.is_cpu else _OTHER_LOGITS
     scored = (labels != IGNORED).nonzero()[:, 0]
-    for places in scored.split(max(most // logits.shape[-1], _FEWEST_POSITIONS)):
+    for places in scored.split(tile_size(logits.shape[-1], labels.device, _FEWEST_POSITIONS)):
         if isinstance(logits, Deferred) and logits.computed is None:
             states = logits.states.flatten(0, -2)[places]
             with FastLinears():

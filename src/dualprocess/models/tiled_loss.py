@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from ..common import tiles
 from ..common.labels import IGNORED
 from .deferred import Deferred, Step, after
 from .products import has_onednn, linear
 
-_CPU_LOGITS, _OTHER_LOGITS = 2**21, 2**27  # In a tile. A GPU needs large ones to be busy.
 _FEWEST_POSITIONS = 256  # Each tile reads the table twice and adds to its gradient.
 
 
@@ -30,9 +30,9 @@ def tiled_loss(logits: Deferred, labels: Tensor) -> Tensor:
         return _SummedLoss.apply(*tensors, labels[places], logits.steps) / len(places)
 
 
-def _tiles(positions: int, weight: Tensor) -> int:
-    logits = _CPU_LOGITS if weight.is_cpu else _OTHER_LOGITS
-    return max(math.ceil(positions / max(logits // len(weight), _FEWEST_POSITIONS)), 1)
+def _tile_count(positions: int, weight: Tensor) -> int:
+    most = tiles.tile_size(len(weight), weight.device, _FEWEST_POSITIONS)
+    return max(math.ceil(positions / most), 1)
 
 
 class _SummedLoss(torch.autograd.Function):
@@ -49,10 +49,11 @@ class _SummedLoss(torch.autograd.Function):
             torch.zeros_like(tensor) if tensor is not None and needed else None
             for tensor, needed in zip((states, weight, bias), ctx.needs_input_grad, strict=False)
         ]
-        size = max(math.ceil(len(states) / _tiles(len(states), weight)), 1)
+        size = max(math.ceil(len(states) / _tile_count(len(states), weight)), 1)
         losses = states.new_empty(len(states))
         # oneDNN cannot add in place, which costs little only while the table stays in cache.
-        by_column = d_weight is not None and has_onednn(weight) and weight.numel() <= _CPU_LOGITS
+        in_cache = weight.numel() <= tiles.CPU_LOGITS
+        by_column = d_weight is not None and has_onednn(weight) and in_cache
         columns = weight.new_zeros(weight.T.shape) if by_column else None
         for start in range(0, len(states), size):
             tile = slice(start, start + size)

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from ..common.errors import InputError
 from ..common.labels import IGNORED
 from ..common.settings import Settings
+from ..common.tiles import tile_size
 from ..models.products import FastLinears
 from . import lab_flags
 from .evaluation import Evaluation
@@ -21,7 +22,6 @@ from .tasks import Grammar, TaskBase
 
 EVAL_SIZE = 500
 _MOST_SENTENCES, _TRIAL_SENTENCES = 256, 64
-_MOST_LOGITS = 2**22  # In a pass. More would leave the cache, and get new pages each time.
 _Logits = Callable[[Tensor], Tensor]
 
 
@@ -115,7 +115,7 @@ class _Sentences:
                 return logits_of(model, ids.to(table.device))
 
         def answer(inputs: Tensor) -> Tensor:
-            fitting = max(_MOST_LOGITS // (task.length * len(table)), 1)
+            fitting = tile_size(task.length * len(table), table.device)
             parts = inputs[0].split(min(fitting, _MOST_SENTENCES))
             given = [convention.logits(logits, ids, task.answers).argmax(-1) for ids in parts]
             return torch.cat(given)[None]

@@ -4,11 +4,9 @@ import torch
 from torch import Tensor
 
 from ...common.draws import normal
+from ...common.tiles import tile_size
 from ..model import Dropout, hidden_states, logits, output_loss
 from ..stack import BETA1, BETA2, EPS, STATE, Stack, Work, cleared_state
-
-_LOGITS_PER_PASS = {"cpu": 2**21}
-_LOGITS_PER_PASS_ELSEWHERE = 2**28
 
 
 class PlainEngine:
@@ -55,11 +53,10 @@ class PlainEngine:
     @torch.no_grad()
     def predict(self, weights: Tensor, inputs: Tensor) -> Tensor:
         stack, inputs = self._stack, inputs.to(weights.device)
-        limit = _LOGITS_PER_PASS.get(stack.device.type, _LOGITS_PER_PASS_ELSEWHERE)
         answers = torch.empty_like(inputs[..., : stack.layout.answers])
         for runs in self._groups:
             w = stack.layout.views(weights[runs])
-            size = max(limit // (stack.layout.answers * w["bias"].numel()), 1)
+            size = tile_size(stack.layout.answers * w["bias"].numel(), stack.device)
             for part, out in zip(
                 inputs[runs].split(size, 1), answers[runs].split(size, 1), strict=True
             ):
