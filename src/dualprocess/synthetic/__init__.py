@@ -1,4 +1,8 @@
-"""The lab: synthetic tasks, and the engine that trains many models on them at once."""
+"""The lab: synthetic tasks, and the engine that trains many models on them at once.
+
+A model is one flat buffer. In a sweep, only the command writes the folder's tables; a cluster's job
+writes just checkpoints.
+"""
 
 from typing import TYPE_CHECKING
 

@@ -1,4 +1,10 @@
-"""The inner step of training, in interchangeable versions, and the choice between them."""
+"""The inner step of training, in interchangeable versions, and the choice between them.
+
+The native engine takes 16 sentences through the whole network while they are in cache, and works
+through the vocabulary in tiles. It can skip no embedding: the softmax gives each a gradient, and
+AdamW scales small ones up to whole steps. Each engine is tested against the plain one, and that
+against `BertForMaskedLM` under `Forgetting`, step for step.
+"""
 
 from collections.abc import Callable
 
