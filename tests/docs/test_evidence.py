@@ -12,6 +12,7 @@ from dualprocess.studies import PaperSettings, claims, estimate
 from dualprocess.synthetic.paper.design import ALL_RESETS, SKEWS
 from dualprocess.synthetic.paper.evidence import Evidence
 from dualprocess.synthetic.paper.figures import BY_NUMBER
+from dualprocess.synthetic.paper.settings import FIGURES
 from dualprocess.synthetic.paper.verdicts import tally
 
 ROOT = Path(__file__).parents[2]
@@ -70,7 +71,6 @@ def test_the_manual_counts_the_claims(scale):
 def test_report_draws_the_figures_that_have_runs(tmp_path):
     assert main(["report", str(FOLDERS["full"]), "--out", str(tmp_path)]) == 0
     drawn = {file.stem for file in tmp_path.glob("figures/*.png")}
-    assert {"figure-3", "figure-4", "figure-5", "figure-9"} <= drawn
-    assert "initial-scale" not in drawn
+    assert {f"figure-{number}" for number in FIGURES} | {"initial-scale"} <= drawn
     page = (tmp_path / "report.html").read_text("utf-8")
     assert "The paper says" in page and "What we saw at the paper" in page and "One seed" in page
