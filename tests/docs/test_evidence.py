@@ -56,15 +56,9 @@ def test_the_manual_counts_the_claims(scale):
     for source, whose in (("paper", "The paper's"), ("ours", "Ours")):
         counts = tally(table, source)
         missed = counts["does not hold"] + counts["misses as run"]
-        cells = [
-            whose,
-            scale.title(),
-            counts["holds"],
-            counts["depends"],
-            missed,
-            counts["not run"],
-        ]
+        cells = [whose, scale.title(), counts["holds"], counts["depends"], missed]
         assert f"| {' | '.join(map(str, cells))} |" in page
+        assert not counts["not run"]
 
 
 @pytest.mark.slow
