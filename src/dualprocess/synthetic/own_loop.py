@@ -22,6 +22,7 @@ from .tasks import Grammar, TaskBase
 
 EVAL_SIZE = 500
 _MOST_SENTENCES, _TRIAL_SENTENCES = 256, 64
+_FEWEST_POSITIONS = 128  # Each pass reads the whole table.
 _Logits = Callable[[Tensor], Tensor]
 
 
@@ -115,7 +116,8 @@ class _Sentences:
                 return logits_of(model, ids.to(table.device))
 
         def answer(inputs: Tensor) -> Tensor:
-            fitting = tile_size(task.length * len(table), table.device)
+            positions = tile_size(len(table), table.device, _FEWEST_POSITIONS)
+            fitting = max(positions // task.length, 1)
             parts = inputs[0].split(min(fitting, _MOST_SENTENCES))
             given = [convention.logits(logits, ids, task.answers).argmax(-1) for ids in parts]
             return torch.cat(given)[None]
