@@ -122,7 +122,7 @@ def _dial(choice: Choice) -> Iterator[Chart]:
     dial = _dial_arms(choice)
     lines = {"N 0 (vanilla)": Arm(1.5)}
     lines |= {f"N {choice.scale.steps(arm.n):,}": arm for arm in dial if arm.n}
-    lines["N ∞ (active forgetting)"] = _active(choice, 1.5)
+    lines["N ∞ (active forgetting)"] = (dial[0].resets or AUTHORS).active(1.5)
     panels = by_metric(lines, ["head_in_weights", "unseen"])
     caption = "The preference for memory at alpha 1.5, by the step N at which resets stop."
     yield Chart("figure-4", "curves", caption, panels, 2, colour="dial", needs=dial)
