@@ -32,7 +32,7 @@ class Resets:
     search: tuple[Pair, ...]
     """The pairs among which figure 5 chooses."""
     usual: Pair
-    """The pair in every other figure: the search's best at alpha 1.5."""
+    """The pair in every other figure."""
     dial_period: int
     dial_ends: tuple[int, ...]
     """The values of N in figure 4."""
@@ -74,7 +74,7 @@ AUTHORS = Resets(
     is_authors=True,
     std=1.0,
     search=((10, 500), (250, 500), (250, 2000), (1000, 2500)),
-    usual=(250, 2000),
+    usual=(250, 2000),  # The search's best at alpha 1.5, at the paper's size.
     dial_period=1000,
     dial_ends=(2500, 10_000, 40_000),
 )

@@ -112,24 +112,25 @@ def _skews_saw(evidence: Evidence) -> str:
     )
 
 
-def _dial_arms(choice: Choice) -> list[Arm]:
-    """The dial of the first kind of resets whose largest N has been run."""
-    largest = choice.first([resets.dial()[-1] for resets in _AT_SCALE_1])
-    return (largest.resets or AUTHORS).dial()
+def _dial_resets(choice: Choice) -> Resets:
+    """The first kind of resets whose largest N has been run."""
+    by_largest = {resets.dial()[-1]: resets for resets in _AT_SCALE_1}
+    return by_largest[choice.first(list(by_largest))]
 
 
 def _dial(choice: Choice) -> Iterator[Chart]:
-    dial = _dial_arms(choice)
+    resets = _dial_resets(choice)
+    dial = resets.dial()
     lines = {"N 0 (vanilla)": Arm(1.5)}
     lines |= {f"N {choice.scale.steps(arm.n):,}": arm for arm in dial if arm.n}
-    lines["N ∞ (active forgetting)"] = (dial[0].resets or AUTHORS).active(1.5)
+    lines["N ∞ (active forgetting)"] = resets.active(1.5)
     panels = by_metric(lines, ["head_in_weights", "unseen"])
     caption = "The preference for memory at alpha 1.5, by the step N at which resets stop."
     yield Chart("figure-4", "curves", caption, panels, 2, colour="dial", needs=dial)
 
 
 def _dial_saw(evidence: Evidence) -> str:
-    dial = _dial_arms(evidence)
+    dial = _dial_resets(evidence).dial()
     stops = " / ".join(f"{evidence.scale.steps(arm.n):,}" for arm in dial if arm.n)
     return (
         f"With N of {stops}, memory ends at {evidence.show(dial, 'head_in_weights')} on the "
